@@ -1,0 +1,3 @@
+from opbake.cli import main
+
+main()

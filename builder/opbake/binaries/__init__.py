@@ -1,0 +1,1 @@
+"""Readers for compiled libraries. They take bytes, so an image needs no binutils."""

@@ -1,0 +1,72 @@
+"""Getting base images: from the engine's store, a registry or, for Debian, its package archive."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from opbake.build.log import BuildLog
+from opbake.choices import Pull
+from opbake.engines import Engine
+from opbake.engines.pulling import obtain
+from opbake.errors import MachineLacks
+from opbake.host import packages
+from opbake.host.process import stream
+from opbake.target import Target
+
+_SUITES = {"12": "bookworm", "13": "trixie"}
+_DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
+_DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def debian_suite(reference: str) -> str | None:
+    """A dated tag or a digest names exact contents, which no bootstrap can stand for."""
+    match = _DEBIAN.fullmatch(reference)
+    suite = _SUITES.get(match[1], match[1]) if match else None
+    return suite if suite in _SUITES.values() else None
+
+
+def acquire_bases(target: Target, engine: Engine, pull: Pull, log: BuildLog) -> dict[str, str]:
+    """The local image to use for each one that the target names."""
+    log.stage("getting the base image")
+    return {reference: acquire(reference, engine, pull, log) for reference in target.bases}
+
+
+def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog) -> str:
+    try:
+        obtain(reference, engine, pull)
+    except MachineLacks as unavailable:
+        if not (suite := debian_suite(reference)):
+            raise
+        log.write(unavailable.message)
+    else:
+        return reference
+    substitute = f"localhost/opbake-debian:{suite}"
+    log.note(f"{reference} is not to be had, so the base is {substitute}, bootstrapped from Debian's archive")
+    if engine.inspect(substitute) is None:
+        log.stage(f"bootstrapping Debian {suite}")
+        with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
+            archive = Path(scratch, "rootfs.tar")
+            _bootstrap(suite, archive, log)
+            engine.import_rootfs(archive, substitute)
+    return substitute
+
+
+def _bootstrap(suite: str, archive: Path, log: BuildLog) -> None:
+    if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists()):
+        with log.paused():
+            packages.install(["mmdebstrap", "debian-archive-keyring"], "Bootstrapping Debian needs mmdebstrap")
+    command = [
+        "mmdebstrap",
+        "--variant=minbase",
+        "--include=ca-certificates",
+        f"--keyring={_DEBIAN_KEYRING}",
+        *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "info", "locale")),
+        # mmdebstrap copies these from the host.
+        '--customize-hook=rm -f "$1/etc/resolv.conf" "$1/etc/hostname"',
+        suite,
+        str(archive),
+    ]
+    if not stream(command, log.write):
+        message = f"Debian {suite} could not be bootstrapped: {log.first_error().message}"
+        raise MachineLacks("base-unavailable", message, "Check that this machine reaches Debian's archive.")

@@ -1,0 +1,54 @@
+"""What several commands share."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from opbake.choices import EngineName, Pull, Required
+from opbake.report.json import dumps
+
+if TYPE_CHECKING:
+    from opbake.matrix import Matrix
+
+MatrixOption = Annotated[
+    Path | None,
+    Option("--matrix", metavar="FILE", help="The matrix. Default: ./matrix.yaml, else the packaged one."),
+]
+AccelOption = Annotated[
+    list[str] | None, Option("--accel", metavar="NAME", help="Only targets for cuda, rocm, gaudi or cpu.")
+]
+TargetOption = Annotated[
+    list[str] | None, Option("--target", metavar="GLOB", help="Only targets whose id or name matches.")
+]
+EngineOption = Annotated[
+    EngineName | None,
+    Option("--engine", envvar="OPBAKE_ENGINE", case_sensitive=False, help="Default: the first that works."),
+]
+PullOption = Annotated[
+    Pull, Option("--pull", envvar="OPBAKE_PULL", case_sensitive=False, help="When to ask a registry for an image.")
+]
+RequireOption = Annotated[
+    Required, Option("--require", case_sensitive=False, help="The proof that every op must reach.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def separate(values: Iterable[str] | None) -> list[str]:
+    """An option may be repeated, or given a list."""
+    from opbake.matrix.values import words
+
+    return words(list(values or ()))
+
+
+def selected(path: Path | None, accelerators: list[str] | None, globs: list[str] | None) -> "Matrix":
+    from opbake.accelerators import find_accelerator
+    from opbake.matrix import load_matrix
+
+    wanted = [find_accelerator(name) for typed in accelerators or () for name in typed.split(",")]
+    return load_matrix(path).select(wanted, globs or ())
+
+
+def print_json(fields: Mapping[str, object]) -> None:
+    print(dumps(fields))

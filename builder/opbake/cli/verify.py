@@ -1,0 +1,73 @@
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from opbake.choices import EngineName, Pull, Required
+from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, print_json, separate
+from opbake.errors import BadInput
+
+if TYPE_CHECKING:
+    from opbake.verify.expectation import Wishes
+    from opbake.verify.verdict import Verdict
+
+
+def run(
+    image: Annotated[str | None, Argument(help="Any image that has DeepSpeed.")] = None,
+    python: Annotated[
+        str | None, Option(metavar="PATH", help="A virtualenv or interpreter: on this machine, or in IMAGE.")
+    ] = None,
+    op: Annotated[list[str] | None, Option(metavar="NAME", help="An op that must be precompiled.")] = None,
+    config: Annotated[list[Path] | None, Option(metavar="FILE", help="A config whose ops must be.")] = None,
+    arch: Annotated[list[str] | None, Option(metavar="NAME", help="A card to serve: 9.0, gfx942.")] = None,
+    cpu_baseline: Annotated[str | None, Option(metavar="LEVEL", help="The oldest CPU: x86-64-v3.")] = None,
+    accel: Annotated[str | None, Option(metavar="NAME", help="Default: what its torch is built for.")] = None,
+    require: RequireOption = Required.LOADED,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the checks as JUnit XML.")] = None,
+    engine: EngineOption = None,
+    pull: PullOption = Pull.MISSING,
+    json: JsonOption = False,
+) -> int:
+    """Judge any image or Python environment."""
+    from opbake.report.junit import junit_xml
+    from opbake.report.terminal import plain_console, print_checks, print_table
+    from opbake.verify.expectation import Wishes
+
+    wishes = Wishes.read(separate(op), config or [], separate(arch), cpu_baseline, accel, require)
+    verdict = _of_image(image, python, wishes, engine, pull) if image else _of_python(python, wishes)
+    if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
+        junit.write_bytes(junit_xml(image or python or "", verdict.checks))
+    if json:
+        print_json(verdict.as_json() | ({"error": verdict.error.as_json()} if verdict.error else {}))
+    else:
+        console = plain_console()
+        print_checks(console, verdict.checks)
+        console.print()
+        print_table(console, ("op", "proof"), verdict.proof.items())
+        console.print(f"\n{image or python} {'passed' if verdict.ok else 'failed'}.")
+    return 0 if verdict.ok else 1
+
+
+def _of_image(name: str, python: str | None, wishes: "Wishes", only: EngineName | None, pull: Pull) -> "Verdict":
+    from opbake.engines import pick_engine
+    from opbake.engines.pulling import obtain
+    from opbake.verify import verify_image
+    from opbake.verify.expectation import Expectation
+
+    engine = pick_engine(only, to_build=False, holding=name)
+    image = obtain(name, engine, pull)
+    return verify_image(engine, image, python, wishes.over(Expectation.of_labels(image.labels)))
+
+
+def _of_python(typed: str | None, wishes: "Wishes") -> "Verdict":
+    from opbake.verify import verify_python
+    from opbake.verify.expectation import Expectation
+
+    if not typed:
+        raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
+    python = shutil.which(Path(typed, "bin/python3") if Path(typed).is_dir() else typed)
+    if not python:
+        raise BadInput("bad-option", f"{typed} is not a Python.", "Name a virtualenv or its bin/python.")
+    return verify_python(Path(python).absolute(), wishes.over(Expectation()))

@@ -1,0 +1,25 @@
+"""Which ops a run needs, read from its DeepSpeed or Accelerate configuration."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from opbake.configs.accelerate import deepspeed_config_of
+from opbake.configs.needs import Likelihood, Need, Needs
+from opbake.configs.reading import is_accelerate, read_config
+from opbake.configs.rules import needs_of
+from opbake.errors import BadInput, Mistake
+
+__all__ = ["Likelihood", "Need", "Needs", "read_needs"]
+
+
+def read_needs(path: Path) -> Needs:
+    config = read_config(path)
+    try:
+        if not is_accelerate(config):
+            return needs_of(config, by_accelerate=False)
+        deepspeed = deepspeed_config_of(config, path)
+        if deepspeed is None:
+            return Needs((), uses_deepspeed=False)
+        return replace(needs_of(deepspeed, by_accelerate=True), by_accelerate=True)
+    except Mistake as mistake:
+        raise BadInput("invalid-config", f"{path}: {mistake.message}", mistake.hint) from mistake

@@ -1,0 +1,107 @@
+"""Whether DeepSpeed could compile its ops on this machine, for the torch that is installed."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opbake.errors import BadInput
+from opbake.guest.needs import PYTHON_HEADERS, SYSTEM_LIBRARIES, Need, describe, missing_on_host
+from opbake.guest.toolkits import TOOLKITS, Toolkit
+from opbake.guest.versions import torch_build
+from opbake.host.process import capture
+from opbake.verify.verdict import Check, Finding, passed, skipped, warned
+
+_DESCRIBE_PYTHON = """
+import importlib.util, json, sys, sysconfig
+del sys.path[0]
+torch = importlib.util.find_spec("torch")
+print(json.dumps({"torch": torch and torch.origin, "path": sys.path, "include": sysconfig.get_path("include")}))
+"""
+_LINKS = "$HOME/.cache/toolkit-links"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    python: str
+    python_include: Path
+    torch: dict[str, Any] | None
+    toolkits: dict[str, list[Toolkit]]
+
+    @classmethod
+    def of(cls, python: str) -> "Toolchain":
+        answer = capture([python, "-B", "-c", _DESCRIBE_PYTHON]) if shutil.which(python) else None
+        if not (answer and answer.ok):
+            raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
+        found = json.loads(answer.stdout.splitlines()[-1])
+        torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
+        toolkits = {kind: toolkit.find_all(found["path"]) for kind, toolkit in TOOLKITS.items()}
+        return cls(python, Path(found["include"]), torch, toolkits)
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        return dict(self.torch["toolkits"]) if self.torch else {}
+
+    @cached_property
+    def chosen(self) -> Toolkit | None:
+        """torch's own version if it is here, else one of the same major version; a complete one first."""
+        for kind, version in self.wanted.items():
+            usable = [each for each in self.toolkits[kind] if each.version.split(".")[0] == version.split(".")[0]]
+            return min(usable, key=lambda each: (each.version != version, len(each.missing_headers())), default=None)
+        return None
+
+    def checks(self) -> Iterator[Check]:
+        yield Check.of("torch", None, self._torch())
+        yield from (Check.of("toolkit", None, finding) for finding in self._toolkits())
+        yield from (Check.of("headers", None, finding) for finding in self._headers())
+
+    def _torch(self) -> Finding:
+        if not self.torch:
+            return skipped(f"{self.python} has no torch. Name another with --python.")
+        built_for = " and ".join(f"{TOOLKITS[kind].title} {version}" for kind, version in self.wanted.items())
+        return passed(f"{self.python} has torch {self.torch['version']}, built for {built_for or 'no GPU'}.")
+
+    def _toolkits(self) -> Iterator[Finding]:
+        chosen = self.chosen
+        for toolkit in (each for found in self.toolkits.values() for each in found):
+            where = f"{toolkit.title} {toolkit.version} in {toolkit.home}"
+            if toolkit is not chosen:
+                yield skipped(f"{where} is not the one to use." if self.wanted else f"{where}, with no torch for it.")
+            elif toolkit.version in self.wanted.values():
+                yield passed(f"{where} matches torch.")
+            else:
+                yield warned(f"{where} matches torch's major version only.", "Older DeepSpeed may refuse it.")
+        for kind, version in () if chosen else self.wanted.items():
+            title = f"{TOOLKITS[kind].title} {version}"
+            yield warned(f"No toolkit here matches torch's {title}.", f"Install {title}, or build an image.")
+
+    def _headers(self) -> Iterator[Finding]:
+        if not shutil.which("c++"):
+            yield warned("There is no C++ compiler.", "Install g++.")
+            return
+        if not (self.python_include / PYTHON_HEADERS.header).is_file():
+            yield warned(f"{self.python} has no Python.h.", "Install its development package, such as python3-dev.")
+        if chosen := self.chosen:
+            yield _report(chosen.missing_headers(), f"{chosen.title}'s headers")
+        yield _report(missing_on_host(SYSTEM_LIBRARIES.values()), "libaio, for NVMe offload")
+
+    def export_lines(self) -> list[str]:
+        if not (chosen := self.chosen):
+            return []
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in chosen.exports().items()]
+        lines.append(f'export PATH={shlex.quote(str(chosen.home / "bin"))}:"$PATH"')
+        if links := chosen.unlinkable_libraries():
+            lines.append(f'mkdir -p "{_LINKS}"')
+            lines += [f'ln -sf {shlex.quote(str(path))} "{_LINKS}/{name}"' for name, path in links.items()]
+            lines.append(f'export LIBRARY_PATH="{_LINKS}${{LIBRARY_PATH:+:$LIBRARY_PATH}}"')
+        return lines
+
+
+def _report(missing: list[Need], subject: str) -> Finding:
+    if not missing:
+        return passed(f"{subject}: nothing is missing.")
+    return warned(f"{subject}: missing {describe(missing)}.", f"Install {' '.join(n.package for n in missing)}.")

@@ -1,0 +1,79 @@
+import os
+import resource
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from opbake.engines.command_line import CommandLineEngine
+from opbake.engines.protocol import Sandbox
+from opbake.host.process import capture
+
+# What Podman asks for by default. Without the right to raise its own limits, every container then fails.
+_DEFAULT_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
+_MOUNTS = Path("/proc/self/mounts")
+
+
+def has_hybrid_cgroups(mounts: Path = _MOUNTS) -> bool:
+    """Both cgroup versions mounted at once, which crun refuses."""
+    kinds = {line.split()[2] for line in mounts.read_text().splitlines()} if mounts.exists() else set()
+    return {"cgroup", "cgroup2"} <= kinds
+
+
+def limits_within_own() -> list[str]:
+    # Podman lowers its own process limit to pid_max before it starts a container.
+    ceilings = {"nproc": int(Path("/proc/sys/kernel/pid_max").read_text())}
+    flags = []
+    for name, (limit, asked) in _DEFAULT_LIMITS.items():
+        hard = resource.getrlimit(limit)[1]
+        if hard != resource.RLIM_INFINITY and hard < asked:
+            allowed = min(hard, ceilings.get(name, hard))
+            flags.append(f"--ulimit={name}={allowed}:{allowed}")
+    return flags
+
+
+class Podman(CommandLineEngine):
+    name = "podman"
+
+    def __init__(self) -> None:
+        is_local = _MOUNTS.exists() and not {"CONTAINER_HOST", "CONTAINER_CONNECTION"} & os.environ.keys()
+        runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
+        self._quirks = [*runtime, *limits_within_own()] if is_local else []
+
+    @staticmethod
+    def missing_packages() -> list[str]:
+        programs = {"podman": "podman"}
+        if has_hybrid_cgroups():
+            programs["runc"] = "runc"
+        missing = [package for program, package in programs.items() if not shutil.which(program)]
+        # Debian only recommends what a user other than root needs.
+        rootless = ["uidmap", "slirp4netns", "fuse-overlayfs"] if os.geteuid() and shutil.which("apt-get") else []
+        return missing + rootless if missing else []
+
+    def why_unusable(self, *, to_build: bool) -> str:
+        if missing := self.missing_packages():
+            return f"{missing[0]} is not installed"
+        result = capture(self._command("info"), timeout=60)
+        return "" if result.ok else result.complaint
+
+    def version(self) -> str:
+        return self._ask("version", "--format={{.Client.Version}}")
+
+    def storage_folder(self) -> Path:
+        return Path(self._ask("info", "--format={{.Store.GraphRoot}}"))
+
+    def run_flags(self) -> Sequence[str]:
+        return self._quirks
+
+    def _command(self, *arguments: str) -> list[str]:
+        return ["podman", *arguments]
+
+    def _build_command(self) -> list[str]:
+        return self._command("build", *self._quirks, "--layers", "--force-rm", "--pull-never", "--http-proxy=false")
+
+    def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
+        flags = [*super()._sandbox_flags(sandbox), "--http-proxy=false", "--image-volume=ignore"]
+        # Podman would supply an account and more scratch space, hiding faults that Docker and Kubernetes show.
+        return [*flags, "--passwd=false", "--read-only-tmpfs=false"] if sandbox is Sandbox.STRICT else flags
+
+    def _remove_container(self) -> list[str]:
+        return [*super()._remove_container(), "--time=0"]

@@ -1,0 +1,59 @@
+"""What opbake needs from a container engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol
+
+from opbake.host.process import Finished
+
+ARBITRARY_UID = 54321
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    size: int
+    labels: Mapping[str, str]
+    env: Mapping[str, str]
+    entrypoint: tuple[str, ...]
+
+
+class Sandbox(Enum):
+    """Neither has a network, a capability to spare or anything mounted from the host."""
+
+    STRICT = auto()
+    """As a locked-down cluster runs it: a UID with no account, and only /tmp and /var/tmp writable."""
+    AS_ROOT = auto()
+    """As root, with a writable root file system."""
+
+
+class Engine(Protocol):
+    name: str
+
+    def version(self) -> str: ...
+
+    def storage_folder(self) -> Path: ...
+
+    def inspect(self, reference: str) -> Image | None:
+        """The local image of that name or id."""
+
+    def pull(self, reference: str) -> Finished: ...
+
+    def import_rootfs(self, archive: Path, reference: str) -> None: ...
+
+    def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
+        """Build an image with no tag from local bases. None means that the build failed."""
+
+    def run(
+        self, image: str, command: Sequence[str], sandbox: Sandbox, *, stdin: bytes = b"", timeout: float = 120
+    ) -> Finished:
+        """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens."""
+
+    def run_flags(self) -> Sequence[str]:
+        """What any `run` needs on this machine, for commands shown to the user."""
+
+    def tag(self, image: str, reference: str) -> None: ...
+
+    def remove(self, reference: str) -> None: ...

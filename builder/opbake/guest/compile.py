@@ -1,0 +1,94 @@
+"""Build step: run DeepSpeed's own setup.py, in this process so that its traps can be closed."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from .jobs import job_count
+from .preflight import preflight
+from .steps import Refusal, Request, run_step, stage
+
+WORKSPACE = Path("/opt/opbake")
+
+
+def select_ops(request: Request) -> None:
+    for inherited in [name for name in os.environ if name.startswith("DS_BUILD_")]:
+        del os.environ[inherited]
+    os.environ.update({op["variable"]: "1" for op in request["ops"]}, DS_BUILD_OPS="0")
+    # Left to itself on a machine with no card, DeepSpeed builds the CPU ops under the GPU ops' names.
+    os.environ["DS_ACCELERATOR"] = request["accelerator"]
+
+
+def aim_at_baseline(builders: Any, request: Request) -> None:
+    """DeepSpeed compiles for the build machine's CPU, and has no setting for another."""
+    for method, flag in (("cpu_arch", request["march"]), ("simd_width", request["simd"])):
+        if not hasattr(builders.OpBuilder, method):
+            message = f"This DeepSpeed has no OpBuilder.{method}, so the CPU baseline cannot be set."
+            raise Refusal("unsupported-deepspeed", message, "Upgrade opbake, or use an earlier DeepSpeed.")
+        setattr(builders.OpBuilder, method, lambda _self, flag=flag: flag)
+
+
+def extension_of(name: str, extensions: list[Any]) -> Any:
+    """setup.py skips an unknown or incompatible op, and exits 0."""
+    from op_builder.all_ops import ALL_OPS
+
+    if name not in ALL_OPS:
+        raise Refusal("op-skipped", f"This DeepSpeed has no {name} for this accelerator.", "Remove it from ops:.")
+    builder = ALL_OPS[name]
+    for extension in extensions:
+        if extension.name == builder.absolute_name():
+            return extension
+    builder.is_compatible(verbose=True)
+    message = f"DeepSpeed would skip {name} as incompatible: {builder.error_log or 'it gives no reason'}"
+    raise Refusal("op-skipped", message, "Supply what it needs, or remove it from ops:.")
+
+
+def drop_debug_info(extension: Any) -> None:
+    flags = extension.extra_compile_args
+    flags["cxx"] = [*flags["cxx"], "-g0"]
+    if "nvcc" in flags:
+        flags["nvcc"] = [flag for flag in flags["nvcc"] if flag != "-lineinfo"]
+    extension.extra_link_args = [*extension.extra_link_args, "-s"]
+
+
+def run_setup(request: Request) -> None:
+    import setuptools
+
+    setup = setuptools.setup
+
+    def checked_setup(**arguments: Any) -> None:
+        for op in request["ops"]:
+            # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
+            extension_of(op["name"], arguments["ext_modules"]).libraries += op["libraries"]
+        for extension in arguments["ext_modules"]:
+            drop_debug_info(extension)
+        stage("compiling")
+        setup(**arguments)
+
+    setuptools.setup = checked_setup
+    sys.argv = ["setup.py", "--quiet", "bdist_wheel", f"--dist-dir={WORKSPACE / 'wheel'}"]
+    runpy.run_path("setup.py", run_name="__main__")
+
+
+def compile_wheel(request: Request) -> None:
+    toolkit = preflight(request, WORKSPACE)
+    select_ops(request)
+    os.environ.update(DS_ENABLE_NINJA="1", MAX_JOBS=str(job_count()), DS_NVCC_THREADS="1")
+    # With this, an op that names the GPU driver's library but never calls it loads without one.
+    os.environ["LDFLAGS"] = "-Wl,--as-needed " + os.environ.get("LDFLAGS", "")
+    os.chdir(WORKSPACE / "source")
+    sys.path.insert(0, str(Path.cwd()))
+    from op_builder import builder as builders
+
+    aim_at_baseline(builders, request)
+    if toolkit:
+        toolkit.aim_builders(builders, request["archs"])
+    run_setup(request)
+
+
+if __name__ == "__main__":
+    run_step(compile_wheel)

@@ -1,0 +1,1 @@
+"""Gathers facts about the Python that runs it. The host judges them."""

@@ -1,0 +1,39 @@
+"""What can be learnt about an accelerator that is not there."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from types import SimpleNamespace
+
+GAUDI_BRIDGE = "habana_frameworks"
+
+
+def import_with_simulated_gpu() -> None:
+    """Several releases take paths on import that they skip when they see no GPU."""
+    import torch
+
+    if not torch.cuda.is_available():
+        card = SimpleNamespace(name="simulated", major=8, minor=0, total_memory=1 << 36, multi_processor_count=108)
+        card.gcnArchName = "gfx90a"
+        torch.cuda.is_available = lambda: True
+        torch.cuda.device_count = lambda: 1
+        torch.cuda.current_device = lambda: 0
+        torch.cuda.get_device_properties = lambda device=None: card
+        torch.cuda.get_device_capability = lambda device=None: (card.major, card.minor)
+    importlib.import_module("deepspeed")
+
+
+def hide_triton() -> None:
+    sys.modules["triton"] = None  # type: ignore[assignment]
+
+
+def has_hpu_kernel(kernel: str, lazy_mode: str) -> bool:
+    """The bridge reads its mode when torch is imported. `hasattr` on `torch.ops` would prove nothing."""
+    os.environ["PT_HPU_LAZY_MODE"] = lazy_mode
+    import torch
+
+    importlib.import_module(f"{GAUDI_BRIDGE}.torch.core")
+    declared = kernel in torch._C._dispatch_get_all_op_names()
+    return declared and bool(torch._C._dispatch_has_kernel_for_dispatch_key(kernel, "HPU"))

@@ -1,0 +1,58 @@
+"""Loading an op the way DeepSpeed does, with no way left to compile it."""
+
+from __future__ import annotations
+
+import base64
+import importlib.machinery
+import os
+import sys
+import types
+import zlib
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..versions import package_folder
+
+
+class JitAttempted(Exception):
+    pass
+
+
+def _refuse_jit(*arguments: object, **options: object) -> NoReturn:
+    raise JitAttempted("DeepSpeed would compile it on first use")
+
+
+def builder_of(op: str) -> Any:
+    return importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS.get(op)
+
+
+def forbid_jit() -> None:
+    from torch.utils import cpp_extension
+
+    cpp_extension.load = cpp_extension.load_inline = _refuse_jit
+    for builder in importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS.values():
+        ancestor: Any
+        for ancestor in type(builder).__mro__:
+            if "jit_load" in vars(ancestor):
+                ancestor.jit_load = _refuse_jit
+
+
+def read_library(op: str) -> dict[str, str]:
+    """The file that the op's module name leads to, for the host to inspect."""
+    stem = Path(*builder_of(op).absolute_name().split(".")[1:])
+    package = package_folder("deepspeed") or Path()
+    for suffix in importlib.machinery.EXTENSION_SUFFIXES:
+        path = package / f"{stem}{suffix}"
+        if path.is_file():
+            return {"path": str(path), "content": base64.b64encode(zlib.compress(path.read_bytes(), 1)).decode()}
+    return {"path": f"{package / stem}.*.so"}
+
+
+def load(op: str) -> dict[str, Any]:
+    # An unresolved symbol must fail now, not at the first call that needs it.
+    sys.setdlopenflags((sys.getdlopenflags() & ~os.RTLD_LAZY) | os.RTLD_NOW)
+    builder = builder_of(op)
+    loaded = builder.load()
+    # custom_collective returns a wrapper around its module.
+    module = loaded if isinstance(loaded, types.ModuleType) else sys.modules.get(builder.absolute_name())
+    return {"path": getattr(module, "__file__", ""), "names": dir(module)}

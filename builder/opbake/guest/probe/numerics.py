@@ -1,0 +1,170 @@
+"""Each op's results beside torch's. Every comparison returns the largest absolute difference."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Callable
+
+import torch
+from deepspeed import get_accelerator
+
+from .isolation import CannotRun
+from .loading import builder_of
+
+# A first step hides errors in bias correction and in the carried state.
+STEPS = 5
+# Odd, so that the scalar loop runs after the vector one.
+SIZE = 4099
+PAGE = 4096
+
+_ADAM = {"lr": 1e-2, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
+_LION = {"lr": 1e-2, "betas": (0.9, 0.99), "weight_decay": 0.1}
+# Older releases apply Adagrad's weight decay to the variance alone, unlike torch.
+_ADAGRAD = {"lr": 1e-2, "eps": 1e-10, "weight_decay": 0}
+
+
+class _Lion:
+    """torch has no Lion, so this is its update rule in tensor arithmetic."""
+
+    def __init__(self, parameters: list[Any], lr: float, betas: tuple[float, float], weight_decay: float) -> None:
+        (self.parameter,) = parameters
+        self.lr, self.betas, self.weight_decay = lr, betas, weight_decay
+        self.momentum = torch.zeros_like(self.parameter)
+
+    def step(self) -> None:
+        gradient = self.parameter.grad
+        direction = torch.lerp(gradient, self.momentum, self.betas[0]).sign()
+        self.parameter.data.mul_(1 - self.lr * self.weight_decay).sub_(self.lr * direction)
+        self.momentum = torch.lerp(gradient, self.momentum, self.betas[1])
+
+
+def _difference(actual: Any, expected: Any) -> float:
+    return float((actual.detach().float() - expected.detach().float()).abs().max())
+
+
+def _compare_optimizers(tested: Any, reference: Any, settings: dict[str, Any]) -> float:
+    start = torch.randn(SIZE)
+    parameters = [torch.nn.Parameter(start.clone()) for _ in range(2)]
+    optimizers = [kind([parameter], **settings) for kind, parameter in zip((tested, reference), parameters)]
+    for _ in range(STEPS):
+        gradient = torch.randn(SIZE)
+        for parameter, optimizer in zip(parameters, optimizers):
+            parameter.grad = gradient.clone()
+            optimizer.step()
+    return _difference(*parameters)
+
+
+def _fused_adam() -> float:
+    from deepspeed.ops.adam import FusedAdam
+
+    if get_accelerator()._name != "cpu":
+        raise CannotRun("it runs only on the device")
+    return _compare_optimizers(FusedAdam, torch.optim.AdamW, _ADAM)
+
+
+def _cpu_adam() -> float:
+    from deepspeed.ops.adam import DeepSpeedCPUAdam
+
+    return _compare_optimizers(DeepSpeedCPUAdam, torch.optim.AdamW, _ADAM)
+
+
+def _cpu_adagrad() -> float:
+    from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
+
+    return _compare_optimizers(DeepSpeedCPUAdagrad, torch.optim.Adagrad, _ADAGRAD)
+
+
+def _cpu_lion() -> float:
+    from deepspeed.ops.lion import DeepSpeedCPULion
+
+    return _compare_optimizers(DeepSpeedCPULion, _Lion, _LION)
+
+
+def _page_aligned(size: int) -> Any:
+    room = torch.zeros(size + PAGE, dtype=torch.uint8)
+    start = -room.data_ptr() % PAGE
+    return room[start : start + size]
+
+
+def _direct_io_folder() -> str:
+    for folder in (tempfile.gettempdir(), "/var/tmp"):
+        try:
+            with tempfile.NamedTemporaryFile(dir=folder) as file:
+                os.close(os.open(file.name, os.O_RDONLY | os.O_DIRECT))
+        except OSError:
+            continue
+        return folder
+    raise CannotRun("no writable folder here supports direct I/O")
+
+
+def _async_io() -> float:
+    aio = builder_of("async_io").load()
+    # Block size, queue depth, single submit, overlap events, validate.
+    settings = (PAGE * 4, 8, False, True, False)
+    differences = []
+    with tempfile.TemporaryDirectory(dir=_direct_io_folder()) as folder:
+        for step in range(STEPS):
+            written, read, path = _page_aligned(PAGE * 16).random_(), _page_aligned(PAGE * 16), Path(folder, str(step))
+            aio.aio_write(written, str(path), *settings)
+            aio.aio_read(read, str(path), *settings)
+            on_disk = torch.tensor(list(path.read_bytes()))
+            differences += [_difference(read, written), _difference(on_disk, written)]
+    return max(differences)
+
+
+def _pin_memory() -> float:
+    handle = builder_of("pin_memory").load().pin_handle()
+    expected = torch.randn(SIZE)
+    pinned = handle.new_cpu_locked_tensor(SIZE, expected).copy_(expected)
+    if not handle.is_pinned(pinned):
+        raise RuntimeError("the tensor that it allocated is not pinned")
+    return _difference(pinned, expected)
+
+
+def _utils() -> float:
+    values = torch.randn(SIZE)
+    return _difference(builder_of("utils").load().cast_to_byte_tensor(values), values.view(torch.uint8))
+
+
+def _shm_comm() -> float:
+    """Two processes add up their tensors through shared memory."""
+    shm = builder_of("deepspeed_shm_comm").load()
+    needs = "avx2" if hasattr(shm, "vector_kernel_level") else "avx512bw"
+    if needs not in Path("/proc/cpuinfo").read_text().split():
+        raise CannotRun(f"its all-reduce needs {needs}, which this CPU lacks")
+    name = f"opbake{os.getpid()}"
+    os.environ.update(LOCAL_SIZE="2", MASTER_ADDR=name, MASTER_PORT="0")
+    rounds = torch.randn(STEPS, 2, SIZE)
+    rank = 0 if os.fork() else 1
+    try:
+        shm.initialize(2, rank)
+        sums = [torch.ops.deepspeed.inference_all_reduce(pair[rank]) for pair in rounds]
+    finally:
+        if rank == 1:
+            os._exit(0)
+        for buffer in Path("/dev/shm").glob(f"*{name}_*"):
+            buffer.unlink()
+    return _difference(torch.stack(sums), rounds.sum(dim=1))
+
+
+_COMPARISONS: dict[str, Callable[[], float]] = {
+    "fused_adam": _fused_adam,
+    "cpu_adam": _cpu_adam,
+    "cpu_adagrad": _cpu_adagrad,
+    "cpu_lion": _cpu_lion,
+    "async_io": _async_io,
+    "pin_memory": _pin_memory,
+    "utils": _utils,
+    "deepspeed_shm_comm": _shm_comm,
+}
+
+
+def compare(op: str) -> float:
+    if op.startswith("reflow_"):
+        raise CannotRun("its class steps only inside a ZeRO-3 engine")
+    if op not in _COMPARISONS:
+        raise CannotRun("it runs only on the device")
+    torch.manual_seed(0)
+    return _COMPARISONS[op]()

@@ -1,0 +1,103 @@
+from __future__ import annotations
+
+import os
+import site
+import subprocess
+from pathlib import Path
+from typing import Any, Sequence
+
+from ..needs import Need
+from .base import Toolkit
+
+_CONDA_TARGET = "targets/x86_64-linux"
+
+
+class Cuda(Toolkit):
+    title = "CUDA"
+    compiler_name = "nvcc"
+    compiler_package = "cuda-nvcc"
+    home_variables = ("CUDA_HOME", "CUDA_PATH")
+    usual_homes = (
+        "/usr/local/cuda*",
+        "/usr/lib/nvidia-cuda-toolkit",
+        "/usr/lib/cuda",
+        "/opt/cuda*",
+        "/opt/nvidia/hpc_sdk/*/*/cuda/*",
+    )
+    wheel_homes = ("nvidia/cu[0-9]*",)
+    version_pattern = r"release (\d+\.\d+)"
+
+    def needs(self, libraries: set[str]) -> list[Need]:
+        release = self.version.replace(".", "-")
+
+        def part(header: str, package: str, library: str = "") -> Need:
+            return Need(header, f"{package}-dev-{release}", f"{package}-devel-{release}", library)
+
+        return [
+            part("cuda_runtime_api.h", "cuda-cudart", "cudart"),
+            part("cusparse.h", "libcusparse"),
+            part("cublas_v2.h", "libcublas"),
+            part("cusolverDn.h", "libcusolver"),
+            part("curand_kernel.h", "libcurand", "curand"),
+            Need("thrust/complex.h", f"cuda-cccl-{release}", f"cuda-cccl-{release}"),
+            *([part("cufile.h", "libcufile", "cufile")] if "cufile" in libraries else []),
+        ]
+
+    def _existing(self, *folders: str) -> list[Path]:
+        return [self.home / folder for folder in folders if (self.home / folder).is_dir()]
+
+    def include_folders(self) -> list[Path]:
+        return self._existing(f"{_CONDA_TARGET}/include", f"{_CONDA_TARGET}/include/cccl") or self._existing(
+            "include", "include/cccl"
+        )
+
+    def library_folders(self) -> list[Path]:
+        return self._existing(f"{_CONDA_TARGET}/lib", "lib64", "lib")[:1]
+
+    def exports(self) -> dict[str, str]:
+        exports = super().exports()
+        if self.include_folders() and not (self.home / "include/cuda_runtime_api.h").exists():
+            exports["CPATH"] = os.pathsep.join(map(str, self.include_folders()))
+            exports["LIBRARY_PATH"] = os.pathsep.join(map(str, self.library_folders()))
+        return exports
+
+    def completed(self, workspace: Path) -> Toolkit:
+        home, libraries = workspace / "cuda", workspace / "cuda/lib64"
+        libraries.mkdir(parents=True)
+        (home / "bin").symlink_to(self.home / "bin")
+        for folder in self.include_folders()[:1]:
+            (home / "include").symlink_to(folder)
+        present = {path.name: path for folder in self.library_folders() for path in folder.glob("lib*")}
+        for name, path in {**present, **self.unlinkable_libraries()}.items():
+            (libraries / name).symlink_to(path)
+        self._add_driver_stub(libraries / "libcuda.so")
+        # The dc op includes nccl.h, and torch's own NCCL is the one that it will run with.
+        nccl = (Path(folder, "nvidia/nccl/include") for folder in site.getsitepackages())
+        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), *map(str, nccl)]))
+        return Cuda(home, self.version)
+
+    def _add_driver_stub(self, stub: Path) -> None:
+        """async_io and gds ask to link the driver, which no build machine need have."""
+        if not stub.exists():
+            command = ["cc", "-shared", "-Wl,-soname,libcuda.so.1", "-x", "c", os.devnull, "-o", str(stub)]
+            subprocess.run(command, check=True)
+
+    def arch_flags(self, archs: Sequence[str]) -> list[str]:
+        flags = []
+        for arch in archs:
+            number, _, ptx = arch.replace(".", "").partition("+")
+            kinds = ("sm", "compute") if ptx else ("sm",)
+            flags += [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
+        return flags
+
+    def aim_builders(self, builders: Any, archs: Sequence[str]) -> None:
+        os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(archs)
+        if hasattr(builders, "_parse_cuda_arch_list"):
+            return
+
+        # Before 0.20, one release or another misreads 9.0a or 10.0, or lets one op's filter shorten the next's list.
+        def compute_capability_args(builder: Any, cross_compile_archs: object = None) -> list[str]:
+            builder.enable_bf16 = all(int(arch.split(".")[0]) >= 8 for arch in archs)
+            return self.arch_flags(archs)
+
+        builders.CUDAOpBuilder.compute_capability_args = compute_capability_args

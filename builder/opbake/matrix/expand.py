@@ -1,0 +1,61 @@
+"""Axes and exclusions: from entries to the combinations that get built."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+from opbake.matrix.model import AXES, Exclusion
+from opbake.matrix.resolve import Resolver
+from opbake.matrix.sections import Section
+from opbake.problems import Problems
+from opbake.target import DeepSpeed, Target
+
+MAX_TARGETS = 10_000
+
+_UNKNOWN = {"deepspeed": DeepSpeed(), "torch": "", "python": ""}
+"""Stands for a missing or refused value, so that the entry's other mistakes are still found."""
+
+
+def expand(defaults: Section, entries: list[Section], folder: Path, problems: Problems) -> tuple[Target, ...]:
+    targets: dict[str, Target] = {}
+    planned = 0
+    for own in entries:
+        section = own.over(defaults)
+        axes = {key: list(dict.fromkeys(getattr(section.entry, key))) or [_UNKNOWN[key]] for key in AXES}
+        planned += math.prod(map(len, axes.values()))
+        if planned > MAX_TARGETS:
+            message = f"The matrix expands past the limit of {MAX_TARGETS:,} targets."
+            problems.stop(section.line, message, "Shorten its axes, or split the file.")
+        resolver = Resolver(section, own, folder, problems)
+        for combination in _combinations(section, own, axes, problems):
+            target = resolver.target(_id(section, combination), **combination)
+            # Ids name folders too, and some file systems ignore case.
+            if target and targets.setdefault(target.id.lower(), target) is not target:
+                problems.add(section.line, f"Two targets have the id {target.id}.", "Rename one.")
+    return tuple(targets.values())
+
+
+def _combinations(
+    section: Section, own: Section, axes: dict[str, list[Any]], problems: Problems
+) -> list[dict[str, Any]]:
+    every = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    # An inherited exclusion may be meant for other targets.
+    for exclusion, typed in zip(own.entry.exclude, own.items("exclude"), strict=True):
+        if not section.broken & AXES.keys() and not any(_excludes(exclusion, each) for each in every):
+            hint = "Use values that the target lists, or remove it."
+            problems.add(typed.line, f"This exclusion matches nothing in {section.name}.", hint)
+    kept = [each for each in every if not any(_excludes(rule, each) for rule in section.entry.exclude)]
+    if not kept:
+        message = f"exclude: drops every combination of {section.name}."
+        problems.add(section.line_of("exclude"), message, "Narrow it, or remove the target.")
+    return kept
+
+
+def _excludes(exclusion: Exclusion, combination: dict[str, Any]) -> bool:
+    return all(value in (getattr(exclusion, key) or [value]) for key, value in combination.items())
+
+
+def _id(section: Section, combination: dict[str, Any]) -> str:
+    listed = [key for key in AXES if key in section.typed and isinstance(section.typed[key].value, list)]
+    return "-".join([section.name, *(f"{AXES[key]}{combination[key]!s:.12}" for key in listed)])

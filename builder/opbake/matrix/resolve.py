@@ -1,0 +1,165 @@
+"""What one entry means for its accelerator, and whether its values can go together."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.version import Version
+
+from opbake.accelerators import ACCELERATORS, Accelerator, find_accelerator
+from opbake.baselines import DEFAULT_BASELINE, find_baseline
+from opbake.configs import Needs, read_needs
+from opbake.errors import BadInput, Mistake
+from opbake.matrix.sections import Section
+from opbake.matrix.values import words
+from opbake.ops import OPS, Op, find_op, why_unavailable, with_companions
+from opbake.problems import Problems
+from opbake.target import DeepSpeed, Target
+
+_REQUIRED = {
+    "base": "docker.io/library/debian:bookworm-slim",
+    "deepspeed": '"0.20.3"',
+    "torch": '"2.14.1"',
+    "python": '"3.11"',
+}
+_SPECIFIC_KEYS = {key for accelerator in ACCELERATORS.values() for key in accelerator.matrix_keys}
+
+T = TypeVar("T")
+
+
+class Resolver:
+    """Makes the targets of one entry. `section` has the defaults applied; `own` does not."""
+
+    def __init__(self, section: Section, own: Section, folder: Path, problems: Problems) -> None:
+        self._section = section
+        self._entry = section.entry
+        self._problems = problems
+        self._lines: dict[tuple[str, str], int] = {}
+        self._check_required()
+        self._accelerator = self._find_accelerator()
+        self._baseline = self._parse("cpu_baseline", find_baseline) or DEFAULT_BASELINE
+        self._ops = self._read_ops()
+        self._configs = list(self._read_configs(folder))
+        self._archs: tuple[str, ...] = ()
+        if self._accelerator:
+            self._check_foreign_keys(self._accelerator, own)
+            self._archs = self._read_archs(self._accelerator)
+
+    def target(self, id: str, deepspeed: DeepSpeed, torch: str, python: str) -> Target | None:
+        accelerator, entry = self._accelerator, self._entry
+        if accelerator is None:
+            return None
+        ops = self._ops_for(accelerator, deepspeed.release)
+        if not torch or self._section.broken & {"torch_index", accelerator.name}:
+            return None
+        toolkit = getattr(entry, accelerator.name, "") or accelerator.default_toolkit(torch)
+        target = Target(
+            id=id,
+            name=self._section.name,
+            accelerator=accelerator,
+            base=entry.base,
+            build_base="" if entry.build_base == entry.base else entry.build_base,
+            python=python,
+            torch=torch,
+            torch_index=entry.torch_index or accelerator.default_torch_index(torch, toolkit),
+            toolkit=toolkit,
+            toolchain=entry.toolchain or accelerator.default_toolchain(toolkit, entry.build_base),
+            archs=self._archs,
+            deepspeed=deepspeed,
+            ops=ops,
+            cpu_baseline=self._baseline,
+            pip=tuple(entry.pip),
+            system=tuple(entry.system),
+            env=entry.env,
+            labels=entry.labels,
+        )
+        for mistake in accelerator.mistakes(target):
+            self._report(mistake)
+        return target
+
+    def _report(self, mistake: Mistake) -> None:
+        line = self._lines.get((mistake.key, mistake.value), self._section.line_of(mistake.key))
+        self._problems.add(line, mistake.message, mistake.hint)
+
+    def _is_missing(self, key: str) -> bool:
+        return not getattr(self._entry, key) and key not in self._section.broken
+
+    def _check_required(self) -> None:
+        for key, example in _REQUIRED.items():
+            if self._is_missing(key):
+                hint = f"Add it there or under defaults:, as in {key}: {example}."
+                self._report(Mistake(f"Target {self._section.name} has no {key}.", hint, key=key))
+
+    def _parse(self, key: str, parse: Callable[[str], T]) -> T | None:
+        typed = getattr(self._entry, key)
+        return self._parse_at(self._section.line_of(key), typed, parse) if typed else None
+
+    def _parse_at(self, line: int, typed: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(typed)
+        except Mistake as mistake:
+            self._problems.add(line, mistake.message, mistake.hint)
+            return None
+
+    def _parse_words(self, key: str, parse: Callable[[str], str]) -> Iterator[str]:
+        for item in self._section.items(key):
+            for word in words(item.value):
+                if name := self._parse_at(item.line, word, parse):
+                    self._lines.setdefault((key, name), item.line)
+                    yield name
+
+    def _find_accelerator(self) -> Accelerator | None:
+        if not self._is_missing("accelerator"):
+            return self._parse("accelerator", find_accelerator)
+        accelerator = ACCELERATORS.get(self._section.name.lower())
+        if accelerator is None:
+            hint = f"Add accelerator: with one of {', '.join(ACCELERATORS)}."
+            self._report(Mistake(f"Target {self._section.name} has no accelerator.", hint))
+        return accelerator
+
+    def _check_foreign_keys(self, accelerator: Accelerator, own: Section) -> None:
+        """A default may be meant for other targets; a target's own key cannot be."""
+        for key in _SPECIFIC_KEYS.difference(accelerator.matrix_keys):
+            if getattr(own.entry, key):
+                self._report(Mistake(f"{key}: does not apply to {accelerator.name}.", "Remove it.", key=key))
+        if own.entry.toolchain not in ("", *accelerator.toolchains):
+            message = f"{accelerator.name} has no toolchain {own.entry.toolchain!r}."
+            self._report(Mistake(message, "Remove it.", key="toolchain"))
+
+    def _read_archs(self, accelerator: Accelerator) -> tuple[str, ...]:
+        if "archs" not in accelerator.matrix_keys:
+            return ()
+        if self._is_missing("archs") and "archs" in self._section.typed:
+            self._report(Mistake("archs: is empty.", "List the cards to build for.", key="archs"))
+        archs = dict.fromkeys(self._parse_words("archs", accelerator.parse_arch))
+        return tuple(archs) if "archs" in self._section.typed else accelerator.default_archs
+
+    def _read_ops(self) -> list[str]:
+        if not self._entry.ops and not self._entry.configs:
+            self._report(Mistake("There is no op to build.", "List at least one under ops:.", key="ops"))
+        typed = self._parse_words("ops", lambda word: find_op(word).name)
+        return list(typed if self._section.items("ops") else self._entry.ops)
+
+    def _read_configs(self, folder: Path) -> Iterator[Needs]:
+        for path, item in zip(self._entry.configs, self._section.items("configs"), strict=True):
+            try:
+                needs = read_needs(folder / path)
+            except BadInput as error:
+                self._problems.add(item.line, error.message, error.fix)
+                continue
+            for name in needs.certain:
+                self._lines.setdefault(("ops", name), item.line)
+            yield needs
+
+    def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
+        certain = [name for needs in self._configs for name in needs.certain]
+        ops = [OPS[name] for name in (*self._ops, *certain, *accelerator.implied_ops)]
+        for op in ops:
+            if mistake := why_unavailable(op, accelerator.name, release):
+                self._report(mistake)
+        # What an `auto` may turn into is built too, as the image will have no compiler.
+        allowed = [OPS[name] for needs in self._configs for name in needs.allowed]
+        ops += [op for op in allowed if not why_unavailable(op, accelerator.name, release)]
+        if not ops and not self._entry.ops and self._configs:
+            self._report(Mistake("The configs need no op.", "List at least one under ops:.", key="ops"))
+        return with_companions(ops, accelerator.name, release)

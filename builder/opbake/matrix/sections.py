@@ -1,0 +1,104 @@
+"""The file's layout: its version, its defaults and its targets, each checked on its own."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from opbake.errors import Mistake
+from opbake.matrix.model import AXES, Entry
+from opbake.matrix.values import target_name
+from opbake.problems import Problems
+from opbake.text import suggest
+from opbake.yaml_document import Located
+
+FORMAT_VERSION = 1
+_TOP_KEYS = ("version", "defaults", "targets")
+_MERGED_KEYS = ("env", "labels")
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    line: int
+    typed: dict[str, Located]
+    entry: Entry
+    broken: frozenset[str] = frozenset()
+    """Keys whose values were refused. `entry` goes without them."""
+
+    def over(self, defaults: "Section") -> "Section":
+        own = {key: getattr(self.entry, key) for key in self.typed if key in Entry.model_fields}
+        merged = {key: getattr(defaults.entry, key) | getattr(self.entry, key) for key in _MERGED_KEYS}
+        entry = defaults.entry.model_copy(update=own | merged)
+        broken = self.broken | (defaults.broken - self.typed.keys())
+        return Section(self.name, self.line, defaults.typed | self.typed, entry, broken)
+
+    def line_of(self, key: str) -> int:
+        return self.typed[key].line if key in self.typed else self.line
+
+    def items(self, key: str) -> list[Located]:
+        """What was typed under a key, as a list even if it was one value."""
+        typed = self.typed.get(key)
+        if typed is None or typed.value is None or key in self.broken:
+            return []
+        return typed.value if isinstance(typed.value, list) else [typed]
+
+
+def read_sections(document: Located, problems: Problems) -> tuple[Section, list[Section]]:
+    if not isinstance(document.value, dict):
+        problems.stop(document.line, "The file holds no matrix.", "`opbake init` writes one to start from.")
+    top = document.value
+    _check_version(top.get("version"), problems)
+    for key, child in top.items():
+        if key in Entry.model_fields:
+            problems.add(child.line, f"{key!r} is a key of a target.", "Indent it under defaults: or a target.")
+        elif key not in _TOP_KEYS and not key.startswith(("x-", ".")):
+            problems.add(child.line, f"Unknown key {key!r}.", suggest(key, _TOP_KEYS))
+    defaults = _read_section("defaults", top.get("defaults", Located(1, None)), problems)
+    targets = top.get("targets", Located(document.line, None))
+    if not (targets.value and isinstance(targets.value, dict)):
+        hint = "Under targets:, write each one as `name:` with its keys indented below."
+        problems.stop(targets.line, "The matrix has no targets.", hint)
+    for name, child in targets.value.items():
+        try:
+            target_name(name)
+        except Mistake as mistake:
+            problems.add(child.line, mistake.message, mistake.hint)
+    return defaults, [_read_section(name.strip(), child, problems) for name, child in targets.value.items()]
+
+
+def _check_version(version: Located | None, problems: Problems) -> None:
+    if version is None:
+        problems.add(1, "The format version is missing.", f"Start the file with `version: {FORMAT_VERSION}`.")
+    elif version.value not in (f"{FORMAT_VERSION}", f"{FORMAT_VERSION}.0"):
+        hint = f"This opbake reads version {FORMAT_VERSION}. Upgrade it if the file is newer."
+        problems.stop(version.line, f"Unknown format version {version.plain()!r}.", hint)
+
+
+def _read_section(name: str, node: Located, problems: Problems) -> Section:
+    typed = {} if node.value is None else node.value
+    if not isinstance(typed, dict):
+        problems.add(node.line, f"{name} must be a mapping.", "Indent its keys below it.")
+        return Section(name, node.line, {}, Entry(), frozenset(Entry.model_fields))
+    given = {key: child.plain() for key, child in typed.items() if child.value is not None}
+    given |= {key: None for key in typed if key not in Entry.model_fields}
+    try:
+        return Section(name, node.line, typed, Entry.model_validate(given))
+    except ValidationError as invalid:
+        for error in invalid.errors():
+            mistake = _as_mistake(error)
+            problems.add(node.line_of([*error["loc"], mistake.value]), mistake.message, mistake.hint)
+        broken = frozenset(str(error["loc"][0]) for error in invalid.errors())
+    sound = {key: value for key, value in given.items() if key not in broken}
+    return Section(name, node.line, typed, Entry.model_validate(sound), broken)
+
+
+def _as_mistake(error: ErrorDetails) -> Mistake:
+    key, *inner = map(str, error["loc"])
+    if isinstance(mistake := error.get("ctx", {}).get("error"), Mistake):
+        return mistake
+    if error["type"] != "extra_forbidden":
+        return Mistake(f"{key}: has the wrong shape.", "Write `name: value` pairs under it.")
+    if inner:
+        return Mistake(f"{key}: cannot select by {inner[-1]!r}.", suggest(inner[-1], AXES))
+    return Mistake(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))

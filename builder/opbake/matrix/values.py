@@ -1,0 +1,166 @@
+"""Single matrix values: the spellings accepted, and the form that each is kept in.
+
+Whatever passes here is safe to put in a Containerfile once `render.quoting` has quoted it.
+"""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from opbake.errors import Mistake
+from opbake.ops import OLDEST_DEEPSPEED
+from opbake.target import LABEL_PREFIX, VENV, DeepSpeed
+from opbake.text import printable
+
+OLDEST_PYTHON = "3.9"
+OLDEST_TORCH = "2.1"
+
+_IMAGE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise Mistake(f"Expected {what} here.", "Write a single value, not a list, a mapping or nothing.")
+    return value.strip()
+
+
+def _matching(value: Any, pattern: str, what: str, example: str) -> str:
+    text = _text(value, what)
+    if not re.fullmatch(pattern, text, re.ASCII):
+        raise Mistake(f"{text!r} is not {what}.", f"Write it like {example}.")
+    return text
+
+
+def _version(value: Any, pattern: str, name: str, example: str, oldest: str = "0") -> str:
+    version = _matching(value, f"[vV]?{pattern}", f"a {name} version", f'"{example}"').lstrip("vV")
+    if Version(version) < Version(oldest):
+        raise Mistake(f"{name} {version} is too old.", f"opbake supports {oldest} and later.")
+    return version
+
+
+def _three_parts(version: str) -> str:
+    return f"{version}.0" if version.count(".") == 1 else version
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def words(value: Any) -> list[str]:
+    """A list, or its items in one string."""
+    text = re.sub(r"\s*\+\s*(?=ptx)", "+", " ".join(_text(item, "a name") for item in as_list(value)), flags=re.I)
+    return re.findall(r"[^\s,;]+", text)
+
+
+def python_version(value: Any) -> str:
+    return _version(value, r"3\.\d{1,2}", "Python", "3.11", OLDEST_PYTHON)
+
+
+def torch_version(value: Any) -> str:
+    version, plus, channel = _text(value, "a torch version").partition("+")
+    if plus:
+        raise Mistake(f"torch: takes no +{channel}.", f'Write torch: "{version}" and torch_index: {channel}.')
+    return _three_parts(_version(version, r"\d{1,3}(\.\d{1,3}){1,2}", "torch", "2.14.1", OLDEST_TORCH))
+
+
+def toolkit_version(value: Any) -> str:
+    version = _version(value, r"\d{1,2}(\.\d{1,3}){0,2}", "toolkit", "13.0")
+    return version if "." in version else f"{version}.0"
+
+
+def deepspeed(value: Any) -> DeepSpeed:
+    if not isinstance(value, dict):
+        version = _version(value, r"\d{1,3}(\.\d{1,3}){1,2}", "DeepSpeed", "0.20.3", OLDEST_DEEPSPEED)
+        return DeepSpeed(version=_three_parts(version))
+    if set(value) != {"git", "ref"}:
+        raise Mistake("A DeepSpeed from git has the keys git and ref.", "Write {git: URL, ref: COMMIT}.")
+    url = _matching(value["git"], r"(https?|git)://[!-~]+", "a git URL", "https://github.com/HabanaAI/DeepSpeed")
+    _refuse_credentials(url)
+    ref = _text(value["ref"], "a commit").lower()
+    if not re.fullmatch(r"[0-9a-f]{7,40}", ref):
+        raise Mistake(f"{ref!r} is not a commit.", "Branches and tags move. `git ls-remote URL NAME` gives the hash.")
+    return DeepSpeed(git=url, ref=ref)
+
+
+def _refuse_credentials(url: str) -> None:
+    parts = urlsplit(url)
+    if parts.scheme.endswith(("http", "https")) and parts.username:
+        raise Mistake("This URL holds credentials, which would end up in the image.", "Put them in ~/.netrc.")
+
+
+def target_name(value: Any) -> str:
+    return _matching(value, r"[A-Za-z0-9][\w.-]{0,63}", "a target name", "cuda-12 (it becomes an image tag)")
+
+
+def image(value: Any) -> str:
+    """Spell out Docker Hub, which Podman does not assume."""
+    name = _matching(value, _IMAGE, "an image name", "docker.io/library/debian:bookworm-slim")
+    registry, slash, _ = name.partition("/")
+    if slash and (registry == "localhost" or "." in registry or ":" in registry):
+        return name
+    return f"docker.io/{name}" if slash else f"docker.io/library/{name}"
+
+
+def toolchain(value: Any) -> str:
+    return _matching(value, "(?i)wheels|base", "a toolchain", "wheels or base").lower()
+
+
+def torch_index(value: Any) -> str:
+    example = "cpu, cu126, rocm7.2 or pypi; a mirror's URL goes in OPBAKE_TORCH_MIRROR"
+    return _matching(value, r"[A-Za-z][A-Za-z0-9.]*", "a channel of torch's index", example).lower()
+
+
+def system_package(value: Any) -> str:
+    return _matching(value, r"[A-Za-z0-9][\w+.:~=-]*", "a system package", "openssh-server")
+
+
+def requirement(value: Any) -> str:
+    text = _text(value, "a pip requirement")
+    try:
+        parsed = Requirement(one_line(text))
+    except InvalidRequirement:
+        hint = "Write one to an item, like transformers>=5 or name @ git+https://host/repo@commit."
+        raise Mistake(f"{text!r} is not a pip requirement.", hint) from None
+    if (name := canonicalize_name(parsed.name)) in ("torch", "deepspeed"):
+        raise Mistake(f"An extra may not replace {name}.", f"Choose its version with the {name}: key.")
+    _refuse_credentials(parsed.url or "")
+    return str(parsed)
+
+
+def one_line(value: Any) -> str:
+    text = value.rstrip("\n") if isinstance(value, str) else _text(value or "", "text")
+    if printable(text) != text or len(text.splitlines()) > 1:
+        raise Mistake("A value cannot hold a line break or a control character.", "Write it on one line.")
+    return text
+
+
+def variable_name(value: Any) -> str:
+    name = _matching(value, r"[A-Za-z_]\w*", "an environment variable's name", "NCCL_DEBUG")
+    if name == "DS_ACCELERATOR":
+        raise Mistake("DS_ACCELERATOR must match the ops, so opbake sets it.", "Use the accelerator: key.")
+    return name
+
+
+def environment(variables: dict[str, str]) -> dict[str, str]:
+    if "PATH" in variables and f"{VENV}/bin" not in variables["PATH"].split(":"):
+        hint = f"Values are literal, so write it in full: {VENV}/bin:/usr/local/bin:/usr/bin:/bin and your own."
+        raise Mistake("This PATH would hide the image's Python.", hint, value="PATH")
+    return variables
+
+
+def label_name(value: Any) -> str:
+    name = _matching(value, r"[A-Za-z0-9][\w./-]*", "a label's name", "com.example.team")
+    if name.startswith(LABEL_PREFIX):
+        raise Mistake(f"Labels under {LABEL_PREFIX} record what was built.", "Choose another name.")
+    return name
+
+
+def assignments(value: Any) -> Any:
+    """A mapping, or the list of NAME=VALUE that Compose files use."""
+    if isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
+        return dict(item.split("=", 1) for item in value)
+    return value

@@ -1,0 +1,86 @@
+"""From a target to a build context that any engine can build."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import jinja2
+
+from opbake import guest
+from opbake.labels import image_labels
+from opbake.render import quoting, requests
+from opbake.target import VENV, Target
+from opbake.text import major_minor
+
+IMAGE_UID = 10001
+PACKAGE_LINKS = "find-links/packages"
+SOURCE_LINKS = "find-links/deepspeed"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("opbake", "containerfiles"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(shell_words=quoting.shell_words, assignments=quoting.assignments)
+    return environment
+
+
+@functools.cache
+def _guest_files() -> dict[str, str]:
+    root = Path(guest.__file__).parent
+    files = (path for path in root.rglob("*") if path.suffix in (".py", ".sh"))
+    # The probe is sent when an image is verified. Left out here, a change to it rebuilds nothing.
+    built_with = (path for path in files if not path.is_relative_to(root / "probe"))
+    return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
+
+
+def context_files(target: Target, bases: Mapping[str, str] | None = None) -> dict[str, str]:
+    """`bases` gives the image to use for each one that the target names."""
+    bases = bases or {name: name for name in target.bases}
+    template = _templates().get_template(f"{target.accelerator.name}.j2")
+    containerfile = template.render(
+        target=target,
+        toolkit=major_minor(target.toolkit),
+        bases=bases,
+        labels=image_labels(target, bases),
+        build_tools=requests.BUILD_TOOLS,
+        build_packages=requests.build_packages(target),
+        runtime_packages=requests.runtime_packages(target),
+        venv=VENV,
+        uid=IMAGE_UID,
+    )
+    return {
+        "Containerfile": containerfile + "\n",
+        **_guest_files(),
+        **{f"steps/{step}.json": json.dumps(each) + "\n" for step, each in requests.step_requests(target).items()},
+        f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
+        f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
+    }
+
+
+def write_context(folder: Path, files: Mapping[str, str]) -> None:
+    # Modes are fixed because they reach the image and its cache keys, whatever the umask.
+    for subfolder in {(folder / name).parent for name in files}:
+        subfolder.mkdir(parents=True, exist_ok=True)
+        subfolder.chmod(0o755)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).chmod(0o644)
+
+
+def bake_file(targets: Iterable[Target]) -> str:
+    """The tags say `unverified` because nothing has looked inside these images yet."""
+    builds = {
+        target.id.replace(".", "_"): {
+            "context": target.id,
+            "dockerfile": "Containerfile",
+            "tags": [f"localhost/opbake-unverified:{target.id}"],
+        }
+        for target in targets
+    }
+    return json.dumps({"group": {"default": {"targets": list(builds)}}, "target": builds}, indent=2) + "\n"

@@ -1,0 +1,31 @@
+"""Judging an image or a Python environment."""
+
+from pathlib import Path
+
+from opbake.accelerators import ACCELERATORS
+from opbake.engines import Engine, Image, Sandbox
+from opbake.errors import Failed
+from opbake.verify.evidence import Evidence
+from opbake.verify.expectation import Expectation
+from opbake.verify.judge import judge
+from opbake.verify.probing import find_python, probe_image, probe_python
+from opbake.verify.verdict import Check, Proof, Verdict, failed
+
+
+def verify_image(engine: Engine, image: Image, python: str | None, expected: Expectation) -> Verdict:
+    try:
+        python = python or find_python(engine, image)
+    except Failed as error:
+        check = Check.of("import", None, failed(error.message, error.fix))
+        return Verdict({op.name: Proof.NONE for op in expected.ops}, (check,))
+    # Only the probe's answer tells which accelerator this is.
+    ops = expected.ops_on(*ACCELERATORS.values())
+    facts = strict = probe_image(engine, image, python, ops, Sandbox.STRICT)
+    if strict.failures():
+        # A second run tells what is broken from what only lacks privileges.
+        facts = probe_image(engine, image, python, ops, Sandbox.AS_ROOT)
+    return judge(Evidence(facts, expected, strict))
+
+
+def verify_python(python: Path, expected: Expectation) -> Verdict:
+    return judge(Evidence(probe_python(python, expected.ops_on(*ACCELERATORS.values())), expected))

@@ -1,0 +1,59 @@
+"""Facts beside what was expected: all that a rule may look at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from opbake.accelerators import ACCELERATORS, Accelerator
+from opbake.baselines import DEFAULT_BASELINE, Baseline
+from opbake.errors import BadInput, Mistake
+from opbake.ops import Op
+from opbake.verify.expectation import Expectation
+from opbake.verify.facts import Facts, Library, OpFacts, Record
+
+
+@dataclass(frozen=True)
+class Evidence:
+    facts: Facts
+    expected: Expectation
+    strict: Facts | None = None
+    """The facts from the locked-down run, which may be `facts` itself. None outside a container."""
+
+    @cached_property
+    def accelerator_of_torch(self) -> Accelerator:
+        toolkits = self.facts.torch.toolkits if self.facts.torch else {}
+        marks = {*toolkits, *self.facts.bridges}
+        return next(each for each in ACCELERATORS.values() if each.is_shown_by(marks))
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return self.expected.accelerator or self.accelerator_of_torch
+
+    @property
+    def record(self) -> Record:
+        return self.facts.record or Record()
+
+    @property
+    def baseline(self) -> Baseline:
+        return self.expected.cpu_baseline or DEFAULT_BASELINE
+
+    @cached_property
+    def archs(self) -> tuple[str, ...]:
+        """Options arrive as typed, since only the image tells whose archs they are."""
+        try:
+            return tuple(map(self.accelerator.parse_arch, self.expected.archs))
+        except Mistake as mistake:
+            message = f"This is a {self.accelerator.name} image. {mistake.message}"
+            raise BadInput("bad-option", message, mistake.hint) from mistake
+
+    def of(self, op: Op) -> OpFacts:
+        return self.facts.ops.get(op.name, OpFacts())
+
+    def is_vendors(self, op: Op) -> bool:
+        return op.name in self.accelerator.vendor_kernels
+
+    def is_recorded(self, op: Op) -> bool:
+        return self.record.installed_ops.get(op.name, False)
+
+    def library(self, op: Op) -> Library | None:
+        library = self.of(op).library.value
+        return library if library and library.content is not None else None

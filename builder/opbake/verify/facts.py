@@ -1,0 +1,136 @@
+"""What the probe found. It comes from an image, so it is checked like any other input."""
+
+import base64
+import json
+import zlib
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from opbake.guest.probe.isolation import FACT_MARK
+
+MAX_LIBRARY_BYTES = 1 << 30
+
+T = TypeVar("T")
+
+
+class _Fact(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Outcome(_Fact, Generic[T]):
+    status: Literal["ok", "skip", "error", "crash", "hang"] = "skip"
+    detail: str = "the probe did not get this far"
+    value: T | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def broke(self) -> bool:
+        return self.status not in ("ok", "skip")
+
+    @property
+    def went_to_jit(self) -> bool:
+        return self.detail.startswith("JitAttempted")
+
+    def __str__(self) -> str:
+        return {"crash": "it crashed with ", "hang": "it hung, with "}.get(self.status, "") + self.detail
+
+
+class Library(_Fact):
+    path: str
+    content: str | None = None
+
+    @cached_property
+    def data(self) -> bytes:
+        try:
+            return zlib.decompressobj().decompress(base64.b64decode(self.content or ""), MAX_LIBRARY_BYTES)
+        except (ValueError, zlib.error):
+            return b""
+
+
+class Module(_Fact):
+    path: str
+    names: list[str]
+
+
+class OpFacts(_Fact):
+    library: Outcome[Library] = Outcome()
+    loaded: Outcome[Module] = Outcome()
+    computed: Outcome[float] = Outcome()
+    jit_lacks: Outcome[list[str]] = Outcome()
+    vendor: dict[str, Outcome[bool]] = {}
+
+
+class Machine(_Fact):
+    python: str = ""
+    python_version: str = ""
+    cpu_flags: frozenset[str] = frozenset()
+    settings: dict[str, str] = {}
+
+
+class Torch(_Fact):
+    version: str
+    toolkits: dict[str, str]
+
+
+class Record(_Fact):
+    """What DeepSpeed's setup.py wrote down about its build."""
+
+    version: str = ""
+    git_hash: str = ""
+    installed_ops: dict[str, bool] = {}
+    accelerator_name: str = ""
+    torch_info: dict[str, Any] = {}
+
+
+class Facts(_Fact):
+    machine: Machine = Machine()
+    torch: Torch | None = None
+    torch_archs: list[str] = []
+    record: Record | None = None
+    bridges: list[str] = []
+    """The vendors' packages that add a device to torch."""
+    session: Outcome[None] = Outcome()
+    imported: Outcome[None] = Outcome()
+    imported_with_device: Outcome[None] = Outcome()
+    deviceless_import_error: str = ""
+    triton_can_compile: bool | None = None
+    """Known only if the import reached Triton's driver."""
+    ops: dict[str, OpFacts] = {}
+
+    @classmethod
+    def parse(cls, output: bytes, ending: str) -> "Facts":
+        """`ending` says what became of a probe that stopped before its last fact."""
+        tree: dict[str, Any] = {"session": {"status": "error", "detail": f"the probe did not finish: {ending}"}}
+        try:
+            # What follows the last line break was cut off.
+            for line in output.split(b"\n")[:-1]:
+                if line.startswith(FACT_MARK.encode()):
+                    *path, key, value = json.loads(line[len(FACT_MARK) :])
+                    branch = tree
+                    for part in path:
+                        branch = branch.setdefault(part, {})
+                    branch[key] = value
+            return cls.model_validate(tree)
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return cls(session=Outcome(status="error", detail="the probe's answer is malformed"))
+
+    @property
+    def import_failure(self) -> str:
+        return next((str(each) for each in (self.session, self.imported) if each.broke), "")
+
+    def failures(self) -> dict[str, str]:
+        """What broke, by subject. JIT is left out, as no privilege cures it."""
+        outcomes: dict[str, Outcome[Any]] = {
+            "starting Python and torch": self.session,
+            "importing DeepSpeed": self.imported,
+            "importing DeepSpeed with a GPU": self.imported_with_device,
+        }
+        for name, op in self.ops.items():
+            outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
+            outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
+        return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.went_to_jit}

@@ -1,0 +1,83 @@
+"""Will each op's machine code run on the cards and CPUs that it is meant for?"""
+
+from collections.abc import Collection, Sequence
+
+from opbake.accelerators import Fit
+from opbake.baselines import BASELINES
+from opbake.binaries.elf import DamagedBinary
+from opbake.binaries.x86 import features_above
+from opbake.ops import Op
+from opbake.verify.evidence import Evidence
+from opbake.verify.verdict import Finding, failed, passed, skipped, warned
+
+_NO_LIBRARY = skipped("It has no library to inspect.")
+
+
+def device_code(evidence: Evidence, op: Op) -> Finding | None:
+    accelerator = evidence.accelerator
+    if not (op.kernels and accelerator.torch_toolkit):
+        return None
+    if not (library := evidence.library(op)):
+        return _NO_LIBRARY
+    fix = "List the arch under archs:, or in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, and rebuild."
+    try:
+        sources = accelerator.device_code(library.data)
+    except DamagedBinary as damage:
+        return failed(f"Its device code cannot be read: {damage}.", "Reinstall the DeepSpeed wheel.")
+    if not any(sources):
+        message = f"Its library holds no {accelerator.name} device code at all."
+        return failed(message, f"Rebuild with DS_ACCELERATOR={accelerator.deepspeed_name}.")
+    if evidence.expected.exact:
+        absent = [arch for arch in evidence.archs if any(accelerator.lacks_exactly(arch, c) for c in sources)]
+        if absent:
+            return failed(f"It was not compiled for {', '.join(absent)}; it holds {_held(sources)}.", fix)
+    return _coverage(evidence, "It", sources, fix)
+
+
+def torch_device_code(evidence: Evidence) -> Finding | None:
+    if not evidence.accelerator.torch_toolkit:
+        return None
+    archs = evidence.accelerator.known_code(evidence.facts.torch_archs)
+    if not archs:
+        return skipped(f"torch lists no {evidence.accelerator.name} archs of its own.")
+    return _coverage(evidence, "torch", [archs], "Choose a build of torch that has the arch.")
+
+
+def _held(sources: Sequence[Collection[str]]) -> str:
+    common = set(sources[0]).intersection(*sources)
+    return ", ".join(sorted(common, key=lambda name: (len(name), name))) or "no arch in all of its files"
+
+
+def _coverage(evidence: Evidence, subject: str, sources: Sequence[Collection[str]], fix: str) -> Finding:
+    fits = {arch: min(evidence.accelerator.fit(arch, code) for code in sources) for arch in evidence.archs}
+    holds = f"{subject} holds {_held(sources)}"
+    if unserved := [arch for arch, fit in fits.items() if fit is Fit.NONE]:
+        return failed(f"{holds}, and none of that runs on {', '.join(unserved)}.", fix)
+    if late := [arch for arch, fit in fits.items() if fit is Fit.COMPILED_BY_DRIVER]:
+        return warned(f"{holds}. For {', '.join(late)} the driver must compile its PTX on first use.", fix)
+    return passed(f"{holds}, which serves {', '.join(fits)}." if fits else f"{holds}. No arch was asked for.")
+
+
+def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
+    if evidence.is_vendors(op):
+        return None
+    if not (library := evidence.library(op)):
+        return _NO_LIBRARY
+    baseline = evidence.baseline
+    try:
+        above = features_above(library.data, baseline.level)
+    except DamagedBinary as damage:
+        return skipped(f"Its library cannot be disassembled: {damage}.")
+    if not above:
+        return passed(f"It uses no instruction above {baseline.name}.")
+    uses = f"It uses {', '.join(above)}, above {baseline.name}"
+    if op.own_avx512 and max(above.values()) <= BASELINES[-1].level:
+        module = evidence.of(op).loaded.value
+        if module and "vector_kernel_level" in module.names:
+            return skipped(f"{uses}, but DeepSpeed asks the CPU first, which disassembly cannot follow.")
+        message = f"{uses}, in its all-reduce for inference. Training does not call that."
+        return warned(message, "For tensor-parallel inference on CPUs without AVX-512, use DeepSpeed 0.20.3.")
+    fix = f"Rebuild with cpu_baseline: {baseline.name}. DeepSpeed's own default is -march=native."
+    if evidence.expected.cpu_baseline is None:
+        return warned(f"{uses}, so it crashes on CPUs without them.", f"{fix} To require it: --cpu-baseline.")
+    return failed(f"{uses}, so it crashes on CPUs without them.", fix)

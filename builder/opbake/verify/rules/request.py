@@ -1,0 +1,37 @@
+"""Is what was installed what was asked for? A stale layer cache can make it something else."""
+
+import re
+
+from opbake.text import major_minor
+from opbake.verify.evidence import Evidence
+from opbake.verify.verdict import Finding, failed, passed, skipped
+
+
+def _release(version: str) -> str:
+    return re.split(r"[^\d.]", version)[0].rstrip(".")
+
+
+def versions(evidence: Evidence) -> Finding | None:
+    expected, record, torch = evidence.expected, evidence.record, evidence.facts.torch
+    if expected.deepspeed is None:
+        return None
+    if not torch or not evidence.facts.record:
+        return skipped("torch or DeepSpeed was not found.")
+    commit, kind = expected.deepspeed.ref, evidence.accelerator.torch_toolkit
+    shortest = max(7, min(len(commit), len(record.git_hash)))
+    pairs = {
+        "DeepSpeed": (expected.deepspeed.version, _release(record.version)),
+        "DeepSpeed commit": (commit[:shortest], record.git_hash[:shortest]),
+        "torch": (expected.torch, _release(torch.version)),
+        "toolkit": (kind and major_minor(expected.toolkit), torch.toolkits.get(kind, "none")),
+        "Python": (expected.python, evidence.facts.machine.python_version),
+    }
+    asked = {name: pair for name, pair in pairs.items() if pair[0]}
+    wrong = [f"{name} is {found}, not {wanted}" for name, (wanted, found) in asked.items() if wanted != found]
+    if expected.exact:
+        allowed = {name for op in expected.ops for name in (op.name, op.companion)}
+        installed = {name for name, built in record.installed_ops.items() if built}
+        wrong += [f"{name} was built unasked" for name in sorted(installed - allowed)]
+    if wrong:
+        return failed(f"{'; '.join(wrong)}.", "Rebuild, and look for a later step that replaces packages.")
+    return passed(f"As asked: {', '.join(f'{name} {wanted}' for name, (wanted, _) in asked.items())}.")

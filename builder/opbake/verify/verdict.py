@@ -1,0 +1,79 @@
+"""Checks, and how far they proved each op."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+from opbake.errors import Failed
+from opbake.text import printable
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    WARN = "warn"
+    SKIP = "skip"
+
+
+class Proof(StrEnum):
+    NONE = "none"
+    VENDOR = "vendor"
+    LOADED = "loaded"
+    COMPUTED = "computed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    message: str
+    fix: str | None = None
+
+
+def passed(message: str) -> Finding:
+    return Finding(Status.PASS, message)
+
+
+def failed(message: str, fix: str) -> Finding:
+    return Finding(Status.FAIL, message, fix)
+
+
+def warned(message: str, fix: str) -> Finding:
+    return Finding(Status.WARN, message, fix)
+
+
+def skipped(reason: str) -> Finding:
+    return Finding(Status.SKIP, reason)
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    op: str | None
+    status: Status
+    message: str
+    fix: str | None
+
+    @classmethod
+    def of(cls, id: str, op: str | None, finding: Finding) -> "Check":
+        return cls(id, op, finding.status, printable(finding.message), finding.fix and printable(finding.fix))
+
+    @property
+    def title(self) -> str:
+        return f"{self.id} {self.op}" if self.op else self.id
+
+
+@dataclass(frozen=True)
+class Verdict:
+    proof: dict[str, Proof]
+    checks: tuple[Check, ...]
+
+    @property
+    def error(self) -> Failed | None:
+        first = next((check for check in self.checks if check.status is Status.FAIL), None)
+        return Failed("check-failed", f"{first.title}: {first.message}", first.fix or "") if first else None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    def as_json(self) -> dict[str, object]:
+        return {"ok": self.ok, "proof": self.proof, "checks": [asdict(check) for check in self.checks]}
