@@ -1,0 +1,20 @@
+"""Make a CUDA torch a stand-in for a ROCm one, as far as building an extension can tell."""
+
+from pathlib import Path
+
+import torch
+from torch.utils.hipify.hipify_python import hipify
+
+root = Path(torch.__file__).parent
+include = root / "include"
+folders = ("c10/cuda", "ATen/cuda", "torch/headeronly")
+hipify(
+    project_directory=str(include),
+    output_directory=str(include),
+    includes=[f"{include}/{folder}/*" for folder in folders],
+    show_progress=False,
+)
+for library in ("c10", "torch"):
+    (root / f"lib/lib{library}_hip.so").symlink_to(f"lib{library}_cuda.so")
+version = root / "version.py"
+version.write_text(version.read_text() + "cuda = None\nhip = '5.7.31921-0'\n")

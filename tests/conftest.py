@@ -1,0 +1,55 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from opbake.engines import ENGINES, pick_engine
+from opbake.errors import MachineLacks
+from tests.support.daemon import private_dockerd
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+os.environ["OPBAKE_PULL"] = "never"
+os.environ.pop("OPBAKE_ENGINE", None)
+
+
+def _unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI needs both engines: {reason}")
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def podman():
+    # With no engine at all, this installs Podman or says how to.
+    try:
+        pick_engine()
+    except MachineLacks as error:
+        pytest.fail(f"{error.message} {error.fix}")
+    engine = ENGINES["podman"]()
+    if reason := engine.why_unusable(to_build=True):
+        _unavailable(reason)
+    return engine
+
+
+@pytest.fixture(scope="session")
+def docker():
+    engine = ENGINES["docker"]()
+    reason = engine.why_unusable(to_build=True)
+    if not reason:
+        yield engine
+        return
+    if not (shutil.which("dockerd") and os.geteuid() == 0):
+        _unavailable(f"Docker: {reason}")
+    with private_dockerd() as host, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DOCKER_HOST", host)
+        if reason := engine.why_unusable(to_build=True):
+            _unavailable(f"Docker: {reason}")
+        yield engine
+
+
+@pytest.fixture(scope="session", params=list(ENGINES))
+def engine(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,84 @@
+"""The CUDA and CPU images, built for real."""
+
+import subprocess
+import zipfile
+
+import pytest
+
+from opbake.binaries.elf import named_section
+from opbake.engines import Sandbox
+from tests.support.builds import CPU, CUDA, build, verify
+from tests.support.cli import checks
+from tests.support.compilers import CUDA_WHEELS
+from tests.support.images import shell
+
+TRAINING_SET = ["fused_adam", "fused_lion", "fused_lamb", "cpu_adam", "cpu_lion", "cpu_adagrad", "async_io"]
+
+
+def library_in(report, name):
+    with zipfile.ZipFile(report["dist"] / report["wheel"]) as wheel:
+        return wheel.read(next(path for path in wheel.namelist() if f"/{name}_op." in path))
+
+
+def test_cuda_is_proved_as_far_as_it_can_be_without_a_card(builder, cuda):
+    assert cuda["proof"] == {"fused_adam": "loaded", "cpu_adam": "computed"}
+    assert {title for title, check in checks(cuda).items() if check["status"] != "pass"} == {"numerics fused_adam"}
+    assert builder.inspect(cuda["image"]).id == cuda["digest"]
+
+
+def test_cuobjdump_agrees_about_the_saved_wheel(cuda, tmp_path):
+    (tmp_path / "op.so").write_bytes(library_in(cuda, "fused_adam"))
+    command = [CUDA_WHEELS / "bin/cuobjdump", "--list-elf", "--list-ptx", tmp_path / "op.so"]
+    listed = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert sorted(".".join(line.split(".")[-2:]) for line in listed) == ["sm_80.cubin", "sm_90.cubin", "sm_90.ptx"]
+    assert named_section(library_in(cuda, "cpu_adam"), ".debug_info") == b""
+
+
+def test_the_final_image_is_unprivileged_and_has_no_compiler(builder, cuda):
+    assert shell(builder, cuda["image"], "command -v c++ gcc nvcc || find /opt -name nvcc") == ""
+    user = subprocess.run(
+        [builder.name, "inspect", "--format={{.Config.User}}", cuda["image"]], capture_output=True, text=True
+    )
+    assert user.stdout.strip() == "10001:10001"
+    assert builder.inspect(cuda["image"]).env["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
+
+
+def test_every_cpu_op_computes(cpu):
+    assert cpu["proof"] == dict.fromkeys(["fused_adam", "cpu_adam", "deepspeed_shm_comm"], "computed")
+
+
+def test_a_failed_check_leaves_the_last_good_tag(builder, cpu, tmp_path):
+    report = build(builder, tmp_path, "cpu", CPU | {"env": {"PYTHONHOME": "/nowhere"}}, status=1)
+    assert report["error"]["code"] == "check-failed"
+    assert builder.inspect(cpu["image"]).id == cpu["digest"] != report["digest"]
+
+
+def test_extras_arrive(builder, cpu, tmp_path):
+    extras = {"pip": ["six>=1.16"], "system": ["less"], "env": {"A": "$HOME"}, "labels": {"team": 'a "b"'}}
+    report = build(builder, tmp_path, "cpu-extras", CPU | extras)
+    assert shell(builder, report["image"], 'python3 -c "import six"; command -v less; echo "$A"').split() == [
+        "/usr/bin/less",
+        "$HOME",
+    ]
+    assert builder.inspect(report["image"]).labels["team"] == 'a "b"'
+
+
+@pytest.mark.parametrize(
+    ("extras", "complaint"),
+    [({"pip": ["xformers==0.0.28.post3"]}, "torch==2.5.1"), ({"system": ["no-such-package"]}, "no-such-package")],
+)
+def test_a_bad_extra_is_named(builder, cpu, tmp_path, extras, complaint):
+    assert complaint in build(builder, tmp_path, "cpu-bad-extra", CPU | extras, status=1)["error"]["message"]
+
+
+def test_the_training_set_builds_on_cuda(builder, tmp_path):
+    report = build(builder, tmp_path, "cuda-training", CUDA | {"ops": TRAINING_SET})
+    on_host = [op for op in [*TRAINING_SET, "pin_memory"] if not op.startswith("fused")]
+    assert report["proof"] == dict.fromkeys(TRAINING_SET, "loaded") | dict.fromkeys(on_host, "computed")
+
+
+def test_docker_builds_and_verifies_too(docker, tmp_path):
+    report = build(docker, tmp_path, "cpu-docker", CPU)
+    assert set(report["proof"].values()) == {"computed"}
+    assert verify(docker, report["image"])["ok"]
+    assert docker.run(report["image"], ["deepspeed", "--help"], Sandbox.STRICT).ok

@@ -1,0 +1,98 @@
+"""ROCm's Containerfile, through the real pipeline, on stand-in bases."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from unearth import PackageFinder
+
+from opbake import guest
+from opbake.binaries.offload_bundle import gfx_targets
+from opbake.engines import Sandbox
+from tests.support.builds import BASES, assemble, build, verify
+from tests.support.cli import checks, failing
+from tests.support.images import build_image, debian, shell
+
+CLANG = "clang++-19 -x hip --rocm-path=/usr --rocm-device-lib-path=/usr/lib/llvm-17/lib/clang/17/amdgcn/bitcode"
+PRINT_QUANTIZER_FLAGS = """
+import json, os, sys
+sys.path[:0] = ["/tmp", "."]
+from guest.toolkits.rocm import Rocm
+from op_builder import builder
+Rocm.find_all()[0].aim_builders(builder, sys.argv[1:])
+from op_builder.quantizer import QuantizerBuilder
+flags = QuantizerBuilder().builder().extra_compile_args
+print(json.dumps([flags["cxx"], flags["nvcc"], os.environ["PYTORCH_ROCM_ARCH"]]))
+"""
+
+
+@pytest.fixture(scope="module")
+def target(builder):
+    disguise = {"disguise_torch.py": (BASES / "rocm_standin/disguise_torch.py").read_text()}
+    base = assemble(builder, "rocm_standin/runtime.Containerfile", debian(builder, "trixie"), "rocm-standin", disguise)
+    devel = assemble(builder, "rocm_standin/devel.Containerfile", base, "rocm-standin-devel")
+    stack = {"python": "3.13", "torch": "2.14.1", "rocm": "5.7"}
+    return {"accelerator": "rocm", "base": base, "build_base": devel, **stack}
+
+
+@pytest.fixture(scope="module")
+def rocm(builder, target, tmp_path_factory):
+    return build(builder, tmp_path_factory.mktemp("rocm"), "rocm-standin", target)
+
+
+def test_the_ops_hold_amd_code_and_load(rocm):
+    assert rocm["proof"] == {"fused_adam": "loaded", "cpu_adam": "computed"}
+    assert "holds gfx90a, gfx942" in checks(rocm)["device-code fused_adam"]["message"]
+    assert "-DROCM_WAVEFRONT_SIZE=64" in rocm["log"]
+
+
+def test_the_final_image_has_no_toolchain(builder, rocm):
+    assert shell(builder, rocm["image"], "command -v hipcc || command -v c++ || ls -A /opt/rocm") == ""
+
+
+def test_another_card_is_not_served(builder, rocm):
+    assert failing(verify(builder, rocm["image"], "--arch", "gfx1100")) == {"device-code fused_adam"}
+
+
+def test_a_base_with_rocm_and_no_torch_is_refused(builder, tmp_path):
+    with_library = "RUN mkdir -p /opt/rocm/lib && touch /opt/rocm/lib/libamdhip64.so.7"
+    build_image(builder, f"FROM {debian(builder, 'bookworm')}\n{with_library}", tag="localhost/opbake-test-base:twice")
+    target = {"accelerator": "rocm", "base": "localhost/opbake-test-base:twice", "torch": "2.14.0", "rocm": "7.2"}
+    assert build(builder, tmp_path, "rocm-twice", target, status=1)["error"]["code"] == "libraries-twice"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "magic"), [("hipcc", b"__CLANG_OFFLOAD_BUNDLE__"), (f"{CLANG} --offload-compress", b"CCOB")]
+)
+def test_real_offload_bundles_are_read(builder, target, compiler, magic):
+    script = f"""
+        cd /tmp
+        for name in one two; do
+            printf '#include <hip/hip_runtime.h>\\n__global__ void %s(float* x) {{ *x *= 2; }}' $name > $name.hip
+        done
+        {compiler} -fPIC -c one.hip --offload-arch=gfx90a:xnack- --offload-arch=gfx942
+        {compiler} -fPIC -c two.hip --offload-arch=gfx1100
+        c++ -shared one.o two.o -o both.so && cat both.so
+    """
+    finished = builder.run(target["build_base"], ["sh", "-ec", script], Sandbox.AS_ROOT)
+    assert magic in finished.stdout, finished.stderr
+    assert gfx_targets(finished.stdout) == [{"gfx90a:xnack-", "gfx942"}, {"gfx1100"}]
+
+
+@pytest.mark.parametrize("release", ["0.15.2", "0.16.9", "0.17.6", "0.18.9", "0.19.9", "0.20.2", "0.20.3"])
+def test_each_release_gets_the_wavefront_size_of_the_archs(builder, target, release, tmp_path):
+    finder = PackageFinder(no_binary=[":all:"])
+    source = finder.download_and_unpack(finder.find_best_match(f"deepspeed=={release}").best.link, tmp_path / "source")
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.add(source, "source")
+        tar.add(Path(guest.__file__).parent, "guest")
+    for arch, size in (("gfx942", 64), ("gfx1100", 32)):
+        script = f"cd /tmp; tar x; cd source; DS_ACCELERATOR=cuda python3 -c '{PRINT_QUANTIZER_FLAGS}' {arch}"
+        printed = shell(builder, target["build_base"], script, Sandbox.AS_ROOT, stdin=archive.getvalue())
+        host, device, archs = json.loads(printed.splitlines()[-1])
+        for flags in (host, device):
+            assert {flag for flag in flags if "WAVEFRONT" in flag} == {f"-DROCM_WAVEFRONT_SIZE={size}"}
+        assert archs == arch

@@ -1,0 +1,45 @@
+"""Making and looking into images, through the product's own engines."""
+
+import io
+import subprocess
+import tempfile
+from pathlib import Path
+
+from opbake.build.bases import acquire
+from opbake.build.log import BuildLog
+from opbake.choices import Pull
+from opbake.engines import Sandbox
+from opbake.host.settings import Settings
+from opbake.report.progress import Progress
+
+SECRETS = "--mount=type=secret,id=settings,mode=0444 --mount=type=secret,id=ca,mode=0444"
+# Starts a RUN that needs the machine's index or proxy.
+ONLINE = f"RUN {SECRETS} . /run/secrets/settings && export SSL_CERT_FILE=/run/secrets/ca PIP_CERT=/run/secrets/ca &&"
+
+
+def debian(engine, suite):
+    log = BuildLog(io.StringIO(), Progress("base"), str)
+    return acquire(f"docker.io/library/debian:{suite}-slim", engine, Pull.NEVER, log)
+
+
+def build_image(engine, containerfile, files=None, tag=None):
+    lines = []
+    with tempfile.TemporaryDirectory() as scratch, Settings.of_machine().secrets() as secrets:
+        for name, content in {"Containerfile": containerfile, **(files or {})}.items():
+            Path(scratch, name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        image = engine.build(Path(scratch), secrets, lines.append)
+    assert image, "\n".join(lines[-40:])
+    if tag:
+        engine.tag(image.id, tag)
+    return image
+
+
+def shell(engine, image, script, sandbox=Sandbox.STRICT, **options):
+    finished = engine.run(image, ["sh", "-ec", script], sandbox, **options)
+    assert finished.ok, finished.stderr[-4000:]
+    return finished.stdout.decode().strip()
+
+
+def containers(engine):
+    command = [engine.name, "ps", "--all", "--quiet", "--filter=name=opbake-"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())

@@ -1,0 +1,93 @@
+"""The readers, on libraries that real compilers made. ROCm's are in tests/full, where hipcc is."""
+
+import contextlib
+import re
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opbake.accelerators import ACCELERATORS, Fit
+from opbake.binaries.elf import DamagedBinary, code_sections, named_section
+from opbake.binaries.fatbin import cuda_targets
+from opbake.binaries.x86 import features_above
+from tests.support.compilers import CUDA_WHEELS, cpu_library, cuda_library
+
+
+@pytest.fixture(scope="module")
+def two_files(tmp_path_factory):
+    return cuda_library(tmp_path_factory.mktemp("cuda"), "sm_80 sm_90a compute_90", "sm_100f sm_120")
+
+
+def test_each_source_files_archs_are_read(two_files):
+    assert cuda_targets(two_files.read_bytes()) == [{"sm_80", "sm_90a", "compute_90"}, {"sm_100f", "sm_120"}]
+
+
+def test_compressed_code_is_read_as_cuobjdump_reads_it(tmp_path):
+    library = cuda_library(tmp_path, "sm_75 sm_90a compute_89", flags=["-Xfatbin=-compress-all"])
+    command = [CUDA_WHEELS / "bin/cuobjdump", "--list-elf", "--list-ptx", library]
+    listed = re.findall(r"sm_(\w+)\.(cubin|ptx)", subprocess.check_output(command, text=True))
+    assert cuda_targets(library.read_bytes()) == [{f"{'compute' if k == 'ptx' else 'sm'}_{n}" for n, k in listed}]
+
+
+def test_a_cpu_library_has_no_device_code(tmp_path):
+    assert cuda_targets(cpu_library(tmp_path).read_bytes()) == []
+
+
+@pytest.mark.parametrize("kept", [0, 10, 0.5, 0.99])
+def test_a_truncated_library_is_damaged(two_files, kept):
+    data = two_files.read_bytes()
+    with pytest.raises(DamagedBinary):
+        code_sections(data[: int(kept * len(data)) if kept < 1 else kept])
+
+
+@given(st.data())
+def test_damage_gives_archs_or_a_clean_refusal(two_files, data):
+    library = bytearray(two_files.read_bytes())
+    start = library.index(named_section(bytes(library), ".nv_fatbin"))
+    places = st.integers(0, 63) | st.integers(start, start + 100) | st.integers(len(library) - 2000, len(library) - 1)
+    for place in data.draw(st.lists(places, min_size=1, max_size=8)):
+        library[place] = data.draw(st.integers(0, 255))
+    with contextlib.suppress(DamagedBinary):
+        for code in cuda_targets(bytes(library)):
+            assert ACCELERATORS["cuda"].fit("8.0", code) in Fit
+
+
+@pytest.mark.parametrize(
+    ("code", "card", "fit"),
+    [
+        ("sm_80", "8.6", Fit.NATIVE),
+        ("sm_80", "8.9", Fit.NATIVE),
+        ("sm_86", "8.0", Fit.NONE),
+        ("sm_80", "9.0", Fit.NONE),
+        ("sm_90a", "9.0", Fit.NATIVE),
+        ("sm_100a", "10.3", Fit.NONE),
+        ("sm_100f", "10.3", Fit.NATIVE),
+        ("compute_90", "12.0", Fit.COMPILED_BY_DRIVER),
+        ("compute_90a", "10.0", Fit.NONE),
+        ("compute_90", "8.9", Fit.NONE),
+    ],
+)
+def test_cudas_rules(code, card, fit):
+    assert ACCELERATORS["cuda"].fit(card, [code]) is fit
+
+
+@pytest.mark.parametrize(
+    ("code", "card", "fit"),
+    [
+        ("gfx90a", "gfx90a:xnack+", Fit.NATIVE),
+        ("gfx90a:xnack-", "gfx90a", Fit.NATIVE),
+        ("gfx90a:xnack-", "gfx90a:xnack+", Fit.NONE),
+        ("gfx90a", "gfx942", Fit.NONE),
+    ],
+)
+def test_rocms_rules(code, card, fit):
+    assert ACCELERATORS["rocm"].fit(card, [code]) is fit
+
+
+@pytest.mark.parametrize(("march", "level", "feature"), [("x86-64-v3", 3, "FMA"), ("x86-64-v4", 4, "AVX512F")])
+def test_instructions_above_a_level_are_found(tmp_path, march, level, feature):
+    library = cpu_library(tmp_path, f"-march={march}").read_bytes()
+    assert features_above(library, level) == {}
+    assert feature in features_above(library, level - 1)

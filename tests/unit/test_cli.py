@@ -1,0 +1,79 @@
+import json
+import sys
+
+import pytest
+
+from tests.support.cli import opbake
+
+
+def test_list_uses_the_packaged_matrix_where_there_is_none(tmp_path):
+    listed = opbake("list", "--accel", "CUDA", "--json", cwd=tmp_path).json
+    assert listed["schema"] == 1
+    assert (
+        listed["targets"][0].items()
+        >= {
+            "id": "cuda",
+            "accelerator": "cuda",
+            "deepspeed": "0.20.3",
+            "torch": "2.14.1",
+            "python": "3.11",
+            "archs": ["8.0", "9.0+PTX"],
+            "ops": ["fused_adam", "cpu_adam"],
+        }.items()
+    )
+
+
+def test_init_writes_a_matrix_and_never_over_one(tmp_path):
+    assert opbake("init", cwd=tmp_path).status == 0
+    assert opbake("list", "--matrix", tmp_path / "matrix.yaml").status == 0
+    (tmp_path / "matrix.yaml").write_text("mine")
+    assert opbake("init", cwd=tmp_path).status == 2
+    assert (tmp_path / "matrix.yaml").read_text() == "mine"
+
+
+def test_render_writes_the_selected_contexts_and_a_bake_file(tmp_path):
+    assert opbake("render", "-o", "out", "--target", "c*", cwd=tmp_path).status == 0
+    bake = json.loads((tmp_path / "out/docker-bake.json").read_text())
+    assert bake["group"]["default"]["targets"] == ["cuda", "cpu"]
+    assert all((tmp_path / "out" / each["context"] / each["dockerfile"]).is_file() for each in bake["target"].values())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("build --target nothing", "empty-selection"),
+        ("build --target cpu --accel cuda", "empty-selection"),
+        ("build --accel tpu", "bad-option"),
+        ("build --engine lxc", "bad-option"),
+        ("list --no-such-flag", "bad-option"),
+        ("list --matrix absent.yaml", "unreadable-file"),
+        ("verify", "bad-option"),
+        ("verify image --op fused_adm", "bad-option"),
+        ("verify --python absent", "bad-option"),
+        ("doctor --python absent", "bad-option"),
+    ],
+)
+def test_bad_input_exits_2_with_a_cause_and_a_fix(arguments, code, tmp_path):
+    ran = opbake(*arguments.split(), "--json", cwd=tmp_path)
+    assert (ran.status, ran.json["error"]["code"]) == (2, code)
+    assert ran.json["error"]["message"] in ran.stderr
+    assert ran.json["error"]["fix"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_matrixs_mistakes_come_with_file_and_line(tmp_path):
+    (tmp_path / "matrix.yaml").write_text("version: 1\ntargets:\n  cpu:\n    opz: '[bold]x'\n")
+    assert "matrix.yaml:4: Unknown key 'opz'.\n  fix: Did you mean ops?" in opbake("build", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("command", ["build", "doctor"])
+def test_a_machine_with_no_engine_exits_3(command, tmp_path):
+    python = ["--python", sys.executable] if command == "doctor" else []
+    ran = opbake(command, *python, cwd=tmp_path, env={"PATH": str(tmp_path)})
+    assert (ran.status, "podman is not installed" in ran.stdout + ran.stderr) == (3, True)
+
+
+def test_a_python_without_deepspeed_fails_verification():
+    ran = opbake("verify", "--python", sys.prefix, "--json")
+    assert (ran.status, ran.json["proof"]) == (1, {"fused_adam": "none"})
+    assert "No module named" in ran.json["error"]["message"]
