@@ -1,11 +1,11 @@
 """Writing files so that an interruption leaves the old contents whole."""
 
-import os
+import uuid
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         partial.write_bytes(content)
         partial.replace(path)

@@ -28,6 +28,8 @@ class Op:
     """Another op that it loads, in the releases that have that one."""
     own_avx512: bool = False
     """Its source asks for AVX-512 in some functions, whatever the compiler flags."""
+    unity: bool = False
+    """Its host files are known to compile as one, and verification runs the result."""
     refused: str = ""
 
     @property
@@ -49,17 +51,24 @@ _NEEDS_DSKERNELS = "it links the prebuilt deepspeed-kernels package, whose archs
 _XPU_ONLY = "it exists only for Intel XPU, which opbake does not build for"
 
 _TABLE = (
-    Op("fused_adam", _on(*_GPUS, "gaudi", "cpu"), kernels=True),
+    Op("fused_adam", _on(*_GPUS, "gaudi", "cpu"), kernels=True, unity=True),
     Op("fused_lamb", _on(*_GPUS), kernels=True),
     Op("fused_lion", _on(*_GPUS), kernels=True),
-    Op("cpu_adam", _on(*_GPUS, "gaudi", "cpu")),
+    Op("cpu_adam", _on(*_GPUS, "gaudi", "cpu"), unity=True),
     Op("cpu_adagrad", _on(*_GPUS, cpu="0.19.8")),
-    Op("cpu_lion", _on(*_GPUS, cpu="0.19.8")),
+    Op("cpu_lion", _on(*_GPUS, cpu="0.19.8"), unity=True),
     Op("reflow_cpu_adam", _on(*_GPUS, "cpu", since="0.20.2")),
     Op("reflow_cpu_lion", _on(*_GPUS, "cpu", since="0.20.2")),
-    Op("async_io", _on("cuda", rocm="0.17.6", cpu="0.15.3"), "AIO", libraries=("aio",), companion="pin_memory"),
+    Op(
+        "async_io",
+        _on("cuda", rocm="0.17.6", cpu="0.15.3"),
+        "AIO",
+        libraries=("aio",),
+        companion="pin_memory",
+        unity=True,
+    ),
     Op("gds", _on("cuda"), libraries=("aio", "cufile"), companion="pin_memory"),
-    Op("pin_memory", _on(*_GPUS, since="0.19.5", cpu="0.19.8")),
+    Op("pin_memory", _on(*_GPUS, since="0.19.5", cpu="0.19.8"), unity=True),
     Op("deepspeed_shm_comm", _on("cpu"), "SHM_COMM", own_avx512=True),
     Op("quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True),
     Op("fp_quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True, min_capability=8),

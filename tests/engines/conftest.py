@@ -1,3 +1,4 @@
+import subprocess
 import uuid
 
 import pytest
@@ -15,5 +16,4 @@ def unique(engine):
     """A target's name whose image is removed afterwards."""
     name = f"test-{uuid.uuid4().hex[:8]}"
     yield name
-    if engine.inspect(f"localhost/opbake:{name}"):
-        engine.remove(f"localhost/opbake:{name}")
+    subprocess.run([engine.name, "rmi", "--force", f"localhost/opbake:{name}"], capture_output=True)

@@ -1,6 +1,6 @@
 """Making and looking into images, through the product's own engines."""
 
-import io
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,8 +18,8 @@ ONLINE = f"RUN {SECRETS} . /run/secrets/settings && export SSL_CERT_FILE=/run/se
 
 
 def debian(engine, suite):
-    log = BuildLog(io.StringIO(), Progress("base"), str)
-    return acquire(f"docker.io/library/debian:{suite}-slim", engine, Pull.NEVER, log)
+    with BuildLog(Path(os.devnull), Progress("base"), str) as log:
+        return acquire(f"docker.io/library/debian:{suite}-slim", engine, Pull.NEVER, log)
 
 
 def build_image(engine, containerfile, files=None, tag=None):

@@ -7,8 +7,7 @@ from opbake.report.progress import Progress
 @pytest.fixture
 def first_error(tmp_path):
     def read(*lines):
-        with (tmp_path / "build.log").open("w") as file:
-            log = BuildLog(file, Progress("test"), str)
+        with BuildLog(tmp_path / "build.log", Progress("test"), str) as log:
             for line in lines:
                 log.write(line)
             return log.first_error()

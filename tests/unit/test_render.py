@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbake.build.wheelhouse import stage_wheels
+from opbake.build.wheelhouse import stage, usable_files
 from opbake.errors import Mistake
 from opbake.labels import image_labels
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
@@ -79,6 +79,6 @@ def test_only_usable_find_links_files_reach_the_context(id, gets_torch, tmp_path
     for name in (torch, *usable, "a-1-cp312-cp312-linux_x86_64.whl", "a-1-cp311-cp311-win_amd64.whl", "notes.txt"):
         (tmp_path / name).touch()
     write_context(tmp_path / "context", context_files(target))
-    stage_wheels(target, [tmp_path], tmp_path / "context")
+    stage(usable_files(target, [tmp_path]), tmp_path / "context")
     staged = {path.name for path in tmp_path.glob("context/find-links/*/*")} - {"README"}
     assert staged == usable | ({torch} if gets_torch else set())

@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TextIO
+from pathlib import Path
 
 from opbake.errors import Failed, MachineLacks, OpbakeError
+from opbake.guest.notes import COMPILED_MARK, NOTE_MARK
 from opbake.guest.steps import ERROR_MARK, FAILED_MARK, STAGE_MARK
 from opbake.report.progress import Progress
 from opbake.text import printable
@@ -46,19 +47,33 @@ class _Stage:
 
 
 class BuildLog:
-    def __init__(self, file: TextIO, progress: Progress, redact: Callable[[str], str]) -> None:
-        self._file = file
+    def __init__(self, path: Path, progress: Progress, redact: Callable[[str], str]) -> None:
+        self._earlier = path.read_bytes() if path.exists() else b""
+        self._path = path
         self._progress = progress
         self._redact = redact
         self._stages = {"": _Stage("starting")}
         self._failed: _Stage | None = None
+        self.notes: list[str] = []
+        self.compiled: dict[str, float] | None = None
+
+    def __enter__(self) -> "BuildLog":
+        self._file = self._path.open("w", encoding="utf-8")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def keep_earlier(self) -> None:
+        """Put back the log of the build whose image is being reused."""
+        self._file.close()
+        self._path.write_bytes(self._earlier)
 
     def stage(self, name: str) -> None:
         self.write(STAGE_MARK + name)
 
     def note(self, text: str) -> None:
-        self.write(text)
-        self._progress.note(text)
+        self.write(NOTE_MARK + text)
 
     def paused(self) -> AbstractContextManager[None]:
         return self._progress.paused()
@@ -72,6 +87,12 @@ class BuildLog:
         if text.startswith(STAGE_MARK):
             self._stages[step] = _Stage(text.removeprefix(STAGE_MARK))
             self._progress.stage(self._stages[step].name)
+        elif text.startswith(NOTE_MARK) and (note := text.removeprefix(NOTE_MARK)) not in self.notes:
+            self.notes.append(note)
+            self._progress.note(note)
+        elif text.startswith(COMPILED_MARK):
+            self.compiled = json.loads(text.removeprefix(COMPILED_MARK))
+            self._progress.note("{cached} of {files} files came from the cache".format_map(self.compiled or {}))
         elif text == FAILED_MARK:
             self._failed = self._stages.get(step)
         else:
@@ -86,4 +107,4 @@ class BuildLog:
         for pattern, code, fix in _MACHINE_FAULTS:
             if pattern.search(message + stage.last_line):
                 return MachineLacks(code, message, fix)
-        return Failed("build-failed", message, f"This happened while {stage.name}. See {self._file.name}.")
+        return Failed("build-failed", message, f"This happened while {stage.name}. See {self._path}.")

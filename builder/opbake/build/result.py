@@ -25,6 +25,11 @@ class BuildResult:
     wheel: Path | None = None
     error: OpbakeError | None = None
     seconds: float = 0
+    notes: tuple[str, ...] = ()
+    compiled: Mapping[str, float] | None = None
+    """None if the engine had the compile step's layer."""
+    fingerprint: str = ""
+    reused: bool = False
 
     @property
     def ok(self) -> bool:
@@ -33,6 +38,10 @@ class BuildResult:
     @property
     def log_file(self) -> Path:
         return self.folder / "build.log"
+
+    @property
+    def report_file(self) -> Path:
+        return self.folder / "report.json"
 
     @property
     def proof(self) -> dict[str, Proof]:
@@ -50,9 +59,13 @@ class BuildResult:
             "bases": [{"asked": name, "used": used, "bootstrapped": name != used} for name, used in self.bases.items()],
             "engine": {"name": self.engine, "version": self.engine_version},
             "opbake": __version__,
+            "notes": self.notes,
+            "compile": self.compiled,
+            "fingerprint": self.fingerprint,
+            "reused": self.reused,
             "seconds": round(self.seconds, 1),
             **({"error": self.error.as_json()} if self.error else {}),
         }
 
     def save(self) -> None:
-        write_atomically(self.folder / "report.json", f"{dumps(self.as_json())}\n".encode())
+        write_atomically(self.report_file, f"{dumps(self.as_json())}\n".encode())

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -12,14 +12,18 @@ from opbake.render import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.target import Target
 
 
-def stage_wheels(target: Target, folders: Iterable[Path], context: Path) -> None:
-    for file in (file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()):
-        place = _place_for(file.name, target)
-        if place and not (staged := context / place / file.name).exists():
-            try:
-                os.link(file.resolve(), staged)
-            except OSError:
-                shutil.copy2(file, staged)
+def usable_files(target: Target, folders: Iterable[Path]) -> dict[str, Path]:
+    """The files that the target could install, by their place in the context."""
+    files = (file for folder in folders for file in sorted(folder.iterdir()) if file.is_file())
+    return {f"{place}/{file.name}": file for file in files if (place := _place_for(file.name, target))}
+
+
+def stage(files: Mapping[str, Path], context: Path) -> None:
+    for place, file in files.items():
+        try:
+            os.link(file.resolve(), context / place)
+        except OSError:
+            shutil.copy2(file, context / place)
 
 
 def _place_for(filename: str, target: Target) -> str | None:

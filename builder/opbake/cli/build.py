@@ -1,6 +1,7 @@
 from opbake.choices import Pull, Required
 from opbake.cli.options import (
     AccelOption,
+    CacheOption,
     EngineOption,
     JsonOption,
     MatrixOption,
@@ -19,16 +20,20 @@ def run(
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
     require: RequireOption = Required.LOADED,
+    cache_dir: CacheOption = None,
     json: JsonOption = False,
 ) -> int:
     """Build each target, verify it from inside, and only then tag it."""
     from opbake.build.pipeline import Pipeline
+    from opbake.cache.store import ObjectStore
     from opbake.engines import pick_engine
     from opbake.host.settings import Settings
     from opbake.report.summary import print_summary, print_trouble
 
     chosen = selected(matrix, accel, target)
-    pipeline = Pipeline(pick_engine(engine), Settings.of_machine(), chosen.folder / "dist", pull, require)
+    pipeline = Pipeline(
+        pick_engine(engine), Settings.of_machine(), ObjectStore.at(cache_dir), chosen.folder / "dist", pull, require
+    )
     results = []
     for each in chosen.targets:
         results.append(pipeline.run(each))

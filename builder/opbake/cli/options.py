@@ -32,6 +32,10 @@ PullOption = Annotated[
 RequireOption = Annotated[
     Required, Option("--require", case_sensitive=False, help="The proof that every op must reach.")
 ]
+CacheOption = Annotated[
+    Path | None,
+    Option("--cache-dir", envvar="OPBAKE_CACHE_DIR", metavar="DIR", help="Compiled objects. Default: ~/.cache/opbake."),
+]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

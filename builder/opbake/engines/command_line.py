@@ -97,6 +97,3 @@ class CommandLineEngine(ABC):
 
     def tag(self, image: str, reference: str) -> None:
         self._ask("tag", image, reference)
-
-    def remove(self, reference: str) -> None:
-        self._ask("rmi", reference)

@@ -5,14 +5,19 @@ from __future__ import annotations
 import os
 import runpy
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
-from .jobs import job_count
+from .build_ext import planning
+from .compiler_cache import CompilerCache
+from .notes import report_compile
 from .preflight import preflight
+from .schedule import Job
 from .steps import Refusal, Request, run_step, stage
 
 WORKSPACE = Path("/opt/opbake")
+CACHE_MOUNT = Path("/var/cache/opbake")
 
 
 def select_ops(request: Request) -> None:
@@ -47,37 +52,48 @@ def extension_of(name: str, extensions: list[Any]) -> Any:
     raise Refusal("op-skipped", message, "Supply what it needs, or remove it from ops:.")
 
 
-def drop_debug_info(extension: Any) -> None:
+def spare_work(extension: Any) -> None:
+    """No debug info, no warnings, and less garbage collection in GCC. None of it changes the code."""
     flags = extension.extra_compile_args
-    flags["cxx"] = [*flags["cxx"], "-g0"]
+    flags["cxx"] = [*flags["cxx"], "-g0", "-w", "--param=ggc-min-heapsize=2097152"]
     if "nvcc" in flags:
         flags["nvcc"] = [flag for flag in flags["nvcc"] if flag != "-lineinfo"]
     extension.extra_link_args = [*extension.extra_link_args, "-s"]
 
 
-def run_setup(request: Request) -> None:
+def run_setup(request: Request, cache: CompilerCache) -> list[Job]:
     import setuptools
 
     setup = setuptools.setup
+    jobs: list[Job] = []
 
     def checked_setup(**arguments: Any) -> None:
+        extensions, commands, unity = arguments["ext_modules"], arguments["cmdclass"], set()
         for op in request["ops"]:
+            extension = extension_of(op["name"], extensions)
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
-            extension_of(op["name"], arguments["ext_modules"]).libraries += op["libraries"]
-        for extension in arguments["ext_modules"]:
-            drop_debug_info(extension)
+            extension.libraries += op["libraries"]
+            if op["unity"]:
+                unity.add(extension.name)
+        for extension in extensions:
+            spare_work(extension)
+        commands["build_ext"] = planning(commands["build_ext"], unity, WORKSPACE / "merged", cache.run, jobs)
         stage("compiling")
         setup(**arguments)
 
     setuptools.setup = checked_setup
     sys.argv = ["setup.py", "--quiet", "bdist_wheel", f"--dist-dir={WORKSPACE / 'wheel'}"]
     runpy.run_path("setup.py", run_name="__main__")
+    return jobs
 
 
 def compile_wheel(request: Request) -> None:
+    started = time.monotonic()
     toolkit = preflight(request, WORKSPACE)
+    cache = CompilerCache(["c++", *([toolkit.compiler] if toolkit else [])], WORKSPACE, CACHE_MOUNT)
     select_ops(request)
-    os.environ.update(DS_ENABLE_NINJA="1", MAX_JOBS=str(job_count()), DS_NVCC_THREADS="1")
+    # With ninja on, torch writes its commands down. Threads and wrappers are the schedule's business.
+    os.environ.update(DS_ENABLE_NINJA="1", DS_NVCC_THREADS="1", TORCH_NO_COMPILER_WRAPPER="1")
     # With this, an op that names the GPU driver's library but never calls it loads without one.
     os.environ["LDFLAGS"] = "-Wl,--as-needed " + os.environ.get("LDFLAGS", "")
     os.chdir(WORKSPACE / "source")
@@ -87,7 +103,8 @@ def compile_wheel(request: Request) -> None:
     aim_at_baseline(builders, request)
     if toolkit:
         toolkit.aim_builders(builders, request["archs"])
-    run_setup(request)
+    jobs = run_setup(request, cache)
+    report_compile(len(jobs), cache.finish(), time.monotonic() - started)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from .steps import TOOLS, Refusal, Request, find_links, run_step, stage
 
@@ -16,7 +17,7 @@ def fetch_release(version: str) -> None:
     sys.path.insert(0, str(TOOLS))
     from unearth import PackageFinder
 
-    options = {"no_binary": [":all:"], "trusted_hosts": os.environ.get("PIP_TRUSTED_HOST", "").split()}
+    options: dict[str, Any] = {"no_binary": [":all:"], "trusted_hosts": os.environ.get("PIP_TRUSTED_HOST", "").split()}
     indexes = PackageFinder(index_urls=os.environ.get("PIP_INDEX_URL", "").split(), **options)
     for url in os.environ.get("PIP_EXTRA_INDEX_URL", "").split():
         indexes.add_index_url(url)

@@ -17,8 +17,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_PASSED_ON = (*_PROXIES, *map(str.upper, _PROXIES), "OPBAKE_TORCH_MIRROR", "MAX_JOBS")
-_URL = re.compile(r"\w+://[^\s,]+")
+_PASSED_ON = (*_PROXIES, *map(str.upper, _PROXIES), "OPBAKE_TORCH_MIRROR", "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
+_URL = re.compile(r"\w+://[^\s,|]+")
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,11 @@ class Settings:
         )
 
     @contextlib.contextmanager
-    def secrets(self) -> Iterator[dict[str, Path]]:
-        """The files to mount, by secret id."""
+    def secrets(self, **more: str) -> Iterator[dict[str, Path]]:
+        """The files to mount, by secret id. `more` holds further variables."""
+        variables = {**self.variables, **more}
         with tempfile.NamedTemporaryFile("w", prefix="opbake-") as script:
-            script.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in self.variables.items())
+            script.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             script.flush()
             yield {"settings": Path(script.name), **self.files}
 

@@ -45,7 +45,10 @@ def step_requests(target: Target) -> dict[str, Request]:
 def _compile_request(target: Target) -> Request:
     return {
         "accelerator": target.accelerator.deepspeed_name,
-        "ops": [{"name": op.name, "variable": op.variable, "libraries": op.libraries} for op in target.compiled_ops],
+        "ops": [
+            {"name": op.name, "variable": op.variable, "libraries": op.libraries, "unity": op.unity}
+            for op in target.compiled_ops
+        ],
         "toolkit": target.accelerator.torch_toolkit,
         "toolkit_version": major_minor(target.toolkit),
         "archs": target.archs,
@@ -61,7 +64,10 @@ def _system_needs(target: Target) -> list[Need]:
 def build_packages(target: Target) -> list[str]:
     # setup.py asks git for the commit that it records.
     git = ["git"] if target.deepspeed.git else []
-    return git + [name for need in _system_needs(target) for name in (f"apt:{need.apt}", f"dnf:{need.dnf}")]
+    # UBI's own repositories have no ccache.
+    return ["apt:ccache", *git] + [
+        name for need in _system_needs(target) for name in (f"apt:{need.apt}", f"dnf:{need.dnf}")
+    ]
 
 
 def runtime_packages(target: Target) -> list[str]:

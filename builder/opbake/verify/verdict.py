@@ -1,7 +1,9 @@
 """Checks, and how far they proved each op."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from typing import Any
 
 from opbake.errors import Failed
 from opbake.text import printable
@@ -65,6 +67,11 @@ class Check:
 class Verdict:
     proof: dict[str, Proof]
     checks: tuple[Check, ...]
+
+    @classmethod
+    def of_json(cls, fields: Mapping[str, Any]) -> "Verdict":
+        checks = (Check(**{**check, "status": Status(check["status"])}) for check in fields["checks"])
+        return cls({op: Proof(level) for op, level in fields["proof"].items()}, tuple(checks))
 
     @property
     def error(self) -> Failed | None:

@@ -1,0 +1,1 @@
+"""Compiled objects, kept in a plain folder that CI can save and restore."""
