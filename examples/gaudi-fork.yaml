@@ -8,5 +8,7 @@ targets:
     python: "3.10"
     torch: "2.6.0"
     gaudi: "1.21.0"
-    deepspeed: { git: "https://github.com/HabanaAI/DeepSpeed", ref: ad4a2d0f }
+    deepspeed:
+      git: https://github.com/HabanaAI/DeepSpeed
+      ref: ad4a2d0f7fed5effbda333b3ac0f9dc237e75eba
     ops: [fused_adam, cpu_adam]

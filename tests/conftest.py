@@ -23,7 +23,7 @@ def _unavailable(reason):
 
 @pytest.fixture(scope="session")
 def podman():
-    # With no engine at all, this installs Podman or says how to.
+    # One engine may be absent, outside CI. Both may not.
     try:
         pick_engine()
     except MachineLacks as error:

@@ -68,7 +68,7 @@ _TABLE = (
         unity=True,
     ),
     Op("gds", _on("cuda"), libraries=("aio", "cufile"), companion="pin_memory"),
-    Op("pin_memory", _on(*_GPUS, since="0.19.5", cpu="0.19.8"), unity=True),
+    Op("pin_memory", _on(*_GPUS, "cpu", since="0.19.5"), unity=True),
     Op("deepspeed_shm_comm", _on("cpu"), "SHM_COMM", own_avx512=True),
     Op("quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True),
     Op("fp_quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True, min_capability=8),

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from opbake.baselines import Baseline
 from opbake.ops import Op
+from opbake.text import in_full
 
 if TYPE_CHECKING:
     from opbake.accelerators import Accelerator
@@ -71,7 +72,7 @@ class Target:
     @property
     def torch_build(self) -> str:
         """The version of torch's wheel, which names its channel unless that is the default index."""
-        return self.torch if self.torch_index == DEFAULT_INDEX else f"{self.torch}+{self.torch_index}"
+        return in_full(self.torch) + ("" if self.torch_index == DEFAULT_INDEX else f"+{self.torch_index}")
 
     @property
     def compiled_ops(self) -> tuple[Op, ...]:

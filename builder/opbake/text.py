@@ -55,3 +55,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def major_minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
+
+
+def in_full(version: str) -> str:
+    """`2.10` names the release 2.10.0."""
+    return f"{version}.0" if version.count(".") == 1 else version

@@ -8,7 +8,7 @@ import pytest
 from opbake.binaries.elf import named_section
 from opbake.engines import Sandbox
 from tests.support.builds import CPU, CUDA, build, verify
-from tests.support.cli import checks
+from tests.support.cli import checks, opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.images import shell
 
@@ -45,6 +45,18 @@ def test_the_final_image_is_unprivileged_and_has_no_compiler(builder, cuda):
 
 def test_every_cpu_op_computes(cpu):
     assert cpu["proof"] == dict.fromkeys(["fused_adam", "cpu_adam", "deepspeed_shm_comm"], "computed")
+
+
+def test_a_proof_is_reused_only_for_the_same_image_and_checks(builder, cpu, tmp_path):
+    first = build(builder, tmp_path, "cpu-again", CPU)
+    second = build(builder, tmp_path, "cpu-again", CPU)
+    assert (first["reused"], second["reused"]) == (False, True)
+    assert [second[key] for key in ("digest", "checks", "log")] == [first[key] for key in ("digest", "checks", "log")]
+
+    builder.tag(cpu["digest"], first["image"])
+    assert not build(builder, tmp_path, "cpu-again", CPU)["reused"]
+    stricter = opbake("build", "--engine", builder.name, "--require", "computed", "--json", cwd=tmp_path)
+    assert not stricter.json["targets"][0]["reused"]
 
 
 def test_a_failed_check_leaves_the_last_good_tag(builder, cpu, tmp_path):

@@ -6,12 +6,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from unearth import PackageFinder
 
 from opbake import guest
 from opbake.binaries.offload_bundle import gfx_targets
 from opbake.engines import Sandbox
-from tests.support.builds import BASES, assemble, build, verify
+from tests.support.builds import BASES, assemble, build, unpack_release, verify
 from tests.support.cli import checks, failing
 from tests.support.images import build_image, debian, shell
 
@@ -83,8 +82,7 @@ def test_real_offload_bundles_are_read(builder, target, compiler, magic):
 
 @pytest.mark.parametrize("release", ["0.15.2", "0.16.9", "0.17.6", "0.18.9", "0.19.9", "0.20.2", "0.20.3"])
 def test_each_release_gets_the_wavefront_size_of_the_archs(builder, target, release, tmp_path):
-    finder = PackageFinder(no_binary=[":all:"])
-    source = finder.download_and_unpack(finder.find_best_match(f"deepspeed=={release}").best.link, tmp_path / "source")
+    source = unpack_release(release, tmp_path / "source")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.add(source, "source")

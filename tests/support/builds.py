@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from unearth import PackageFinder
+
 from tests.support.cli import opbake, write_matrix
 from tests.support.images import ONLINE, build_image
 
@@ -32,3 +34,8 @@ def verify(engine, image, *options):
     assert ran.status == (0 if ran.json["ok"] else 1), ran.stderr
     assert all(check["fix"] for check in ran.json["checks"] if check["status"] == "fail")
     return ran.json
+
+
+def unpack_release(version, folder):
+    finder = PackageFinder(no_binary=[":all:"])
+    return finder.download_and_unpack(finder.find_best_match(f"deepspeed=={version}").best.link, folder)

@@ -1,20 +1,14 @@
 import contextlib
-import shutil
-import socket
 import subprocess
 
-from opbake.host import packages
+from tests.support.ports import free_port
 
 
 @contextlib.contextmanager
-def redis_server():
+def redis_server(password=""):
     """A real Redis on loopback. Yields its port."""
-    if not shutil.which("redis-server"):
-        packages.install(["redis-server"], "These tests need Redis")
-    with socket.socket() as finder:
-        finder.bind(("127.0.0.1", 0))
-        port = finder.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert any("Ready to accept" in line for line in server.stdout)

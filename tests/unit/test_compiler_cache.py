@@ -13,7 +13,6 @@ from opbake.cache.store import ObjectStore
 from opbake.guest import schedule
 from opbake.guest.compiler_cache import CompilerCache
 from opbake.guest.unity import MergedTree
-from opbake.host import packages
 from tests.support.cli import opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.redis import redis_server
@@ -26,8 +25,6 @@ DEVICE = (NVCC, "-Itorch", "-c", "a.cu", "-o", "a.o", "-gencode=arch=compute_80,
 @pytest.fixture
 def compile_afresh(tmp_path, monkeypatch):
     """Each call is a new machine: only what was served or stored remotely is still there. Returns the hits."""
-    if not shutil.which("ccache"):
-        packages.install(["ccache"], "These tests need ccache")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/version.h").write_text("#define TORCH 1\n")

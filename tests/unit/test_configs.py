@@ -89,6 +89,8 @@ def test_a_named_config_is_looked_for_in_the_working_directory_first(needs, tmp_
         ('{"a": 1, "a": 2}', "stands twice"),
         ('{"optimizer": {', "not valid JSON"),
         ({"optimizer": {"type": "AdmW"}}, "optimizer.type is AdmW"),
+        (ACCELERATE.replace("DEEPSPEED", "DEEPSPED"), "distributed_type is DEEPSPED"),
+        ("deepspeed_config: {zero_stage: 2}", "distributed_type is missing"),
         (zero(2, "disk"), "device is disk"),
         (ACCELERATE + "  deepspeed_config_file: absent.json", "absent.json"),
     ],

@@ -26,15 +26,16 @@ def test_axes_multiply_and_exclusions_drop(load):
         cpu:
           torch: [2.10, 2.13.0]
           python: [3.10, 3.11]
-          exclude: [{torch: 2.10, python: 3.11}]
+          exclude: [{torch: 2.10.0, python: 3.11}]
         cuda: {deepspeed: [0.20.3]}
     """)
     assert [target.id for target in targets] == [
-        "cpu-torch2.10.0-py3.10",
+        "cpu-torch2.10-py3.10",
         "cpu-torch2.13.0-py3.10",
         "cpu-torch2.13.0-py3.11",
         "cuda-ds0.20.3",
     ]
+    assert (targets[0].torch, targets[0].torch_build) == ("2.10", "2.10.0+cpu")
 
 
 def test_a_key_replaces_its_default_but_env_and_labels_merge(load):

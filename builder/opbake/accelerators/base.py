@@ -34,6 +34,7 @@ class Accelerator:
     base_brings_torch = False
     bundled_libraries: tuple[str, ...] = ()
     """Patterns for libraries that torch's wheel brings, and a base therefore must not."""
+    runtime_packages: tuple[str, ...] = ()
     deepspeed_requires: tuple[str, ...] = ()
     accelerate_caveats: Mapping[str, str] = MappingProxyType({})
     """What else a run under Accelerate needs here, by the op that its config asks for."""

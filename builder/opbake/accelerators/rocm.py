@@ -27,6 +27,7 @@ class Rocm(Accelerator):
     torch_toolkit = "hip"
     default_archs = ("gfx90a", "gfx942")
     bundled_libraries = ("opt/rocm*/lib/libamdhip64.so*",)
+    runtime_packages = ("apt:libatomic1", "dnf:libatomic")
     device_files = "sys/bus/pci/drivers/amdgpu/*:*"
     kernel_module = "amdgpu"
 

@@ -36,7 +36,7 @@ def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog) -> str:
     try:
         obtain(reference, engine, pull)
     except MachineLacks as unavailable:
-        if not (suite := debian_suite(reference)):
+        if not (suite := debian_suite(reference)) or engine.inspect(reference):
             raise
         log.write(unavailable.message)
     else:

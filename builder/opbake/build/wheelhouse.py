@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from opbake.render import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.target import Target
+from opbake.text import in_full
 
 
 def usable_files(target: Target, folders: Iterable[Path]) -> dict[str, Path]:
@@ -28,7 +29,7 @@ def stage(files: Mapping[str, Path], context: Path) -> None:
 
 def _place_for(filename: str, target: Target) -> str | None:
     if filename.lower().startswith("deepspeed-"):
-        return SOURCE_LINKS if filename.lower() == f"deepspeed-{target.deepspeed.version}.tar.gz" else None
+        return SOURCE_LINKS if filename.lower() == f"deepspeed-{in_full(target.deepspeed.version)}.tar.gz" else None
     if filename.endswith(".tar.gz"):
         return PACKAGE_LINKS
     try:

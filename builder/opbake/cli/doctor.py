@@ -2,12 +2,14 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import EngineOption, JsonOption, print_json
+from opbake.cli.options import EngineOption, JsonOption, interpreter, print_json
 from opbake.errors import MachineLacks
 
 
 def run(
-    python: Annotated[str, Option(metavar="PATH", help="The interpreter whose torch to match.")] = "python3",
+    python: Annotated[
+        str, Option(metavar="PATH", help="The virtualenv or interpreter whose torch to match.")
+    ] = "python3",
     engine: EngineOption = None,
     json: JsonOption = False,
 ) -> int:
@@ -15,7 +17,7 @@ def run(
     from opbake.doctor import diagnose
     from opbake.report.terminal import plain_console, print_checks
 
-    diagnosis = diagnose(engine, python)
+    diagnosis = diagnose(engine, str(interpreter(python)))
     if json:
         print_json(diagnosis.as_json())
     else:

@@ -13,9 +13,9 @@ def run(
 ) -> int:
     """Say which ops a run needs, and which setting asks for each."""
     from opbake.accelerators import find_accelerator
-    from opbake.configs import read_needs
-    from opbake.configs.fit import checks_on, with_implied
+    from opbake.configs import read_needs, with_implied
     from opbake.report.terminal import plain_console, print_checks, print_table
+    from opbake.verify.rules.configs import checks_on
     from opbake.verify.verdict import Verdict
 
     needs = read_needs(config)

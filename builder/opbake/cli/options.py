@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from opbake.choices import EngineName, Pull, Required
+from opbake.errors import BadInput
 from opbake.report.json import dumps
 
 if TYPE_CHECKING:
@@ -44,6 +46,13 @@ def separate(values: Iterable[str] | None) -> list[str]:
     from opbake.matrix.values import words
 
     return words(list(values or ()))
+
+
+def interpreter(typed: str) -> Path:
+    python = shutil.which(Path(typed, "bin/python3") if Path(typed).is_dir() else typed)
+    if not python:
+        raise BadInput("bad-option", f"{typed} is not a Python.", "Name a virtualenv or its bin/python.")
+    return Path(python).absolute()
 
 
 def selected(path: Path | None, accelerators: list[str] | None, globs: list[str] | None) -> "Matrix":

@@ -1,11 +1,10 @@
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from opbake.choices import EngineName, Pull, Required
-from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, print_json, separate
+from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
 from opbake.errors import BadInput
 
 if TYPE_CHECKING:
@@ -30,11 +29,22 @@ def run(
     json: JsonOption = False,
 ) -> int:
     """Judge any image or Python environment."""
+    from opbake.accelerators import find_accelerator
+    from opbake.baselines import find_baseline
+    from opbake.configs import read_needs
+    from opbake.ops import find_op
     from opbake.report.junit import junit_xml
     from opbake.report.terminal import plain_console, print_checks, print_table
     from opbake.verify.expectation import Wishes
 
-    wishes = Wishes.read(separate(op), config or [], separate(arch), cpu_baseline, accel, require)
+    wishes = Wishes(
+        ops=tuple(map(find_op, separate(op))),
+        runs=tuple(map(read_needs, config or ())),
+        archs=tuple(separate(arch)),
+        cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
+        accelerator=find_accelerator(accel) if accel else None,
+        required=require,
+    )
     verdict = _of_image(image, python, wishes, engine, pull) if image else _of_python(python, wishes)
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +77,4 @@ def _of_python(typed: str | None, wishes: "Wishes") -> "Verdict":
 
     if not typed:
         raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
-    python = shutil.which(Path(typed, "bin/python3") if Path(typed).is_dir() else typed)
-    if not python:
-        raise BadInput("bad-option", f"{typed} is not a Python.", "Name a virtualenv or its bin/python.")
-    return verify_python(Path(python).absolute(), wishes.over(Expectation()))
+    return verify_python(interpreter(typed), wishes.over(Expectation()))

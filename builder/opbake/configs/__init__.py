@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from opbake.accelerators import Accelerator
 from opbake.configs.accelerate import deepspeed_config_of
 from opbake.configs.needs import Likelihood, Need, Needs
 from opbake.configs.reading import is_accelerate, read_config
 from opbake.configs.rules import needs_of
 from opbake.errors import BadInput, Mistake
 
-__all__ = ["Likelihood", "Need", "Needs", "read_needs"]
+__all__ = ["Likelihood", "Needs", "read_needs", "with_implied"]
 
 
 def read_needs(path: Path) -> Needs:
@@ -23,3 +24,8 @@ def read_needs(path: Path) -> Needs:
         return replace(needs_of(deepspeed, by_accelerate=True), by_accelerate=True)
     except Mistake as mistake:
         raise BadInput("invalid-config", f"{path}: {mistake.message}", mistake.hint) from mistake
+
+
+def with_implied(needs: Needs, accelerator: Accelerator) -> Needs:
+    implied = [Need(op, f"every distributed run on {accelerator.name} loads it") for op in accelerator.implied_ops]
+    return replace(needs, every=(*needs.every, *implied)) if needs.uses_deepspeed else needs

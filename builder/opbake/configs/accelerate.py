@@ -1,10 +1,12 @@
 """The DeepSpeed config that an Accelerate config names or implies."""
 
+import re
 from pathlib import Path
 
 from opbake.configs.reading import Config, read_config
 from opbake.errors import Mistake
 
+_OTHER_KINDS = re.compile(r"no|fsdp|xla|tpu?|megatron_lm|multi_[a-z]+|data_parallel|model_parallel")
 _INLINE_KEYS = {
     "zero_optimization.stage": "zero_stage",
     "zero_optimization.offload_optimizer.device": "offload_optimizer_device",
@@ -14,8 +16,12 @@ _INLINE_KEYS = {
 
 def deepspeed_config_of(accelerate: Config, path: Path) -> Config | None:
     """None for FSDP and the other kinds of run that do not use DeepSpeed."""
-    if accelerate.word("distributed_type") != "deepspeed":
+    kind = accelerate.word("distributed_type")
+    if _OTHER_KINDS.fullmatch(kind):
         return None
+    if kind != "deepspeed":
+        message = f"{accelerate.quote('distributed_type')}, which Accelerate does not know."
+        raise Mistake(message if kind else "distributed_type is missing.", "Write DEEPSPEED, FSDP, MULTI_GPU or NO.")
     typed_as = {ours: f"deepspeed_config.{theirs}" for ours, theirs in _INLINE_KEYS.items()}
     if accelerate.word("deepspeed_config.deepspeed_config_file") not in ("", "none"):
         return read_config(_find(str(accelerate.get("deepspeed_config.deepspeed_config_file")), path))

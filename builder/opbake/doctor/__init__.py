@@ -22,8 +22,7 @@ class Diagnosis:
             "checks": [asdict(check) for check in self.checks],
             "toolkits": [
                 {"kind": each.title, "version": each.version, "home": str(each.home), "chosen": each is chosen}
-                for found in self.toolchain.toolkits.values()
-                for each in found
+                for each in self.toolchain.toolkits
             ],
             "exports": self.toolchain.export_lines(),
         }

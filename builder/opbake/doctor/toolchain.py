@@ -30,16 +30,16 @@ class Toolchain:
     python: str
     python_include: Path
     torch: dict[str, Any] | None
-    toolkits: dict[str, list[Toolkit]]
+    toolkits: list[Toolkit]
 
     @classmethod
     def of(cls, python: str) -> "Toolchain":
-        answer = capture([python, "-B", "-c", _DESCRIBE_PYTHON]) if shutil.which(python) else None
-        if not (answer and answer.ok):
+        answer = capture([python, "-B", "-c", _DESCRIBE_PYTHON])
+        if not answer.ok:
             raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
         found = json.loads(answer.stdout.splitlines()[-1])
         torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
-        toolkits = {kind: toolkit.find_all(found["path"]) for kind, toolkit in TOOLKITS.items()}
+        toolkits = [toolkit for kind in TOOLKITS.values() for toolkit in kind.find_all(found["path"])]
         return cls(python, Path(found["include"]), torch, toolkits)
 
     @property
@@ -49,10 +49,13 @@ class Toolchain:
     @cached_property
     def chosen(self) -> Toolkit | None:
         """torch's own version if it is here, else one of the same major version; a complete one first."""
-        for kind, version in self.wanted.items():
-            usable = [each for each in self.toolkits[kind] if each.version.split(".")[0] == version.split(".")[0]]
-            return min(usable, key=lambda each: (each.version != version, len(each.missing_headers())), default=None)
-        return None
+        suitable = filter(self._suits, self.toolkits)
+        exact = self.wanted.values()
+        return min(suitable, key=lambda each: (each.version not in exact, len(each.missing_headers())), default=None)
+
+    def _suits(self, toolkit: Toolkit) -> bool:
+        major = toolkit.version.split(".")[0]
+        return any(isinstance(toolkit, TOOLKITS[k]) and v.split(".")[0] == major for k, v in self.wanted.items())
 
     def checks(self) -> Iterator[Check]:
         yield Check.of("torch", None, self._torch())
@@ -67,10 +70,13 @@ class Toolchain:
 
     def _toolkits(self) -> Iterator[Finding]:
         chosen = self.chosen
-        for toolkit in (each for found in self.toolkits.values() for each in found):
+        for toolkit in self.toolkits:
             where = f"{toolkit.title} {toolkit.version} in {toolkit.home}"
-            if toolkit is not chosen:
-                yield skipped(f"{where} is not the one to use." if self.wanted else f"{where}, with no torch for it.")
+            if not self._suits(toolkit):
+                yield skipped(f"{where} does not match the installed torch.")
+            elif toolkit is not chosen:
+                missing = toolkit.missing_headers()
+                yield skipped(f"{where} lacks {describe(missing)}." if missing else f"{where} would serve too.")
             elif toolkit.version in self.wanted.values():
                 yield passed(f"{where} matches torch.")
             else:

@@ -25,7 +25,13 @@ class CommandLineEngine(ABC):
     def _build_command(self) -> list[str]: ...
 
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
-        flags = ["--network=none", "--security-opt=no-new-privileges", "--shm-size=1g", "--workdir=/"]
+        flags = [
+            "--network=none",
+            "--security-opt=no-new-privileges",
+            "--shm-size=1g",
+            "--workdir=/",
+            "--no-healthcheck",
+        ]
         if sandbox is Sandbox.AS_ROOT:
             return [*flags, "--user=0:0"]
         # /var/tmp is an anonymous volume, as direct I/O needs a real file system under older kernels.

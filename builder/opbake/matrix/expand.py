@@ -10,6 +10,7 @@ from opbake.matrix.resolve import Resolver
 from opbake.matrix.sections import Section
 from opbake.problems import Problems
 from opbake.target import DeepSpeed, Target
+from opbake.text import in_full
 
 MAX_TARGETS = 10_000
 
@@ -53,7 +54,10 @@ def _combinations(
 
 
 def _excludes(exclusion: Exclusion, combination: dict[str, Any]) -> bool:
-    return all(value in (getattr(exclusion, key) or [value]) for key, value in combination.items())
+    return all(
+        in_full(str(value)) in (in_full(str(each)) for each in getattr(exclusion, key) or [value])
+        for key, value in combination.items()
+    )
 
 
 def _id(section: Section, combination: dict[str, Any]) -> str:

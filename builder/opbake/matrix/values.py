@@ -19,6 +19,7 @@ from opbake.text import printable
 OLDEST_PYTHON = "3.9"
 OLDEST_TORCH = "2.1"
 
+_RELEASE = r"\d{1,3}(\.\d{1,3}){1,2}"
 _IMAGE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
 
 
@@ -42,10 +43,6 @@ def _version(value: Any, pattern: str, name: str, example: str, oldest: str = "0
     return version
 
 
-def _three_parts(version: str) -> str:
-    return f"{version}.0" if version.count(".") == 1 else version
-
-
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -64,7 +61,7 @@ def torch_version(value: Any) -> str:
     version, plus, channel = _text(value, "a torch version").partition("+")
     if plus:
         raise Mistake(f"torch: takes no +{channel}.", f'Write torch: "{version}" and torch_index: {channel}.')
-    return _three_parts(_version(version, r"\d{1,3}(\.\d{1,3}){1,2}", "torch", "2.14.1", OLDEST_TORCH))
+    return _version(version, _RELEASE, "torch", "2.14.1", OLDEST_TORCH)
 
 
 def toolkit_version(value: Any) -> str:
@@ -74,8 +71,7 @@ def toolkit_version(value: Any) -> str:
 
 def deepspeed(value: Any) -> DeepSpeed:
     if not isinstance(value, dict):
-        version = _version(value, r"\d{1,3}(\.\d{1,3}){1,2}", "DeepSpeed", "0.20.3", OLDEST_DEEPSPEED)
-        return DeepSpeed(version=_three_parts(version))
+        return DeepSpeed(version=_version(value, _RELEASE, "DeepSpeed", "0.20.3", OLDEST_DEEPSPEED))
     if set(value) != {"git", "ref"}:
         raise Mistake("A DeepSpeed from git has the keys git and ref.", "Write {git: URL, ref: COMMIT}.")
     url = _matching(value["git"], r"(https?|git)://[!-~]+", "a git URL", "https://github.com/HabanaAI/DeepSpeed")

@@ -71,4 +71,5 @@ def build_packages(target: Target) -> list[str]:
 
 
 def runtime_packages(target: Target) -> list[str]:
-    return [*(name for need in _system_needs(target) for name in need.runtime), *target.system]
+    for_ops = (name for need in _system_needs(target) for name in need.runtime)
+    return [*target.accelerator.runtime_packages, *for_ops, *target.system]

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from opbake.accelerators import ACCELERATORS
 from opbake.engines import Engine, Image, Sandbox
 from opbake.errors import Failed
 from opbake.verify.evidence import Evidence
@@ -18,14 +17,12 @@ def verify_image(engine: Engine, image: Image, python: str | None, expected: Exp
     except Failed as error:
         check = Check.of("import", None, failed(error.message, error.fix))
         return Verdict({op.name: Proof.NONE for op in expected.ops}, (check,))
-    # Only the probe's answer tells which accelerator this is.
-    ops = expected.ops_on(*ACCELERATORS.values())
-    facts = strict = probe_image(engine, image, python, ops, Sandbox.STRICT)
+    facts = strict = probe_image(engine, image, python, expected, Sandbox.STRICT)
     if strict.failures():
         # A second run tells what is broken from what only lacks privileges.
-        facts = probe_image(engine, image, python, ops, Sandbox.AS_ROOT)
+        facts = probe_image(engine, image, python, expected, Sandbox.AS_ROOT)
     return judge(Evidence(facts, expected, strict))
 
 
 def verify_python(python: Path, expected: Expectation) -> Verdict:
-    return judge(Evidence(probe_python(python, expected.ops_on(*ACCELERATORS.values())), expected))
+    return judge(Evidence(probe_python(python, expected), expected))

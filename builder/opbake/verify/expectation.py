@@ -1,13 +1,13 @@
 """What an image should be. Whatever is left empty here is taken from the image itself, or not checked."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from opbake.accelerators import Accelerator, find_accelerator
 from opbake.baselines import Baseline, find_baseline
 from opbake.choices import Required
-from opbake.configs import read_needs
+from opbake.configs import Needs, with_implied
 from opbake.errors import BadInput, Mistake
 from opbake.labels import recorded_in
 from opbake.ops import OPS, Op, find_op
@@ -26,13 +26,16 @@ class Expectation:
     python: str = ""
     exact: bool = False
     """opbake has just built it, so the ops and archs must be these very ones, not merely enough."""
-    trains: bool = False
-    """A whole run is expected to work, so the ops that every run on the accelerator loads count too."""
+    runs: tuple[Needs, ...] = ()
+    """The configs that must work."""
     required: Required = Required.LOADED
 
     def ops_on(self, *accelerators: Accelerator) -> tuple[Op, ...]:
-        implied = [OPS[name] for each in accelerators for name in each.implied_ops] if self.trains else []
-        return tuple(dict.fromkeys([*self.ops, *implied]))
+        names = [op.name for op in self.ops]
+        for needs, accelerator in itertools.product(self.runs, accelerators):
+            names += with_implied(needs, accelerator).certain
+            names += [name for name in needs.allowed if OPS[name].exists(accelerator.name, None)]
+        return tuple(OPS[name] for name in dict.fromkeys(names))
 
     @classmethod
     def of_target(cls, target: Target, required: Required) -> "Expectation":
@@ -73,41 +76,21 @@ class Expectation:
 class Wishes:
     """What the options of `verify` ask for. Each one given replaces what the labels say."""
 
-    ops: tuple[Op, ...] | None
+    ops: tuple[Op, ...]
+    runs: tuple[Needs, ...]
     archs: tuple[str, ...]
     cpu_baseline: Baseline | None
     accelerator: Accelerator | None
     required: Required
-    trains: bool
-
-    @classmethod
-    def read(
-        cls,
-        ops: list[str],
-        configs: list[Path],
-        archs: list[str],
-        cpu_baseline: str | None,
-        accelerator: str | None,
-        required: Required,
-    ) -> "Wishes":
-        runs = [read_needs(path) for path in configs]
-        names = [*ops, *(name for needs in runs for name in needs.certain + needs.allowed)]
-        return cls(
-            ops=tuple(dict.fromkeys(map(find_op, names))) if ops or configs else None,
-            archs=tuple(archs),
-            cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
-            accelerator=find_accelerator(accelerator) if accelerator else None,
-            required=required,
-            trains=any(needs.uses_deepspeed for needs in runs),
-        )
 
     def over(self, labelled: Expectation) -> Expectation:
+        if self.accelerator not in (None, labelled.accelerator):
+            labelled = replace(labelled, accelerator=self.accelerator, archs=(), toolkit="")
         return replace(
             labelled,
-            ops=labelled.ops if self.ops is None else self.ops,
+            ops=self.ops if self.ops or self.runs else labelled.ops,
+            runs=self.runs,
             archs=self.archs or labelled.archs,
             cpu_baseline=self.cpu_baseline or labelled.cpu_baseline,
-            accelerator=self.accelerator or labelled.accelerator,
             required=self.required,
-            trains=self.trains,
         )

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opbake import guest
@@ -13,7 +13,7 @@ from opbake.accelerators import ACCELERATORS
 from opbake.engines import Engine, Image, Sandbox
 from opbake.errors import BadInput, Failed
 from opbake.host.process import Finished, capture
-from opbake.ops import Op
+from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
 
 _GUEST = Path(guest.__file__).parent
@@ -46,26 +46,29 @@ def _bundle() -> bytes:
     return archive.getvalue()
 
 
-def _probe(run: Callable[..., Finished], python: str, ops: Sequence[Op]) -> Facts:
+def _probe(run: Callable[..., Finished], python: str, expected: Expectation) -> Facts:
     kernels = {name: kernel for each in ACCELERATORS.values() for name, kernel in each.vendor_kernels.items()}
     seconds = _seconds_per_question()
+    # Only the probe's answer may tell which accelerator this is.
+    ops = expected.ops_on(*ACCELERATORS.values())
     questions = [
         {"name": op.name, "kernels": op.kernels, "libraries": op.libraries, "vendor_kernel": kernels.get(op.name)}
         for op in ops
     ]
-    request = json.dumps({"ops": questions, "seconds": seconds})
+    accelerator = expected.accelerator.deepspeed_name if expected.accelerator else None
+    request = json.dumps({"ops": questions, "accelerator": accelerator, "seconds": seconds})
     finished = run([python, "-B", "-c", _BOOT, request], stdin=_bundle(), timeout=seconds * (5 + 3 * len(ops)))
     return Facts.parse(finished.stdout, finished.complaint)
 
 
-def probe_image(engine: Engine, image: Image, python: str, ops: Sequence[Op], sandbox: Sandbox) -> Facts:
-    return _probe(functools.partial(engine.run, image.id, sandbox=sandbox), python, ops)
+def probe_image(engine: Engine, image: Image, python: str, expected: Expectation, sandbox: Sandbox) -> Facts:
+    return _probe(functools.partial(engine.run, image.id, sandbox=sandbox), python, expected)
 
 
-def probe_python(python: Path, ops: Sequence[Op]) -> Facts:
+def probe_python(python: Path, expected: Expectation) -> Facts:
     # As activating the environment would, so that its ninja counts.
     env = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-    return _probe(functools.partial(capture, env=env), str(python), ops)
+    return _probe(functools.partial(capture, env=env), str(python), expected)
 
 
 def _first_guesses(image: Image) -> Iterator[str]:

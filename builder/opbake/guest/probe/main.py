@@ -24,6 +24,7 @@ def _through_triton(outcome: dict[str, Any]) -> bool:
 class Probe:
     def __init__(self, request: Request) -> None:
         self.ops = request["ops"]
+        self.accelerator = request["accelerator"]
         self.ask = partial(isolated, seconds=request["seconds"])
         self.facts = Facts()
         self.toolkits: dict[str, str] = {}
@@ -66,8 +67,8 @@ class Probe:
 
     def choose_accelerator(self) -> None:
         """Do what DeepSpeed's detection would do if the card were here."""
-        if self.toolkits:
-            os.environ.setdefault("DS_ACCELERATOR", "cuda")
+        if self.accelerator or self.toolkits:
+            os.environ.setdefault("DS_ACCELERATOR", self.accelerator or "cuda")
 
     def ask_vendor(self) -> None:
         if importlib.util.find_spec(device.GAUDI_BRIDGE):

@@ -2,7 +2,7 @@
 
 import re
 
-from opbake.text import major_minor
+from opbake.text import in_full, major_minor
 from opbake.verify.evidence import Evidence
 from opbake.verify.verdict import Finding, failed, passed, skipped
 
@@ -20,9 +20,9 @@ def versions(evidence: Evidence) -> Finding | None:
     commit, kind = expected.deepspeed.ref, evidence.accelerator.torch_toolkit
     shortest = max(7, min(len(commit), len(record.git_hash)))
     pairs = {
-        "DeepSpeed": (expected.deepspeed.version, _release(record.version)),
+        "DeepSpeed": (in_full(expected.deepspeed.version), _release(record.version)),
         "DeepSpeed commit": (commit[:shortest], record.git_hash[:shortest]),
-        "torch": (expected.torch, _release(torch.version)),
+        "torch": (in_full(expected.torch), _release(torch.version)),
         "toolkit": (kind and major_minor(expected.toolkit), torch.toolkits.get(kind, "none")),
         "Python": (expected.python, evidence.facts.machine.python_version),
     }

@@ -1,17 +1,11 @@
-"""A run's needs beside what an accelerator offers."""
+"""Can an accelerator do what a config asks for?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from opbake.accelerators import Accelerator
-from opbake.configs.needs import Likelihood, Need, Needs
+from opbake.configs import Likelihood, Needs
 from opbake.ops import OPS
 from opbake.verify.verdict import Check, failed, warned
-
-
-def with_implied(needs: Needs, accelerator: Accelerator) -> Needs:
-    implied = [Need(op, f"every distributed run on {accelerator.name} loads it") for op in accelerator.implied_ops]
-    return replace(needs, every=(*needs.every, *implied)) if needs.uses_deepspeed else needs
 
 
 def checks_on(needs: Needs, accelerator: Accelerator) -> Iterator[Check]:

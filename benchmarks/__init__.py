@@ -1,0 +1,1 @@
+"""opbake beside its peers, on the same toolchain, archs and ops. Run with `make benchmark`."""

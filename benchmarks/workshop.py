@@ -1,0 +1,69 @@
+"""An image that stops just short of compiling. Every recipe runs in a fresh container of it."""
+
+import functools
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.common import STACK, TRAINING_SET, write_matrix
+from opbake.build.bases import acquire_bases
+from opbake.build.log import BuildLog
+from opbake.choices import Pull
+from opbake.engines import Sandbox, pick_engine
+from opbake.host.settings import Settings
+from opbake.matrix import load_matrix
+from opbake.render import context_files, write_context
+from opbake.render.requests import step_requests
+from opbake.report.progress import Progress
+from opbake.target import Target
+
+# The peers get the toolkit ready-made, and no ccache: cold, it would only slow them down.
+_TAIL = """
+FROM toolchain
+COPY guest /opt/opbake/guest
+COPY --from=source /opt/opbake/source /opt/opbake/source
+RUN cd /opt/opbake && python3 -c "from guest.toolkits.cuda import *; Cuda.find_all()[0].completed(Path('/opt/peer'))"
+"""
+PEER_ENVIRONMENT = (
+    "export CUDA_HOME=/opt/peer/cuda DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST='8.0;9.0' TORCH_NO_COMPILER_WRAPPER=1"
+)
+
+
+def target_with(ops: list[str]) -> Target:
+    with tempfile.TemporaryDirectory() as folder:
+        return load_matrix(write_matrix(Path(folder), benchmark=STACK | {"ops": ops})).targets[0]
+
+
+@functools.cache
+def _image() -> str:
+    engine, target, settings = pick_engine(), target_with(TRAINING_SET), Settings.of_machine()
+    with tempfile.TemporaryDirectory() as folder, BuildLog(Path(os.devnull), Progress("workshop"), str) as log:
+        files = context_files(target, acquire_bases(target, engine, Pull(os.getenv("OPBAKE_PULL", "missing")), log))
+        files["Containerfile"] = files["Containerfile"].split("FROM toolchain AS compile")[0] + _TAIL
+        write_context(Path(folder), files)
+        with settings.secrets() as secrets:
+            if image := engine.build(Path(folder), secrets, log.write):
+                return image.id
+        raise log.first_error()
+
+
+def run(script: str, stdin: str = "") -> tuple[float, str]:
+    """Returns the seconds taken and what was printed."""
+    engine, image, started = pick_engine(), _image(), time.monotonic()
+    finished = engine.run(image, ["bash", "-ec", script], Sandbox.AS_ROOT, stdin=stdin.encode(), timeout=4 * 3600)
+    if not finished.ok:
+        raise SystemExit(f"{script}\n{finished.stdout.decode()[-2000:]}\n{finished.stderr[-2000:]}")
+    return time.monotonic() - started, finished.stdout.decode()
+
+
+def opbake_recipe(ops: list[str]) -> str:
+    request = json.dumps(step_requests(target_with(ops))["compile"])
+    return f"cd /opt/opbake; echo '{request}' > request.json; python3 -u -m guest.compile request.json"
+
+
+def documented_recipe(ops: list[str], *, ninja: bool) -> str:
+    variables = " ".join(f"{op.variable}=1" for op in target_with(ops).ops) + (" DS_ENABLE_NINJA=1" if ninja else "")
+    pip = "pip wheel --no-build-isolation --no-deps --no-cache-dir --wheel-dir /opt/opbake/wheel /opt/opbake/source"
+    return f"{PEER_ENVIRONMENT}; {variables} {pip}"

@@ -1,0 +1,30 @@
+"""Install the programs that the tests run. It is a step of its own, as pytest leaves no terminal to ask on."""
+
+import shutil
+import sys
+
+from opbake.engines import pick_engine
+from opbake.errors import OpbakeError
+from opbake.host import packages
+from opbake.report.terminal import print_error
+
+# Each program's package, on Debian and elsewhere.
+PACKAGES = {
+    "c++": ("g++", "gcc-c++"),
+    "ccache": ("ccache", "ccache"),
+    "git": ("git", "git"),
+    "mmdebstrap": ("mmdebstrap debian-archive-keyring", "mmdebstrap debian-keyring"),
+    "redis-server": ("redis-server", "redis"),
+}
+
+if __name__ == "__main__":
+    column = 0 if shutil.which("apt-get") else 1
+    missing = [program for program in PACKAGES if not shutil.which(program)]
+    try:
+        pick_engine()
+        if missing:
+            names = [name for program in missing for name in PACKAGES[program][column].split()]
+            packages.install(names, f"The tests need {', '.join(missing)}")
+    except OpbakeError as error:
+        print_error(error)
+        sys.exit(error.exit_code)

@@ -1,0 +1,42 @@
+"""DeepSpeed from a commit, served by git's own daemon on loopback."""
+
+import subprocess
+
+import pytest
+
+from tests.support.builds import CPU, build, unpack_release
+from tests.support.cli import checks
+from tests.support.ports import free_port
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    source = unpack_release("0.19.9", tmp_path_factory.mktemp("git") / "deepspeed")
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "--force", "."], ["commit", "--message=Import"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    commit, port = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip(), free_port()
+    serve = ["--verbose", "--export-all", "--listen=127.0.0.1", f"--port={port}", f"--base-path={source.parent}"]
+    with subprocess.Popen(["git", "daemon", *serve], stderr=subprocess.PIPE) as daemon:
+        assert b"Ready" in daemon.stderr.readline()
+        yield f"git://127.0.0.1:{port}/deepspeed", commit
+        daemon.terminate()
+
+
+def test_a_short_commit_is_built_and_checked(builder, repository, tmp_path):
+    """In this release, the CPU accelerator's async_io does not link libaio by itself."""
+    url, commit = repository
+    report = build(builder, tmp_path, "git", CPU | {"deepspeed": {"git": url, "ref": commit[:10]}, "ops": "async_io"})
+    assert report["proof"]["async_io"] == "computed"
+    assert f"DeepSpeed commit {commit[:7]}" in checks(report)["versions"]["message"]
+
+
+def test_an_op_that_the_commit_lacks_is_not_skipped_in_silence(builder, repository, tmp_path):
+    url, commit = repository
+    target = CPU | {"deepspeed": {"git": url, "ref": commit}, "ops": ["reflow_cpu_adam"]}
+    assert build(builder, tmp_path, "git-lacking", target, status=1)["error"]["code"] == "op-skipped"
+
+
+def test_an_absent_commit_is_named(builder, repository, tmp_path):
+    target = CPU | {"deepspeed": {"git": repository[0], "ref": "f" * 40}}
+    assert build(builder, tmp_path, "git-absent", target, status=1)["error"]["code"] == "deepspeed-unavailable"
