@@ -1,6 +1,7 @@
 import argparse
+from pathlib import Path
 
-from benchmarks import cold, scale, stepping, warm
+from benchmarks import chart, cold, scale, stepping, warm
 from benchmarks.common import Figure
 
 CASES = {
@@ -15,14 +16,19 @@ CASES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks", description="Run on an otherwise idle machine.")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    values = {}
-    for case in parser.parse_args().only:
+    parser.add_argument("--chart", type=Path, help="write the cold compile times here, as SVG")
+    options, values = parser.parse_args(), {}
+    if options.chart and not {"default-ops", "training-set"} <= set(options.only):
+        parser.error("--chart needs the cases default-ops and training-set")
+    for case in options.only:
         for figure in CASES[case]():
             values[figure.name] = figure.value
             print(figure, flush=True)
     documented, bump = values.get("Default ops: documented"), values.get("Bump to 0.20.3: compile step")
     if documented and bump:
         print(Figure("Bump to 0.20.3: documented / compile step", documented / bump, "x", 10))
+    if options.chart:
+        options.chart.write_text(chart.cold_compile_svg(values))
 
 
 main()

@@ -7,12 +7,17 @@ import pytest
 
 from opbake.binaries.elf import named_section
 from opbake.engines import Sandbox
+from opbake.ops import OPS, why_unavailable
 from tests.support.builds import CPU, CUDA, build, verify
 from tests.support.cli import checks, opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.images import shell
 
 TRAINING_SET = ["fused_adam", "fused_lion", "fused_lamb", "cpu_adam", "cpu_lion", "cpu_adagrad", "async_io"]
+PRINT_OPS = """
+from deepspeed.ops.op_builder.all_ops import ALL_OPS
+for name, builder in ALL_OPS.items(): print("op", name, builder.BUILD_VAR)
+"""
 
 
 def library_in(report, name):
@@ -41,6 +46,14 @@ def test_the_final_image_is_unprivileged_and_has_no_compiler(builder, cuda):
     )
     assert user.stdout.strip() == "10001:10001"
     assert builder.inspect(cuda["image"]).env["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
+
+
+@pytest.mark.parametrize("accelerator", ["cuda", "cpu"])
+def test_the_table_of_ops_is_deepspeeds_own(builder, accelerator, request):
+    printed = shell(builder, request.getfixturevalue(accelerator)["image"], f"python3 -c '{PRINT_OPS}'")
+    real = dict(line.split()[1:] for line in printed.splitlines() if line.startswith("op "))
+    buildable = {op.name: op.variable for op in OPS.values() if not why_unavailable(op, accelerator, None)}
+    assert buildable == {name: variable for name, variable in real.items() if not OPS[name].refused}
 
 
 def test_every_cpu_op_computes(cpu):

@@ -19,7 +19,7 @@ def fingerprint(
     inputs = [
         files,
         {name: path.stat().st_size for name, path in wheels.items()},
-        [b and b.id for b in bases],
+        [base and base.id for base in bases],
         required,
     ]
     digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode())

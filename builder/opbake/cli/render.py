@@ -13,7 +13,7 @@ def run(
     target: TargetOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Write each target's Containerfile and context, and a docker-bake.json."""
+    """Write each target's build context, and a docker-bake.json."""
     from opbake.render import bake_file, context_files, write_context
 
     targets, bake = selected(matrix, accel, target).targets, output / "docker-bake.json"

@@ -10,18 +10,22 @@ from types import SimpleNamespace
 GAUDI_BRIDGE = "habana_frameworks"
 
 
+def hide_gpus() -> None:
+    """No question needs one, and a process that has touched one cannot fork."""
+    os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
+
+
 def import_with_simulated_gpu() -> None:
     """Several releases take paths on import that they skip when they see no GPU."""
     import torch
 
-    if not torch.cuda.is_available():
-        card = SimpleNamespace(name="simulated", major=8, minor=0, total_memory=1 << 36, multi_processor_count=108)
-        card.gcnArchName = "gfx90a"
-        torch.cuda.is_available = lambda: True
-        torch.cuda.device_count = lambda: 1
-        torch.cuda.current_device = lambda: 0
-        torch.cuda.get_device_properties = lambda device=None: card
-        torch.cuda.get_device_capability = lambda device=None: (card.major, card.minor)
+    card = SimpleNamespace(name="simulated", major=8, minor=0, total_memory=1 << 36, multi_processor_count=108)
+    card.gcnArchName = "gfx90a"
+    torch.cuda.is_available = lambda: True
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.get_device_properties = lambda device=None: card
+    torch.cuda.get_device_capability = lambda device=None: (card.major, card.minor)
     importlib.import_module("deepspeed")
 
 

@@ -35,6 +35,7 @@ class Probe:
         self.facts.tell("session", self.ask(self.session))
 
     def session(self) -> None:
+        device.hide_gpus()
         self.read_installation()
         self.choose_accelerator()
         self.ask_vendor()

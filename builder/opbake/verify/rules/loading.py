@@ -52,6 +52,8 @@ def _cure(error: str) -> str:
 
 def _left_to_jit(evidence: Evidence, op: Op) -> Finding:
     device = evidence.accelerator.deepspeed_name
+    if evidence.is_recorded(op) and op.companion and not evidence.record.installed_ops.get(op.companion, True):
+        return failed(f"It loads {op.companion}, which is left to JIT.", "Rebuild DeepSpeed with both ops.")
     if evidence.is_recorded(op):
         message = f"It was built for {evidence.record.accelerator_name}, so DeepSpeed passes it over and uses JIT."
         return failed(message, f"Build and run with DS_ACCELERATOR={device}.")
