@@ -72,6 +72,11 @@ def test_the_strict_sandbox_is_locked_down(engine, base):
     assert "/open" in shell(engine, image.id, writable, Sandbox.AS_ROOT)
 
 
+def test_the_call_that_async_io_waits_with_is_allowed(engine, base):
+    io_pgetevents = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
+    assert shell(engine, base, io_pgetevents) == "Invalid argument"
+
+
 def test_run_passes_over_the_entrypoint_and_carries_bytes(engine, base):
     image = build_image(engine, f'FROM {base}\nENTRYPOINT ["false"]\nCMD ["--version"]')
     payload = bytes(range(256)) * 4096

@@ -15,6 +15,7 @@ from opbake.cache.store import ObjectStore
 from opbake.choices import Pull, Required
 from opbake.engines import Engine, Image
 from opbake.errors import OpbakeError
+from opbake.files import write_atomically
 from opbake.host.settings import Settings
 from opbake.render import context_files, write_context
 from opbake.report.progress import Progress
@@ -82,5 +83,8 @@ class Pipeline:
         result = replace(result, candidate=candidate, verdict=verdict, error=verdict.error)
         if verdict.ok:
             result = replace(result, wheel=save_wheel(self.engine, candidate, result.folder))
+            if result.seccomp_file and self.engine.aio_profile:
+                write_atomically(result.seccomp_file, self.engine.aio_profile.encode())
+                log.note(f"warning: async_io hangs under {self.engine.name}'s default seccomp profile")
             self.engine.tag(candidate.id, result.target.image)
         return result

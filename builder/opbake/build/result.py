@@ -44,6 +44,11 @@ class BuildResult:
         return self.folder / "report.json"
 
     @property
+    def seccomp_file(self) -> Path | None:
+        """Where the profile goes, if an op of the target may need one."""
+        return self.folder / "seccomp.json" if any("aio" in op.libraries for op in self.target.ops) else None
+
+    @property
     def proof(self) -> dict[str, Proof]:
         return self.verdict.proof if self.verdict else {op.name: Proof.NONE for op in self.target.ops}
 

@@ -5,6 +5,7 @@ import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from opbake.engines.protocol import ARBITRARY_UID, Image, Sandbox
@@ -40,6 +41,10 @@ class CommandLineEngine(ABC):
 
     def run_flags(self) -> Sequence[str]:
         return ()
+
+    @cached_property
+    def aio_profile(self) -> str | None:
+        return None
 
     def _ask(self, *arguments: str) -> str:
         result = capture(self._command(*arguments))
@@ -88,15 +93,20 @@ class CommandLineEngine(ABC):
         container = f"opbake-{uuid.uuid4().hex[:12]}"
         program, *arguments = command
         flags = [*self.run_flags(), *self._sandbox_flags(sandbox), f"--name={container}", f"--entrypoint={program}"]
-        run = self._command("run", "--interactive", "--pull=never", "--log-driver=none", *flags, image, *arguments)
+        flags += ["--interactive", "--pull=never", "--log-driver=none"]
 
         def kill() -> None:
             capture(self._command("kill", container))
 
-        try:
-            return capture(run, stdin=stdin, timeout=timeout, on_limit=kill)
-        finally:
-            capture(self._command(*self._remove_container(), container))
+        with tempfile.NamedTemporaryFile("w", prefix="opbake-") as profile:
+            if self.aio_profile:
+                print(self.aio_profile, file=profile, flush=True)
+                flags.append(f"--security-opt=seccomp={profile.name}")
+            try:
+                run = self._command("run", *flags, image, *arguments)
+                return capture(run, stdin=stdin, timeout=timeout, on_limit=kill)
+            finally:
+                capture(self._command(*self._remove_container(), container))
 
     def _remove_container(self) -> list[str]:
         return ["rm", "--force", "--volumes"]

@@ -1,7 +1,9 @@
+import json
 import os
 import resource
 import shutil
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from opbake.engines.command_line import CommandLineEngine
@@ -10,6 +12,9 @@ from opbake.host.process import capture
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
 _DEFAULT_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
+# Denied this call, async_io waits for ever.
+_AIO_CALL = "io_pgetevents"
+_ALLOW = "SCMP_ACT_ALLOW"
 _MOUNTS = Path("/proc/self/mounts")
 
 
@@ -35,9 +40,9 @@ class Podman(CommandLineEngine):
     name = "podman"
 
     def __init__(self) -> None:
-        is_local = _MOUNTS.exists() and not {"CONTAINER_HOST", "CONTAINER_CONNECTION"} & os.environ.keys()
+        self._is_local = _MOUNTS.exists() and not {"CONTAINER_HOST", "CONTAINER_CONNECTION"} & os.environ.keys()
         runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
-        self._quirks = [*runtime, *limits_within_own()] if is_local else []
+        self._quirks = [*runtime, *limits_within_own()] if self._is_local else []
 
     @staticmethod
     def missing_packages() -> list[str]:
@@ -63,6 +68,18 @@ class Podman(CommandLineEngine):
 
     def run_flags(self) -> Sequence[str]:
         return self._quirks
+
+    @cached_property
+    def aio_profile(self) -> str | None:
+        default = Path(self._ask("info", "--format={{.Host.Security.SECCOMPProfilePath}}"))
+        if not (self._is_local and default.is_file()):
+            return None
+        profile = json.loads(default.read_bytes())
+        denials = [rule for rule in profile["syscalls"] if _AIO_CALL in rule["names"] and rule["action"] != _ALLOW]
+        for rule in denials:
+            rule["names"].remove(_AIO_CALL)
+        profile["syscalls"].append({"names": [_AIO_CALL], "action": _ALLOW})
+        return json.dumps(profile) if denials else None
 
     def _command(self, *arguments: str) -> list[str]:
         return ["podman", *arguments]

@@ -54,4 +54,8 @@ class Engine(Protocol):
     def run_flags(self) -> Sequence[str]:
         """What any `run` needs on this machine, for commands shown to the user."""
 
+    @property
+    def aio_profile(self) -> str | None:
+        """The default seccomp profile plus the one call that async_io needs, if the default forbids that."""
+
     def tag(self, image: str, reference: str) -> None: ...

@@ -1,5 +1,6 @@
 """What `build` says after each target, and at the end."""
 
+import shlex
 from collections.abc import Sequence
 
 from opbake.build.result import BuildResult
@@ -36,6 +37,13 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
     )
     console.print()
     print_table(console, ["target", *ops, "size", "time", "image"], rows)
-    for target in (result.target for result in results if result.ok):
-        flags = " ".join([*engine.run_flags(), *target.accelerator.run_flags(engine.name), "--shm-size=8g"])
-        console.print(f"\nRun {target.id}:\n  {engine.name} run --rm -it {flags} {target.image} bash")
+    for result in results:
+        if result.ok:
+            console.print(f"\nRun {result.target.id}:\n  {_run_command(result, engine)}")
+
+
+def _run_command(result: BuildResult, engine: Engine) -> str:
+    flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), "--shm-size=8g"]
+    if result.seccomp_file and engine.aio_profile:
+        flags.append(shlex.quote(f"--security-opt=seccomp={result.seccomp_file}"))
+    return f"{engine.name} run --rm -it {' '.join(flags)} {result.target.image} bash"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import errno
 import os
 import tempfile
 from pathlib import Path
@@ -18,6 +20,7 @@ STEPS = 5
 # Odd, so that the scalar loop runs after the vector one.
 SIZE = 4099
 PAGE = 4096
+_IO_PGETEVENTS = 333
 
 _ADAM = {"lr": 1e-2, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
 _LION = {"lr": 1e-2, "betas": (0.9, 0.99), "weight_decay": 0.1}
@@ -99,7 +102,15 @@ def _direct_io_folder() -> str:
     raise CannotRun("no writable folder here supports direct I/O")
 
 
+def _may_wait_for_aio() -> bool:
+    """With no context to wait on, an io_pgetevents that is allowed fails as invalid."""
+    ctypes.CDLL(None, use_errno=True).syscall(_IO_PGETEVENTS, 0, 0, 0, None, None, None)
+    return ctypes.get_errno() == errno.EINVAL
+
+
 def _async_io() -> float:
+    if not _may_wait_for_aio():
+        raise CannotRun("the seccomp profile forbids io_pgetevents, and async_io hangs without it")
     aio = builder_of("async_io").load()
     # Block size, queue depth, single submit, overlap events, validate.
     settings = (PAGE * 4, 8, False, True, False)
