@@ -12,7 +12,7 @@ from opbake.engines.protocol import ARBITRARY_UID, Image, Sandbox
 from opbake.errors import MachineLacks
 from opbake.host.process import Finished, capture, stream
 
-_PULL_SECONDS = 4 * 3600
+_TRANSFER_SECONDS = 4 * 3600
 _ROOTFS_DEFAULTS = ("ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 'CMD ["bash"]')
 
 
@@ -68,7 +68,21 @@ class CommandLineEngine(ABC):
         )
 
     def pull(self, reference: str) -> Finished:
-        return capture(self._command("pull", "--quiet", "--", reference), timeout=_PULL_SECONDS)
+        return self._transfer("pull", reference)
+
+    def push(self, image: str, reference: str) -> Finished:
+        self.tag(image, reference)
+        try:
+            return self._transfer("push", reference)
+        finally:
+            capture(self._command("rmi", "--no-prune", "--", reference))
+
+    def _transfer(self, direction: str, reference: str) -> Finished:
+        flags = ["--quiet", *self._registry_flags(reference)]
+        return capture(self._command(direction, *flags, "--", reference), timeout=_TRANSFER_SECONDS)
+
+    def _registry_flags(self, reference: str) -> list[str]:
+        return []
 
     def import_rootfs(self, archive: Path, reference: str) -> None:
         self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)

@@ -9,6 +9,7 @@ from pathlib import Path
 from opbake.engines.command_line import CommandLineEngine
 from opbake.engines.protocol import Sandbox
 from opbake.host.process import capture
+from opbake.references import Reference
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
 _DEFAULT_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
@@ -86,6 +87,10 @@ class Podman(CommandLineEngine):
 
     def _build_command(self) -> list[str]:
         return self._command("build", *self._quirks, "--layers", "--force-rm", "--pull-never", "--http-proxy=false")
+
+    def _registry_flags(self, reference: str) -> list[str]:
+        # Docker allows plain HTTP on loopback by itself.
+        return ["--tls-verify=false"] if Reference.parse(reference).is_on_loopback else []
 
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
         flags = [*super()._sandbox_flags(sandbox), "--http-proxy=false", "--image-volume=ignore"]

@@ -41,6 +41,9 @@ class Engine(Protocol):
 
     def pull(self, reference: str) -> Finished: ...
 
+    def push(self, image: str, reference: str) -> Finished:
+        """Upload an image under a name that it does not keep in the engine's store."""
+
     def import_rootfs(self, archive: Path, reference: str) -> None: ...
 
     def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:

@@ -3,12 +3,12 @@
 from opbake.choices import Pull
 from opbake.engines.protocol import Engine, Image
 from opbake.errors import MachineLacks
+from opbake.references import Reference
 
 
 def obtain(reference: str, engine: Engine, pull: Pull) -> Image:
     local = engine.inspect(reference)
-    # No registry stands behind the names that local builds get.
-    may_pull = pull is not Pull.NEVER and not reference.startswith("localhost/")
+    may_pull = pull is not Pull.NEVER and not Reference.parse(reference).is_local
     if may_pull and (local is None or pull is Pull.ALWAYS):
         pulled = engine.pull(reference)
         if pulled.ok and (image := engine.inspect(reference)):

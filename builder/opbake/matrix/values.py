@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from opbake.errors import Mistake
 from opbake.ops import OLDEST_DEEPSPEED
+from opbake.references import Reference
 from opbake.target import LABEL_PREFIX, VENV, DeepSpeed
 from opbake.text import printable
 
@@ -93,12 +94,7 @@ def target_name(value: Any) -> str:
 
 
 def image(value: Any) -> str:
-    """Spell out Docker Hub, which Podman does not assume."""
-    name = _matching(value, _IMAGE, "an image name", "docker.io/library/debian:bookworm-slim")
-    registry, slash, _ = name.partition("/")
-    if slash and (registry == "localhost" or "." in registry or ":" in registry):
-        return name
-    return f"docker.io/{name}" if slash else f"docker.io/library/{name}"
+    return str(Reference.parse(_matching(value, _IMAGE, "an image name", "docker.io/library/debian:bookworm-slim")))
 
 
 def toolchain(value: Any) -> str:

@@ -34,8 +34,8 @@ def _templates() -> jinja2.Environment:
 def _guest_files() -> dict[str, str]:
     root = Path(guest.__file__).parent
     files = (path for path in root.rglob("*") if path.suffix in (".py", ".sh"))
-    # The probe is sent when an image is verified. Left out here, a change to it rebuilds nothing.
-    built_with = (path for path in files if not path.is_relative_to(root / "probe"))
+    # These are sent when an image is verified. Left out here, a change to them rebuilds nothing.
+    built_with = (path for path in files if path.relative_to(root).parts[0] not in ("probe", "soak"))
     return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
 
 
