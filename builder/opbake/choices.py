@@ -19,3 +19,4 @@ class Required(StrEnum):
 
     LOADED = "loaded"
     COMPUTED = "computed"
+    SOAKED = "soaked"

@@ -3,15 +3,20 @@
 from pathlib import Path
 
 from opbake.engines import Engine, Image, Sandbox
-from opbake.errors import Failed
+from opbake.errors import Failed, MachineLacks
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
+from opbake.verify.gate import Trial
 from opbake.verify.judge import judge
 from opbake.verify.probing import find_python, probe_image, probe_python
 from opbake.verify.verdict import Check, Proof, Verdict, failed
 
 
-def verify_image(engine: Engine, image: Image, python: str | None, expected: Expectation) -> Verdict:
+def verify_image(
+    engine: Engine, image: Image, python: str | None, expected: Expectation, trial: Trial | None = None
+) -> Verdict:
+    if trial and trial.gate.uses_device:
+        raise MachineLacks("no-device", "This opbake cannot hand a device over.", "Leave out --device and --soak.")
     try:
         python = python or find_python(engine, image)
     except Failed as error:

@@ -1,6 +1,5 @@
 """From evidence to a verdict."""
 
-from opbake.choices import Required
 from opbake.ops import Op
 from opbake.verify.evidence import Evidence
 from opbake.verify.rules import binaries, loading, request, running
@@ -35,8 +34,8 @@ def judge(evidence: Evidence) -> Verdict:
         own = [Check.of(id, op.name, finding) for id, rule in _OP_RULES if (finding := rule(evidence, op))]
         proof[op.name] = _level(evidence, op, binding + own)
         checks += own
-        if evidence.expected.required is Required.COMPUTED and proof[op.name] in (Proof.LOADED, Proof.VENDOR):
-            message = f"It is proved only as far as `{proof[op.name]}`, and `computed` is required."
+        if proof[op.name] is not Proof.NONE and not proof[op.name].meets(evidence.expected.required):
+            message = f"It is proved only as far as `{proof[op.name]}`, and `{evidence.expected.required}` is required."
             checks.append(Check.of("require", op.name, failed(message, "See its numerics check for the reason.")))
     return Verdict(proof, tuple(checks))
 

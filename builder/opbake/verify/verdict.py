@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
+from opbake.choices import Required
 from opbake.errors import Failed
 from opbake.text import printable
 
@@ -21,6 +22,11 @@ class Proof(StrEnum):
     VENDOR = "vendor"
     LOADED = "loaded"
     COMPUTED = "computed"
+    SOAKED = "soaked"
+
+    def meets(self, required: Required) -> bool:
+        levels = list(Proof)
+        return levels.index(self) >= levels.index(Proof.VENDOR if required is Required.LOADED else Proof(required))
 
 
 @dataclass(frozen=True)
