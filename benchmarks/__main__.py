@@ -1,11 +1,12 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, cold, scale, stepping, warm
+from benchmarks import chart, cold, explain, scale, stepping, warm
 from benchmarks.common import Figure
 
 CASES = {
     "scale": scale.large_matrix,
+    "explain": explain.large_logs,
     "warm": warm.rebuilds,
     "default-ops": cold.default_ops,
     "training-set": cold.training_set,

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from opbake import __version__
-from opbake.cli import build, cache, doctor, init, list_targets, ops, render, verify
+from opbake.cli import build, cache, doctor, explain, init, list_targets, ops, render, verify
 from opbake.cli.options import print_json
 from opbake.errors import BadInput, MachineLacks, Mistake, OpbakeError
 
@@ -24,6 +24,7 @@ app.command("build")(build.run)
 app.command("verify")(verify.run)
 app.command("ops")(ops.run)
 app.command("doctor")(doctor.run)
+app.command("explain")(explain.run)
 app.command("cache")(cache.run)
 
 

@@ -1,0 +1,38 @@
+import sys
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Annotated, cast
+
+from typer import Argument, Option
+
+from opbake.cli.options import JsonOption, print_json
+from opbake.errors import BadInput
+
+
+def run(
+    log: Annotated[str, Argument(help="A build or training log, compressed or not. - reads standard input.")],
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a ticket or a CI summary.")] = False,
+    json: JsonOption = False,
+) -> int:
+    """Name the root cause in a log, and say what to do."""
+    from opbake.explain import explain_stream, open_log
+    from opbake.report.causes import NOTHING_FOUND, causes_markdown, print_causes
+    from opbake.report.terminal import plain_console
+
+    if markdown and json:
+        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
+    with cast(BufferedIOBase, sys.stdin.buffer) if log == "-" else open_log(Path(log)) as stream:
+        explanation = explain_stream(stream)
+    causes = explanation.causes
+    if explanation.damage:
+        warning = f"warning: The log is damaged, and was read only up to that point: {explanation.damage}"
+        plain_console(stderr=True).print(warning)
+    if json:
+        print_json({"causes": [cause.as_json() for cause in causes], "complete": not explanation.damage})
+    elif not causes:
+        print(NOTHING_FOUND)
+    elif markdown:
+        print(causes_markdown(causes), end="")
+    else:
+        print_causes(plain_console(), causes)
+    return 0

@@ -1,0 +1,39 @@
+"""Name the root cause in a log: `reading` yields text, `scanner` finds signatures, `diagnosis` orders them."""
+
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+
+from opbake.errors import BadInput
+from opbake.explain.diagnosis import Cause, diagnose
+from opbake.explain.reading import LogText
+from opbake.explain.scanner import scan
+from opbake.explain.signatures import SIGNATURES
+
+__all__ = ["Cause", "Explanation", "explain_file", "explain_stream", "open_log"]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: list[Cause]
+    #: Why a compressed log could not be read to its end; empty if it could.
+    damage: str
+
+
+def open_log(path: Path) -> BufferedIOBase:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        fix = "Name one log file in it." if path.is_dir() else "Check the path, or pipe the log to `opbake explain -`."
+        raise BadInput("unreadable-file", f"Cannot read {path}: {error.strerror}.", fix) from error
+
+
+def explain_stream(stream: BufferedIOBase) -> Explanation:
+    text = LogText(stream)
+    return Explanation(diagnose(scan(text.blocks(), SIGNATURES)), text.damage)
+
+
+def explain_file(path: Path) -> list[Cause]:
+    """The failures in a log, root first."""
+    with open_log(path) as stream:
+        return explain_stream(stream).causes

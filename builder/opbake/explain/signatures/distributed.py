@@ -1,0 +1,144 @@
+"""Ranks that cannot reach each other, or wait for one that is gone. RCCL words its messages as NCCL does."""
+
+from opbake.explain.signature import Kind, Signature
+
+SIGNATURES = (
+    Signature(
+        "shm-too-small",
+        Kind.CAUSE,
+        (
+            "Error while creating shared memory segment",
+            "failed to extend /dev/shm/{:[nr]ccl}",
+            "posix_fallocate failed : No space left",
+            "insufficient shared memory (shm)",
+            "out of shared memory. Please try to raise",
+            "unable to write to file </torch_",
+            "unable to allocate shared memory(shm)",
+        ),
+        "`/dev/shm` is too small for NCCL or the data loader. A container gets 64 MB unless it asks for more.",
+        "Run with `--shm-size=8g` or `--ipc=host`. In Kubernetes, mount an `emptyDir` with `medium: Memory` there.",
+        explains=("bus-error", "disk-full", "nccl-error"),
+    ),
+    Signature(
+        "memlock-limit",
+        Kind.CAUSE,
+        ("Call to ibv_{:reg_mr|create_cq|create_qp}{...} failed with error Cannot allocate memory",),
+        "InfiniBand could not pin memory, as happens when the limit on locked memory is low.",
+        "Run with `--ulimit memlock=-1`, or raise `ulimit -l` for the job on every node.",
+        explains=("nccl-error",),
+    ),
+    Signature(
+        "port-in-use",
+        Kind.CAUSE,
+        (
+            "The server socket has failed to listen on any local network address",
+            "RuntimeError: Address already in use",
+        ),
+        "The port on which the ranks meet is taken, often by what is left of an earlier run.",
+        "End that process (`ss -ltnp` names it), or choose another `--master_port`.",
+        unless_after=r"\[E[^\n]{0,200}\[c10d\] ",
+    ),
+    Signature(
+        "network-interface",
+        Kind.CAUSE,
+        ("Bootstrap : no socket interface found", "Unable to find address for: "),
+        "The network interface that NCCL or Gloo was told to use does not exist here.",
+        "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that `ip addr` shows on every node.",
+        explains=("nccl-error",),
+    ),
+    Signature(
+        "collective-mismatch",
+        Kind.CAUSE,
+        ("Detected mismatch between collectives on ranks", "disagreement between rank0 and rank"),
+        "The ranks ran different collectives, or the same one with different shapes.",
+        "Make every rank take the same path: look for branches on the rank or the data, and unequal batch counts.",
+    ),
+    Signature(
+        "rendezvous-timeout",
+        Kind.SYMPTOM,
+        (
+            "The client socket has timed out after",
+            "Timed out after {...} waiting for clients",
+            "Timed out initializing process group",
+            "rendezvous.api.RendezvousTimeoutError",
+            "via c10d key-value store by key",
+            "Error: Socket Timeout",
+            "Error: connect() timed out",
+        ),
+        "Not all ranks met at the start: one never started, died early, or cannot reach the first node.",
+        "Read the first lines of every node's log. Compare the world size with the ranks started, and connect to "
+        "MASTER_ADDR and MASTER_PORT from another node.",
+    ),
+    Signature(
+        "collective-timeout",
+        Kind.SYMPTOM,
+        (
+            "Watchdog caught collective operation timeout",
+            "milliseconds before timing out",
+            "watchdog got stuck for",
+            "Heartbeat monitor timed out",
+            "Timeout at NCCL work",
+            "Timed out waiting {:\\d+}ms for {:send|recv} operation to complete",
+            "failed to pass monitoredBarrier",
+        ),
+        "A collective waited for a rank until its time-out. The watchdog is only the messenger: that rank may be dead, "
+        "slow, in another collective, or cut off.",
+        "Find the rank that did not report this, and read its log or stack (`py-spy dump`). "
+        "`TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
+        "`opbake verify IMAGE --device --soak 10m --ranks N` tells the image and host from your code.",
+    ),
+    Signature(
+        "network-fault",
+        Kind.SYMPTOM,
+        (
+            "NET/IB{: ?}: Got completion {:from peer|with error}",
+            "NCCL WARN socket{:\\w+}{...} failed : {:No route to host|Connection timed out|Network is unreachable}",
+        ),
+        "NCCL could not get data to another node. A dead peer looks the same as a bad link.",
+        "Read the log of the peer that the line names. If it was alive, test the link with `ib_write_bw` or "
+        "nccl-tests, and check NCCL_SOCKET_IFNAME and NCCL_IB_HCA.",
+        explains=("nccl-error",),
+    ),
+    Signature(
+        "peer-lost",
+        Kind.ECHO,
+        (
+            "] Connection closed by peer",
+            "] Read error {...}Connection reset by peer",
+            "Error: Connection reset by peer",
+            "Connection closed by remote peer",
+            "remote process exited or there was a network error",
+            "ncclRemoteError: A call failed",
+            "NCCL communicator was aborted",
+            "rendezvous.api.RendezvousConnectionError",
+            "DistNetworkError: {:Failed to recv|failed to recv|Broken pipe}",
+        ),
+        "This rank lost its connection to another, which has most likely died.",
+        "Explain the logs of all ranks and nodes together: `cat *.log | opbake explain -`. If none has an error, "
+        "look for the kernel's OOM killer in each host's `dmesg`.",
+    ),
+    Signature(
+        "nccl-error",
+        Kind.ECHO,
+        (
+            "NCCL error in: ",
+            "NCCL Error {:\\d+}: ",
+            "nccl{:System|Internal|UnhandledCuda}Error: ",
+            "ncclInvalid{:Usage|Argument}: ",
+        ),
+        "NCCL or RCCL failed, and gave torch only the class of the error.",
+        "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` line has the reason. In a container, check "
+        "`df -h /dev/shm` first.",
+    ),
+    Signature(
+        "watchdog-abort",
+        Kind.ECHO,
+        (
+            "watchdog thread terminated with exception",
+            "Some NCCL operations have failed or timed out",
+            "To avoid data inconsistency, we are taking the entire process down",
+        ),
+        "The NCCL watchdog ended the process. It is only the messenger for an error or a stall elsewhere.",
+        "Look for the first error on any rank. Run again with `NCCL_DEBUG=INFO` and `CUDA_LAUNCH_BLOCKING=1`.",
+    ),
+)

@@ -1,0 +1,67 @@
+"""Intel Gaudi's bridge, runtime and driver."""
+
+from opbake.explain.signature import Kind, Signature
+
+SIGNATURES = (
+    Signature(
+        "gaudi-version-mismatch",
+        Kind.WARNING,
+        (
+            "has been validated for SynapseAI {...} but the driver version is",
+            "has been validated for SynapseAI {...} but habana-torch-plugin",
+        ),
+        "The Gaudi software and the driver or bridge under it are from different releases, which is the likely reason "
+        "that the device failed.",
+        "Use the image, optimum-habana and DeepSpeed for the release that `hl-smi` shows on the host, or change the "
+        "host's driver to match.",
+        explains=("gaudi-device-acquire", "gaudi-error", "segmentation-fault"),
+    ),
+    Signature(
+        "gaudi-torch-mismatch",
+        Kind.CAUSE,
+        (
+            "Compile-time major/minor PyTorch version {...} differs from run-time",
+            "Current PyTorch version {...} is not detected as neither Habana",
+        ),
+        "Habana's bridge was built for another torch. pip has probably replaced the image's own.",
+        "Start again from the Gaudi image, and pin its torch in a constraints file for all that you install.",
+    ),
+    Signature(
+        "gaudi-device-acquire",
+        Kind.FAULT,
+        ("Device acquire failed", "synDeviceAcquire{...} failed"),
+        "The process could not get a Gaudi card. Each card serves one process at a time.",
+        "Run `hl-smi` in the container. No cards: use `--runtime=habana` and HABANA_VISIBLE_DEVICES. All in use: end "
+        "the processes left from an earlier run, or start fewer ranks. Free cards: match the image's release to the "
+        "driver's.",
+        explains=("gaudi-error",),
+    ),
+    Signature(
+        "gaudi-no-progress",
+        Kind.FAULT,
+        ("tdr: tdr timeout", "No progress error", "Compute or dma timeout"),
+        "A Gaudi card made no progress until its time-out, so the runtime killed the process. The signals that "
+        "follow are only that clean-up.",
+        "Read `dfa_log.txt` under HABANA_LOGS for the stalled queue, and see whether every rank reached the same "
+        "collective. `opbake ops CONFIG --accel gaudi` finds settings left from GPUs, and `opbake verify IMAGE "
+        "--device --soak 10m --ranks N` tells the image and host from your code.",
+        explains=("gaudi-critical-error", "gaudi-error"),
+    ),
+    Signature(
+        "gaudi-critical-error",
+        Kind.FAULT,
+        ("Synapse detected a device critical error", "DFA detected, see separate file"),
+        "The Gaudi runtime met an error from which the card cannot go on, and killed the process.",
+        "Read `dfa_log.txt` under HABANA_LOGS, and the host's `dmesg`. If it is always the same card, test that card "
+        "with `hl_qual`.",
+        explains=("gaudi-error",),
+    ),
+    Signature(
+        "gaudi-error",
+        Kind.SYMPTOM,
+        ("synStatus{:[= ]+[1-9]}", "FATAL ERROR :: MODULE:{:(?!PT_DEVMEM Allocation)}", "Graph compile failed"),
+        "A call into the Gaudi runtime failed.",
+        "Run again with `ENABLE_CONSOLE=true LOG_LEVEL_ALL=4` for the runtime's own errors, and check that the "
+        "image's release is the one that `hl-smi` shows.",
+    ),
+)

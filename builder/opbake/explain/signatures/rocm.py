@@ -1,0 +1,97 @@
+"""AMD's toolkit, runtime and driver."""
+
+from opbake.explain.signature import Kind, Signature
+
+SIGNATURES = (
+    Signature(
+        "rocm-no-device-code",
+        Kind.CAUSE,
+        (
+            "hipErrorNoBinaryForGpu",
+            "Unable to find code object for all current devices",
+            "HIP error: invalid device function",
+            "HIP error: no kernel image is available",
+            "hipErrorInvalidDeviceFunction",
+            "rocBLAS error: Cannot read {...}TensileLibrary",
+            "No compatible code objects found for",
+            "HSA_STATUS_ERROR_INVALID_ISA",
+        ),
+        "The op, torch or a ROCm library holds no device code for this card's `gfx` target.",
+        "Find the target with `rocminfo`, and rebuild with it in PYTORCH_ROCM_ARCH, or under `archs` in the matrix. "
+        "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run a near relative's code; unset it on any other.",
+        explains=("no-kernel-image", "device-error", "math-library-error"),
+    ),
+    Signature(
+        "rocminfo-missing",
+        Kind.CAUSE,
+        (
+            "Could not detect ROCm GPU architecture",
+            "No such file or directory: '{:[\\w/.-]{0,100}}{:rocminfo|rocm_agent_enumerator}'",
+        ),
+        "A library runs `rocminfo` to learn the GPU's architecture, and it is not on PATH or did not work.",
+        "Install the `rocminfo` package and put `/opt/rocm/bin` on PATH, or give the library the architecture itself.",
+    ),
+    Signature(
+        "hipcc-missing",
+        Kind.CAUSE,
+        (
+            "ROCM_HOME environment variable is not set",
+            "hipcc: {:(?:command )?}not found",
+            "hipcc{:'?}: No such file or directory",
+            "hipcc' failed: No such file or directory",
+            "No such file or directory: '{:[\\w/.-]{0,100}}hipcc'",
+            "cannot find ROCm device library",
+            "cannot find HIP runtime",
+            "Could not detect ROCm version",
+        ),
+        "ROCm's compiler is missing or incomplete. torch's wheels bring only the runtime.",
+        "Install `rocm-hip-sdk` in the version of `torch.version.hip` and set ROCM_HOME and ROCM_PATH to it, or use "
+        "an image with the ops precompiled.",
+    ),
+    Signature(
+        "rocm-unsupported-arch",
+        Kind.CAUSE,
+        ("invalid target ID '", "unsupported HIP gpu architecture", "cannot determine {:amdgcn|AMDGPU} architecture"),
+        "hipcc was given no `gfx` target, or one that it does not know.",
+        'Set PYTORCH_ROCM_ARCH, for example to "gfx90a;gfx942". A new card needs a ROCm release that supports it.',
+    ),
+    Signature(
+        "rocm-device-access",
+        Kind.WARNING,
+        ("Unable to open /dev/kfd read-write", "ROCk module is NOT loaded"),
+        "This user cannot open `/dev/kfd`, or the host has not loaded the amdgpu driver.",
+        "Run the container with `--device /dev/kfd --device /dev/dri` and the groups that own them, usually `video` "
+        "and `render` (`--group-add keep-groups` in rootless Podman).",
+        explains=("no-device", "rocminfo-missing"),
+    ),
+    Signature(
+        "rocm-gpu-hang",
+        Kind.FAULT,
+        (
+            "HW Exception by GPU node",
+            "reason :GPU Hang",
+            "amdgpu: GPU reset begin",
+            "ring {...} timeout, signaled seq",
+            "MES failed to respond to msg",
+            "HSA_STATUS_ERROR_EXCEPTION: An HSAIL operation resulted in a hardware exception",
+        ),
+        "The AMD GPU hung or raised a hardware exception. A kernel, the host's driver or firmware, and the card can "
+        "each do that.",
+        "Read the host's `dmesg` for amdgpu lines, and run `opbake verify IMAGE --device --soak 10m --ranks N`. If "
+        "an older image passes on this host, `opbake diff` the two; if every image fails, suspect driver, firmware "
+        "or card; if only your job does, run it with `AMD_SERIALIZE_KERNEL=3`.",
+    ),
+    Signature(
+        "rocm-memory-fault",
+        Kind.FAULT,
+        (
+            "Memory access fault by GPU node",
+            "HSA_STATUS_ERROR_MEMORY_{:APERTURE_VIOLATION|FAULT}",
+            "[gfxhub{:\\d?}] {:(?:no-)?(?:retry )?}page fault",
+        ),
+        "A kernel on the AMD GPU touched memory that is not mapped for it.",
+        "Run with `AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3`: the last kernel logged is the one. If "
+        "`opbake verify IMAGE --device --soak 10m` fails too, check that the host's driver supports the image's "
+        "ROCm, and unset HSA_OVERRIDE_GFX_VERSION.",
+    ),
+)
