@@ -40,7 +40,8 @@ def target_with(ops: list[str]) -> Target:
 def _image() -> str:
     engine, target, settings = pick_engine(), target_with(TRAINING_SET), Settings.of_machine()
     with tempfile.TemporaryDirectory() as folder, BuildLog(Path(os.devnull), Progress("workshop"), str) as log:
-        files = context_files(target, acquire_bases(target, engine, Pull(os.getenv("OPBAKE_PULL", "missing")), log))
+        bases = acquire_bases(target, None, engine, Pull(os.getenv("OPBAKE_PULL", "missing")), log)
+        files = context_files(target, bases=bases)
         files["Containerfile"] = files["Containerfile"].split("FROM toolchain AS compile")[0] + _TAIL
         write_context(Path(folder), files)
         with settings.secrets() as secrets:

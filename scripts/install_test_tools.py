@@ -12,7 +12,9 @@ from opbake.report.terminal import print_error
 PACKAGES = {
     "c++": ("g++", "gcc-c++"),
     "ccache": ("ccache", "ccache"),
+    "docker-registry": ("docker-registry", "docker-distribution"),
     "git": ("git", "git"),
+    "htpasswd": ("apache2-utils", "httpd-tools"),
     "mmdebstrap": ("mmdebstrap debian-archive-keyring", "mmdebstrap debian-keyring"),
     "redis-server": ("redis-server", "redis"),
 }

@@ -7,6 +7,7 @@ from hypothesis import settings
 from opbake.engines import ENGINES, pick_engine
 from opbake.errors import MachineLacks
 from tests.support.daemon import private_dockerd
+from tests.support.registry import running_registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,3 +54,9 @@ def docker():
 @pytest.fixture(scope="session", params=list(ENGINES))
 def engine(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def registry(tmp_path_factory, monkeypatch):
+    with running_registry(tmp_path_factory.mktemp("registry"), monkeypatch) as running:
+        yield running

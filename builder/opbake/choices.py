@@ -20,3 +20,18 @@ class Required(StrEnum):
     LOADED = "loaded"
     COMPUTED = "computed"
     SOAKED = "soaked"
+
+
+class Promote(StrEnum):
+    """Whose release tags `build --push` moves."""
+
+    ALL = "all"
+    PASSED = "passed"
+    NONE = "none"
+
+
+class Bumpable(StrEnum):
+    """Python and the toolkits go with a base image and a driver, so people move those."""
+
+    DEEPSPEED = "deepspeed"
+    TORCH = "torch"

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from opbake.references import is_bootstrapped
 from opbake.target import LABEL_PREFIX, Target
 
 
-def image_labels(target: Target, bases: Mapping[str, str]) -> dict[str, str]:
+def image_labels(target: Target, bases: Mapping[str, str], refreshed: str = "") -> dict[str, str]:
     torch = f"torch {target.torch}"
     recorded = {
         "accelerator": target.accelerator.name,
@@ -16,7 +17,8 @@ def image_labels(target: Target, bases: Mapping[str, str]) -> dict[str, str]:
         "deepspeed-commit": target.deepspeed.ref,
         "torch": target.torch,
         "toolkit": target.toolkit,
-        "bootstrapped": ",".join(asked for asked, used in bases.items() if asked != used),
+        "bootstrapped": ",".join(asked for asked, used in bases.items() if is_bootstrapped(asked, used)),
+        "refreshed": refreshed,
     }
     standard = {
         "title": f"opbake {target.id}",

@@ -39,3 +39,8 @@ class Reference:
 
     def __str__(self) -> str:
         return self.repository + (self.tag and f":{self.tag}") + (self.digest and f"@{self.digest}")
+
+
+def is_bootstrapped(asked: str, used: str) -> bool:
+    """A lock may put a digest in place of a base's tag; only a bootstrap puts a local image there."""
+    return used != asked and Reference.parse(used).is_local

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
@@ -60,6 +61,7 @@ class Target:
     system: tuple[str, ...]
     env: Mapping[str, str]
     labels: Mapping[str, str]
+    configs: tuple[Path, ...]
 
     @property
     def image(self) -> str:
@@ -70,9 +72,13 @@ class Target:
         return (self.build_base, self.base) if self.build_base else (self.base,)
 
     @property
+    def torch_channel(self) -> str:
+        return "" if self.torch_index == DEFAULT_INDEX else self.torch_index
+
+    @property
     def torch_build(self) -> str:
         """The version of torch's wheel, which names its channel unless that is the default index."""
-        return in_full(self.torch) + ("" if self.torch_index == DEFAULT_INDEX else f"+{self.torch_index}")
+        return in_full(self.torch) + (self.torch_channel and f"+{self.torch_channel}")
 
     @property
     def compiled_ops(self) -> tuple[Op, ...]:

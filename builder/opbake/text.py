@@ -1,6 +1,5 @@
 """Text from people and from images: reading it, showing it and guessing what it meant."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 from opbake.errors import BadInput
 
 MAX_FILE_BYTES = 1 << 20
+LINE_BREAK = re.compile(r"\r+\n?|\n")
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -16,29 +16,35 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufff
 _PASTED_BLANKS = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\x1a": None})
 
 
-def read_typed_file(path: Path) -> str:
+def read_typed_file(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """Read a configuration file in whichever encoding and line ending an editor saved it."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise BadInput("unreadable-file", f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise BadInput("file-too-large", f"{path} is over the limit of 1 MiB.", "Check that it is the right file.")
-    return re.sub(r"\r+\n?", "\n", _decode(data)).translate(_PASTED_BLANKS)
+    if len(data) > limit:
+        message = f"{path} is over the limit of {limit >> 20} MiB."
+        raise BadInput("file-too-large", message, "Check that it is the right file.")
+    return as_typed(data)
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
+def as_typed(data: bytes) -> str:
+    return LINE_BREAK.sub("\n", data.decode(encoding_of(data), "replace")).translate(_PASTED_BLANKS)
+
+
+def encoding_of(data: bytes) -> str:
+    """A codec that leaves a byte order mark in the text, so that encoding it again gives the same bytes."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if data.startswith("\ufeff".encode(encoding)):
+            return encoding
     if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
+        return "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return data.decode("utf-8")
+        data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+        return "cp1252"
+    return "utf-8"
 
 
 def printable(text: str) -> str:

@@ -21,6 +21,8 @@ _CURLY_QUOTED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]")
 class Located:
     line: int
     value: "str | list[Located] | dict[str, Located] | None"
+    place: tuple[int, int] = (0, 0)
+    """A scalar's own line and column. For an alias, that is where the anchor stands."""
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -87,7 +89,7 @@ class _Converter:
         if str(node.tag).endswith(":null"):
             return Located(line, None)
         curly = None if getattr(node, "style", None) else _CURLY_QUOTED.fullmatch(node.value)
-        return Located(line, curly[1] if curly else node.value)
+        return Located(line, curly[1] if curly else node.value, (_line(node), node.start_mark.column))
 
     def _mapping(self, node: MappingNode, depth: int) -> dict[str, Located]:
         own: dict[str, Located] = {}

@@ -1,26 +1,17 @@
 """DeepSpeed from a commit, served by git's own daemon on loopback."""
 
-import subprocess
-
 import pytest
 
 from tests.support.builds import CPU, build, unpack_release
 from tests.support.cli import checks
-from tests.support.ports import free_port
+from tests.support.git import served_repository
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     source = unpack_release("0.19.9", tmp_path_factory.mktemp("git") / "deepspeed")
-    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for arguments in (["init"], ["add", "--force", "."], ["commit", "--message=Import"]):
-        subprocess.run([*git, *arguments], check=True, capture_output=True)
-    commit, port = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip(), free_port()
-    serve = ["--verbose", "--export-all", "--listen=127.0.0.1", f"--port={port}", f"--base-path={source.parent}"]
-    with subprocess.Popen(["git", "daemon", *serve], stderr=subprocess.PIPE) as daemon:
-        assert b"Ready" in daemon.stderr.readline()
-        yield f"git://127.0.0.1:{port}/deepspeed", commit
-        daemon.terminate()
+    with served_repository(source) as served:
+        yield served
 
 
 def test_a_short_commit_is_built_and_checked(builder, repository, tmp_path):

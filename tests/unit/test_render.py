@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbake.build.wheelhouse import stage, usable_files
 from opbake.errors import Mistake
 from opbake.labels import image_labels
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
 from opbake.matrix.values import one_line
 from opbake.render import context_files, write_context
+from opbake.render.wheelhouse import stage, usable_files
 from opbake.target import DeepSpeed
 from opbake.verify.expectation import Expectation
 

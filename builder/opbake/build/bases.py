@@ -7,16 +7,20 @@ from pathlib import Path
 
 from opbake.build.log import BuildLog
 from opbake.choices import Pull
-from opbake.engines import Engine
+from opbake.engines import Engine, Image
 from opbake.engines.pulling import obtain
 from opbake.errors import MachineLacks
 from opbake.host import packages
 from opbake.host.process import stream
+from opbake.labels import recorded_in
+from opbake.locks import Lock
 from opbake.target import Target
 
 _SUITES = {"12": "bookworm", "13": "trixie"}
 _DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_RULE = "--locked and --push refuse a bootstrapped base."
+_REMEDY = "Make that base pullable, or push a base of your own to a registry and name it under base:."
 
 
 def debian_suite(reference: str) -> str | None:
@@ -26,21 +30,32 @@ def debian_suite(reference: str) -> str | None:
     return suite if suite in _SUITES.values() else None
 
 
-def acquire_bases(target: Target, engine: Engine, pull: Pull, log: BuildLog) -> dict[str, str]:
+def acquire_bases(
+    target: Target, lock: Lock | None, engine: Engine, pull: Pull, log: BuildLog, *, exact: bool = False
+) -> dict[str, str]:
     """The local image to use for each one that the target names."""
     log.stage("getting the base image")
-    return {reference: acquire(reference, engine, pull, log) for reference in target.bases}
+    pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
+    return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
 
 
-def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog) -> str:
+def refuse_bootstrapped(image: Image) -> None:
+    if names := recorded_in(image.labels).get("bootstrapped"):
+        raise MachineLacks("bootstrapped-base", f"The image stands on a bootstrapped {names}. {_RULE}", _REMEDY)
+
+
+def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog, *, pinned: str = "", exact: bool = False) -> str:
+    wanted = pinned or reference
     try:
-        obtain(reference, engine, pull)
+        obtain(wanted, engine, pull)
     except MachineLacks as unavailable:
-        if not (suite := debian_suite(reference)) or engine.inspect(reference):
+        if not (suite := debian_suite(reference)) or engine.inspect(wanted):
             raise
+        if exact:
+            raise MachineLacks("bootstrapped-base", f"{unavailable.message} {_RULE}", _REMEDY) from None
         log.write(unavailable.message)
     else:
-        return reference
+        return wanted
     substitute = f"localhost/opbake-debian:{suite}"
     log.note(f"{reference} is not to be had, so the base is {substitute}, bootstrapped from Debian's archive")
     if engine.inspect(substitute) is None:

@@ -1,90 +1,128 @@
 """Build, verify, and only then tag."""
 
-import tempfile
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from opbake.build import reuse, wheelhouse
-from opbake.build.bases import acquire_bases
+from opbake.build import reuse
+from opbake.build.bases import acquire_bases, refuse_bootstrapped
+from opbake.build.building import Builder
 from opbake.build.log import BuildLog
+from opbake.build.options import BuildOptions
 from opbake.build.result import BuildResult
 from opbake.build.wheel import save_wheel
-from opbake.cache.server import serving
-from opbake.cache.store import ObjectStore
-from opbake.choices import Pull, Required
+from opbake.build.workspace import claimed
+from opbake.choices import Pull
+from opbake.contents.reading import read_contents
 from opbake.engines import Engine, Image
+from opbake.engines.pulling import obtain
 from opbake.errors import OpbakeError
+from opbake.explain import explain_file
 from opbake.files import write_atomically
-from opbake.host.settings import Settings
-from opbake.render import context_files, write_context
+from opbake.labels import recorded_in
+from opbake.locks import Lock
+from opbake.matrix import Matrix
+from opbake.render import context_files, refresh_time, wheelhouse
 from opbake.report.progress import Progress
 from opbake.target import Target
 from opbake.verify import verify_image
 from opbake.verify.expectation import Expectation
+from opbake.verify.gate import Trial
+
+# Any other error is a refusal or a failed check, which names its own cause.
+_FROM_TOOLS = ("build-failed", "disk-full", "out-of-memory")
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    engine: Engine
-    settings: Settings
-    cache: ObjectStore
-    dist: Path
-    pull: Pull
-    required: Required
+    builder: Builder
+    matrix: Matrix
+    options: BuildOptions
+
+    @property
+    def engine(self) -> Engine:
+        return self.builder.engine
 
     def run(self, target: Target) -> BuildResult:
         """A failure is a result, so that the other targets still get their turn."""
-        result = BuildResult(target, self.dist / target.id, self.engine.name, self.engine.version())
-        result.folder.mkdir(parents=True, exist_ok=True)
-        with Progress(target.id) as progress, BuildLog(result.log_file, progress, self.settings.redact) as log:
-            try:
-                result = replace(result, bases=acquire_bases(target, self.engine, self.pull, log))
-                result = self._reuse_or_build(result, log)
-            except OpbakeError as error:
-                result = replace(result, error=error)
+        result = BuildResult(target, self.matrix.folder / "dist" / target.id, self.engine.name)
+        with Progress(target.id) as progress, claimed(result.folder, progress.note):
+            with BuildLog(result.log_file, progress, self.builder.settings.redact) as log:
+                try:
+                    result = replace(result, engine_version=self.engine.version())
+                    if self.options.prebuilt:
+                        result = self._verify_and_tag(result, self._pull_prebuilt(target, log), log)
+                    else:
+                        lock, state = self._lock(target, log)
+                        result = replace(result, lock=state)
+                        result = replace(result, bases=self._bases(target, lock, log))
+                        result = self._reuse_or_build(result, lock, log)
+                except OpbakeError as error:
+                    result = replace(result, error=error)
+            if result.error and result.error.code in _FROM_TOOLS:
+                result = replace(result, causes=tuple(explain_file(result.log_file)))
             result = replace(result, seconds=progress.elapsed, notes=tuple(log.notes), compiled=log.compiled)
-        result.save()
+            result.save()
         return result
 
-    def _reuse_or_build(self, result: BuildResult, log: BuildLog) -> BuildResult:
-        files = context_files(result.target, result.bases)
-        wheels = wheelhouse.usable_files(result.target, self.settings.wheel_folders)
+    def _lock(self, target: Target, log: BuildLog) -> tuple[Lock | None, str]:
+        lock = self.matrix.locks.read(target)
+        if lock is None:
+            log.note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
+            return None, "none"
+        if not (drift := lock.drift(target)):
+            return lock, "current"
+        from opbake.locks.resolver import Resolver
+
+        log.note(f"the lock is stale ({'; '.join(drift)}), so that much resolves now; `opbake lock` records it")
+        return Resolver(self.builder.settings, Pull.NEVER, log.note).lock(target, lock), "stale"
+
+    def _bases(self, target: Target, lock: Lock | None, log: BuildLog) -> dict[str, str]:
+        return acquire_bases(target, lock, self.engine, self.options.pull, log, exact=self.options.for_release)
+
+    def _pull_prebuilt(self, target: Target, log: BuildLog) -> Image:
+        name = f"{self.options.prebuilt}:{target.id}"
+        log.stage(f"getting {name}")
+        # A staging tag moves with every build, so a local copy may be an old one.
+        image = obtain(name, self.engine, Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS)
+        if self.options.for_release:
+            refuse_bootstrapped(image)
+        return image
+
+    def _reuse_or_build(self, result: BuildResult, lock: Lock | None, log: BuildLog) -> BuildResult:
+        target, tagged = result.target, self.engine.inspect(result.target.image)
+        files = context_files(target, lock, result.bases, self._refresh_time(tagged))
+        wheels = wheelhouse.usable_files(target, self.builder.settings.wheel_folders)
         bases = [self.engine.inspect(name) for name in result.bases.values()]
-        result = replace(result, fingerprint=reuse.fingerprint(files, wheels, bases, self.required))
-        if earlier := reuse.earlier_proof(result, self.engine):
+        result = replace(result, fingerprint=reuse.fingerprint(files, wheels, bases, self.options.required))
+        # What a device or a soak shows depends on the machine and the day, so it is never taken over.
+        if tagged and not self.options.gate.uses_device and (earlier := reuse.earlier_proof(result, tagged)):
             log.note("nothing has changed, so the image and its proof stand")
             log.keep_earlier()
             return earlier
-        return self._verify_and_tag(result, self._build(files, wheels, result.folder, log), log)
+        self.builder.warn_if_cramped(target, log)
+        return self._verify_and_tag(result, self.builder.build(files, wheels, result.folder, log), log)
 
-    def _build(self, files: Mapping[str, str], wheels: Mapping[str, Path], folder: Path, log: BuildLog) -> Image:
-        log.stage("building")
-        with (
-            tempfile.TemporaryDirectory(prefix="context-", dir=folder) as scratch,
-            serving(self.cache) as cache,
-            self.settings.secrets(OPBAKE_CACHE_URL=cache.url) as secrets,
-        ):
-            context = Path(scratch).absolute()
-            write_context(context, files)
-            wheelhouse.stage(wheels, context)
-            candidate = self.engine.build(context, secrets, log.write)
-        for fault in sorted(cache.faults):
-            log.note(f"warning: {fault}")
-        if candidate is None:
-            raise log.first_error()
-        return candidate
+    def _refresh_time(self, tagged: Image | None) -> str:
+        """A later build keeps the last refresh, or it would go back to the layers from before it."""
+        if self.options.refresh:
+            return refresh_time()
+        last = recorded_in(tagged.labels).get("refreshed", "") if tagged else ""
+        return last if re.fullmatch(r"[\d:TZ-]+", last) else ""
 
     def _verify_and_tag(self, result: BuildResult, candidate: Image, log: BuildLog) -> BuildResult:
         log.stage("verifying")
-        verdict = verify_image(self.engine, candidate, "python3", Expectation.of_target(result.target, self.required))
+        target = result.target
+        trial = Trial(self.options.gate, result.folder / "soak", target.configs, log.stage)
+        expected = Expectation.of_target(target, self.options.required)
+        verdict = verify_image(self.engine, candidate, "python3", expected, trial)
         for check in verdict.checks:
             log.write(f"{check.status} {check.title}: {check.message}")
         result = replace(result, candidate=candidate, verdict=verdict, error=verdict.error)
         if verdict.ok:
-            result = replace(result, wheel=save_wheel(self.engine, candidate, result.folder))
+            contents = read_contents(self.engine, candidate, "python3")
+            result = replace(result, contents=contents, wheel=save_wheel(self.engine, candidate, result.folder))
             if result.seccomp_file and self.engine.aio_profile:
                 write_atomically(result.seccomp_file, self.engine.aio_profile.encode())
                 log.note(f"warning: async_io hangs under {self.engine.name}'s default seccomp profile")
-            self.engine.tag(candidate.id, result.target.image)
+            self.engine.tag(candidate.id, target.image)
         return result

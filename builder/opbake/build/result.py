@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opbake import __version__
+from opbake.build.evidence import REPORT, save_evidence
+from opbake.contents.model import Contents
 from opbake.engines import Image
 from opbake.errors import OpbakeError
-from opbake.files import write_atomically
-from opbake.report.json import dumps
+from opbake.explain import Cause
+from opbake.references import is_bootstrapped
+from opbake.release.model import Release
 from opbake.target import Target
 from opbake.verify.verdict import Proof, Verdict
 
@@ -18,12 +21,17 @@ class BuildResult:
     target: Target
     folder: Path
     engine: str
-    engine_version: str
+    engine_version: str = ""
+    lock: str | None = None
+    """`current`, `stale` or `none`."""
     bases: Mapping[str, str] = field(default_factory=dict)
     candidate: Image | None = None
     verdict: Verdict | None = None
+    contents: Contents | None = None
+    release: Release | None = None
     wheel: Path | None = None
     error: OpbakeError | None = None
+    causes: tuple[Cause, ...] = ()
     seconds: float = 0
     notes: tuple[str, ...] = ()
     compiled: Mapping[str, float] | None = None
@@ -41,12 +49,18 @@ class BuildResult:
 
     @property
     def report_file(self) -> Path:
-        return self.folder / "report.json"
+        return self.folder / REPORT
 
     @property
     def seccomp_file(self) -> Path | None:
         """Where the profile goes, if an op of the target may need one."""
         return self.folder / "seccomp.json" if any("aio" in op.libraries for op in self.target.ops) else None
+
+    @property
+    def published_as(self) -> str | None:
+        if not (self.ok and self.release):
+            return None
+        return f"{self.release.repository}:{self.release.tag if self.release.promoted else self.release.fixed_tag}"
 
     @property
     def proof(self) -> dict[str, Proof]:
@@ -58,10 +72,16 @@ class BuildResult:
             **(self.verdict.as_json() if self.verdict else {"proof": self.proof, "checks": []}),
             "ok": self.ok,
             "image": self.target.image if self.ok else None,
-            "digest": self.candidate and self.candidate.id,
+            "image_id": self.candidate and self.candidate.id,
+            "digest": self.release.digest if self.release else self.candidate and self.candidate.id,
+            "release": self.release and vars(self.release),
+            "lock": self.lock,
             "size_bytes": self.candidate and self.candidate.size,
             "wheel": self.wheel and self.wheel.name,
-            "bases": [{"asked": name, "used": used, "bootstrapped": name != used} for name, used in self.bases.items()],
+            "bases": [
+                {"asked": asked, "used": used, "bootstrapped": is_bootstrapped(asked, used)}
+                for asked, used in self.bases.items()
+            ],
             "engine": {"name": self.engine, "version": self.engine_version},
             "opbake": __version__,
             "notes": self.notes,
@@ -69,8 +89,10 @@ class BuildResult:
             "fingerprint": self.fingerprint,
             "reused": self.reused,
             "seconds": round(self.seconds, 1),
+            "causes": [cause.as_json() for cause in self.causes],
+            "contents": self.contents and self.contents.model_dump(),
             **({"error": self.error.as_json()} if self.error else {}),
         }
 
     def save(self) -> None:
-        write_atomically(self.report_file, f"{dumps(self.as_json())}\n".encode())
+        save_evidence(self)

@@ -9,7 +9,8 @@ from pathlib import Path
 import opbake
 from opbake.build.result import BuildResult
 from opbake.choices import Required
-from opbake.engines import Engine, Image
+from opbake.contents.model import Contents
+from opbake.engines import Image
 from opbake.verify.verdict import Verdict
 
 
@@ -29,13 +30,13 @@ def fingerprint(
     return digest.hexdigest()
 
 
-def earlier_proof(result: BuildResult, engine: Engine) -> BuildResult | None:
-    tagged = engine.inspect(result.target.image)
+def earlier_proof(result: BuildResult, tagged: Image) -> BuildResult | None:
     try:
         report = json.loads(result.report_file.read_bytes())
-        same = tagged and (report["fingerprint"], report["digest"]) == (result.fingerprint, tagged.id)
+        same = (report["fingerprint"], report["image_id"]) == (result.fingerprint, tagged.id)
         if same and report["ok"] and (wheel := result.folder / report["wheel"]).is_file():
-            return replace(result, candidate=tagged, verdict=Verdict.of_json(report), wheel=wheel, reused=True)
+            verdict, contents = Verdict.of_json(report), Contents.model_validate(report["contents"])
+            return replace(result, candidate=tagged, verdict=verdict, contents=contents, wheel=wheel, reused=True)
     except (OSError, ValueError, KeyError, TypeError):
         pass
     return None

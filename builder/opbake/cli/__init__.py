@@ -2,13 +2,29 @@
 
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 from opbake import __version__
-from opbake.cli import build, cache, doctor, explain, init, list_targets, ops, render, verify
+from opbake.cli import (
+    build,
+    bump,
+    cache,
+    diff,
+    doctor,
+    explain,
+    init,
+    list_targets,
+    lock,
+    ops,
+    promote,
+    render,
+    schema,
+    verify,
+)
 from opbake.cli.options import print_json
 from opbake.errors import BadInput, MachineLacks, Mistake, OpbakeError
 
@@ -20,12 +36,17 @@ app = typer.Typer(
 app.command("init")(init.run)
 app.command("list")(list_targets.run)
 app.command("render")(render.run)
+app.command("lock")(lock.run)
+app.command("bump")(bump.run)
 app.command("build")(build.run)
+app.command("promote")(promote.run)
 app.command("verify")(verify.run)
 app.command("ops")(ops.run)
 app.command("doctor")(doctor.run)
 app.command("explain")(explain.run)
+app.command("diff")(diff.run)
 app.command("cache")(cache.run)
+app.command("schema")(schema.run)
 
 
 def _print_version(asked: bool) -> None:
@@ -37,21 +58,35 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _opbake(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
     """Build container images with DeepSpeed's ops precompiled, and prove that they load."""
 
 
+def _explained(caught: Exception) -> OpbakeError:
+    if isinstance(caught, OpbakeError):
+        return caught
+    if isinstance(caught, Mistake):
+        return BadInput("bad-option", caught.message, caught.hint)
+    if isinstance(caught, typer.TyperException):
+        return BadInput("bad-option", caught.format_message(), "See `opbake COMMAND --help`.")
+    if isinstance(caught, OSError):
+        return MachineLacks("os-error", str(caught), "Check the path, its permissions and the free disk space.")
+    message = f"opbake has a bug: {type(caught).__name__}: {caught}"
+    return OpbakeError("internal-error", message, "Run it again with --debug, and report what that prints.")
+
+
 def run(arguments: Sequence[str]) -> int:
+    # People put --debug anywhere on the line.
+    others = [each for each in arguments if each != "--debug"]
     try:
-        return int(app(list(arguments) or ["--help"], prog_name="opbake", standalone_mode=False) or 0)
-    except OpbakeError as caught:
-        error = caught
-    except Mistake as mistake:
-        error = BadInput("bad-option", mistake.message, mistake.hint)
-    except typer.TyperException as usage:
-        error = BadInput("bad-option", usage.format_message(), "See `opbake COMMAND --help`.")
-    except OSError as fault:
-        error = MachineLacks("os-error", str(fault), "Check the path, its permissions and the free disk space.")
+        return int(app(others or ["--help"], prog_name="opbake", standalone_mode=False) or 0)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as caught:
+        if "--debug" in arguments:
+            traceback.print_exc()
+        error = _explained(caught)
     from opbake.report.terminal import print_error
 
     print_error(error)

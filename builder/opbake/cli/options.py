@@ -38,6 +38,8 @@ CacheOption = Annotated[
     Path | None,
     Option("--cache-dir", envvar="OPBAKE_CACHE_DIR", metavar="DIR", help="Compiled objects. Default: ~/.cache/opbake."),
 ]
+LockedOption = Annotated[bool, Option("--locked", help="Refuse a target whose lock is missing or stale.")]
+RefreshOption = Annotated[bool, Option("--refresh", help="Take in OS updates that cached layers would hide.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -3,7 +3,16 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import AccelOption, JsonOption, MatrixOption, TargetOption, print_json, selected
+from opbake.cli.options import (
+    AccelOption,
+    JsonOption,
+    LockedOption,
+    MatrixOption,
+    RefreshOption,
+    TargetOption,
+    print_json,
+    selected,
+)
 
 
 def run(
@@ -11,14 +20,23 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
+    locked: LockedOption = False,
+    refresh: RefreshOption = False,
     json: JsonOption = False,
 ) -> None:
     """Write each target's build context, and a docker-bake.json."""
-    from opbake.render import bake_file, context_files, write_context
+    from opbake.render import bake_file, context_files, refresh_time, write_context
+    from opbake.report.terminal import print_note
 
-    targets, bake = selected(matrix, accel, target).targets, output / "docker-bake.json"
+    chosen, bake = selected(matrix, accel, target), output / "docker-bake.json"
+    chosen.locks.check(chosen.targets, must_be_current=locked)
+    targets, refreshed = chosen.targets, refresh_time() if refresh else ""
     for each in targets:
-        write_context(output / each.id, context_files(each))
+        lock = chosen.locks.read(each)
+        if lock and lock.drift(each):
+            print_note(f"{chosen.locks.path(each)} is stale, so {each.id} is rendered without it; run `opbake lock`")
+            lock = None
+        write_context(output / each.id, context_files(each, lock, refreshed=refreshed))
     bake.write_text(bake_file(targets), encoding="utf-8")
     if json:
         contexts = [{"id": each.id, "context": str(output / each.id)} for each in targets]

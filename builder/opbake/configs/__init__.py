@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opbake.accelerators import Accelerator
 from opbake.configs.accelerate import deepspeed_config_of
@@ -10,7 +11,7 @@ from opbake.configs.reading import is_accelerate, read_config
 from opbake.configs.rules import needs_of
 from opbake.errors import BadInput, Mistake
 
-__all__ = ["Likelihood", "Needs", "read_needs", "with_implied"]
+__all__ = ["Likelihood", "Needs", "read_needs", "read_settings", "with_implied"]
 
 
 def read_needs(path: Path) -> Needs:
@@ -24,6 +25,13 @@ def read_needs(path: Path) -> Needs:
         return replace(needs_of(deepspeed, by_accelerate=True), by_accelerate=True)
     except Mistake as mistake:
         raise BadInput("invalid-config", f"{path}: {mistake.message}", mistake.hint) from mistake
+
+
+def read_settings(path: Path) -> list[dict[str, Any]]:
+    """What a config sets, with the file that it names, free of comments and layout."""
+    config = read_config(path)
+    named = deepspeed_config_of(config, path) if is_accelerate(config) else None
+    return [each.tree for each in (config, named) if each]
 
 
 def with_implied(needs: Needs, accelerator: Accelerator) -> Needs:

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from opbake.accelerators import ACCELERATORS, Accelerator
+from opbake.build.building import ROOM_FOR_A_GPU_BUILD
 from opbake.engines import ENGINES, Engine
 from opbake.verify.verdict import Check, Finding, failed, passed, skipped, warned
-
-# A CUDA image is about 6 GB, and an engine holds its largest layer twice more while it commits it.
-ROOM_FOR_A_BUILD = 20 * 10**9
 
 
 def engine_checks(only: str | None) -> Iterator[Check]:
@@ -34,8 +32,8 @@ def _disk(engine: Engine) -> Finding:
     except OSError:
         return skipped(f"{engine.name} keeps its images in {folder}, which is not on this machine.")
     message = f"{free / 1e9:.0f} GB are free in {folder}."
-    if free < ROOM_FOR_A_BUILD:
-        return warned(message, f"A GPU image needs about {ROOM_FOR_A_BUILD / 1e9:.0f} GB to build.")
+    if free < ROOM_FOR_A_GPU_BUILD:
+        return warned(message, f"A GPU image needs about {ROOM_FOR_A_GPU_BUILD / 1e9:.0f} GB to build.")
     return passed(message)
 
 

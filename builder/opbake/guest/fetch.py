@@ -1,66 +1,92 @@
-"""Build step: unpack DeepSpeed's source, without running any of it."""
+"""Build step: unpack DeepSpeed's source, without running any of it. `opbake lock` runs it too."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from .steps import TOOLS, Refusal, Request, find_links, run_step, stage
 
-SOURCE = Path("/opt/opbake/source")
+FETCHED_MARK = "[opbake:fetched] "
 
 
-def fetch_release(version: str) -> None:
+def finders(channels: list[str], **options: Any) -> list[Any]:
+    """Local files first, so that an index which is down does not matter where they suffice."""
     sys.path.insert(0, str(TOOLS))
     from unearth import PackageFinder
 
-    options: dict[str, Any] = {"no_binary": [":all:"], "trusted_hosts": os.environ.get("PIP_TRUSTED_HOST", "").split()}
-    indexes = PackageFinder(index_urls=os.environ.get("PIP_INDEX_URL", "").split(), **options)
+    options["trusted_hosts"] = os.environ.get("PIP_TRUSTED_HOST", "").split()
+    indexes = PackageFinder(index_urls=channels or os.environ.get("PIP_INDEX_URL", "").split(), **options)
     for url in os.environ.get("PIP_EXTRA_INDEX_URL", "").split():
         indexes.add_index_url(url)
-    for finder in (PackageFinder(find_links=find_links(), **options), indexes):
+    # Given no source at all, a finder would turn to PyPI.
+    return [PackageFinder(find_links=find_links(), **options), indexes] if find_links() else [indexes]
+
+
+def fetch_release(version: str, locked: list[str], source: Path) -> str:
+    """Return the archive's SHA-256."""
+    for finder in finders([], no_binary=[":all:"]):
         found = finder.find_best_match(f"deepspeed=={version}").best
         if found:
-            finder.download_and_unpack(found.link, SOURCE)
-            return
+            return unpack(finder, found.link, locked, source)
     fix = "Check the version under deepspeed:, and that this machine reaches its package index."
     raise Refusal("deepspeed-unavailable", f"No index has the source of DeepSpeed {version}.", fix)
 
 
-def fetch_commit(url: str, commit: str) -> None:
-    def git(*arguments: str) -> bool:
-        return subprocess.run(["git", "-C", str(SOURCE), *arguments]).returncode == 0
+def unpack(finder: Any, link: Any, locked: list[str], source: Path) -> str:
+    from unearth import HashMismatchError
 
-    os.environ.update(GIT_TERMINAL_PROMPT="0", HOME="/tmp")
+    with tempfile.TemporaryDirectory() as downloads:
+        try:
+            finder.download_and_unpack(link, source, downloads, hashes={"sha256": locked} if locked else None)
+        except HashMismatchError:
+            message = f"{link.filename} does not have the hash that {'the lock' if locked else 'its index'} gives."
+            fix = "The download was cut off or changed. Try again, and if it stays so, check the index or mirror."
+            raise Refusal("hash-mismatch", message, fix) from None
+        archive = link.file_path if link.is_file else Path(downloads, link.filename)
+        return hashlib.sha256(archive.read_bytes()).hexdigest()
+
+
+def fetch_commit(url: str, commit: str, source: Path) -> str:
+    """Return the commit's full name."""
+
+    def git(*arguments: str) -> bool:
+        return subprocess.run(["git", "-C", str(source), *arguments]).returncode == 0
+
+    os.environ["GIT_TERMINAL_PROMPT"] = "0"
     if "NETRC" in os.environ:
         # git has no variable for this file.
-        Path("/tmp/.netrc").symlink_to(os.environ["NETRC"])
-    SOURCE.mkdir()
+        os.environ["HOME"] = str(source.parent)
+        (source.parent / ".netrc").symlink_to(os.environ["NETRC"])
+    source.mkdir()
     git("init", "--quiet")
     # A server hands out a single commit only by its full name, and not every server does.
     fetched = git("fetch", "--depth=1", "--", url, commit) or git("fetch", "--", url, "+refs/heads/*:refs/all/*")
     if not (fetched and git("checkout", "--quiet", "--detach", commit)):
         fix = "Check git: and ref:, and that this machine reaches the repository."
         raise Refusal("deepspeed-unavailable", f"Cannot get commit {commit} from {url}.", fix)
-
-
-def refuse_if_older_than(oldest: str) -> None:
-    version = (SOURCE / "version.txt").read_text().strip()
-    if [int(part) for part in version.split(".")[:3]] < [int(part) for part in oldest.split(".")]:
-        message = f"That commit is DeepSpeed {version}, and opbake supports {oldest} and later."
-        raise Refusal("deepspeed-too-old", message, "Choose a newer commit.")
+    return subprocess.check_output(["git", "-C", str(source), "rev-parse", "HEAD"], text=True).strip()
 
 
 def fetch(request: Request) -> None:
     stage("fetching DeepSpeed")
-    if request["git"]:
-        fetch_commit(request["git"], request["ref"])
-        refuse_if_older_than(request["oldest"])
-    else:
-        fetch_release(request["version"])
+    source = Path(request["into"])
+    found: dict[str, Any] = (
+        {"commit": fetch_commit(request["git"], request["ref"], source)}
+        if request["git"]
+        else {"sha256": [fetch_release(request["version"], request["sha256"], source)]}
+    )
+    version, oldest = (source / "version.txt").read_text().strip(), request["oldest"]
+    if [int(part) for part in version.split(".")[:3]] < [int(part) for part in oldest.split(".")]:
+        message = f"That commit is DeepSpeed {version}, and opbake supports {oldest} and later."
+        raise Refusal("deepspeed-too-old", message, "Choose a newer commit.")
+    print(FETCHED_MARK + json.dumps({"version": version, **found}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
-"""Build step: install one layer of Python packages, and never let it replace torch."""
+"""Build step: install one layer of Python packages, and never let it replace torch.
+
+A locked request has `pins`: a requirement with its hashes for every package of the layer.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.metadata
 import os
@@ -10,37 +14,64 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Iterable, Iterator, Mapping
 
 from .steps import FIND_LINKS, TOOLS, Refusal, Request, find_links, run_step, stage
 
 TORCH_CHANNELS = "https://download.pytorch.org/whl"
 
 
-def installed_torch() -> str | None:
+def installed(name: str) -> str | None:
     importlib.invalidate_caches()
     try:
-        return importlib.metadata.version("torch")
+        return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
         return None
 
 
-def uv_install(requirements: list[str], *options: str) -> None:
-    links = [f"--find-links={link}" for link in find_links()]
+def channel_url(channel: str, settings: Mapping[str, str]) -> str:
+    return f"{settings.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS).rstrip('/')}/{channel}"
+
+
+def channel_options(channel: str, settings: Mapping[str, str], *, locked: bool) -> list[str]:
+    # A channel also holds old copies of common packages, which must not hide the locked versions.
+    strategy = ["--index-strategy=unsafe-best-match"] if locked else []
+    return [f"--index={channel_url(channel, settings)}", *strategy] if channel else []
+
+
+@contextlib.contextmanager
+def listed(option: str, lines: Iterable[str]) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*lines, sep="\n", file=file, flush=True)
+        yield f"{option}={file.name}"
+
+
+def uv_command(*arguments: str) -> list[str]:
     command = [str(TOOLS / "bin/uv"), "pip", "install", f"--python={sys.executable}", "--break-system-packages"]
-    command += ["--no-config", *links, *options]
+    links = [] if "--no-index" in arguments else [f"--find-links={link}" for link in find_links()]
+    return [*command, "--no-config", *links, *arguments]
+
+
+def uv_install(*arguments: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
         # A cache in the layer's own file system lets uv link files into place instead of copying them.
-        subprocess.run([*command, "--", *requirements], check=True, env={"UV_CACHE_DIR": cache, **os.environ})
+        env = {"UV_CACHE_DIR": cache, **os.environ}
+        subprocess.run(uv_command("--compile-bytecode", *arguments), check=True, env=env)
 
 
-def channel_options(request: Request, *, needed: bool) -> list[str]:
-    if not (request.get("channel") and needed):
-        return []
-    return [f"--index={os.environ.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS).rstrip('/')}/{request['channel']}"]
+def install_pins(pins: list[str], *options: str) -> None:
+    hashed = [pin for pin in pins if "--hash=" in pin]
+    # Git has no file to hash; the full commit in the URL stands in for one.
+    from_git = [pin for pin in pins if pin not in hashed]
+    if hashed:
+        with listed("--requirements", hashed) as requirements:
+            uv_install("--no-deps", "--require-hashes", requirements, *options)
+    if from_git:
+        uv_install("--no-deps", "--", *from_git)
 
 
 def install_torch(request: Request) -> None:
-    wanted, present = request["torch"], installed_torch()
+    wanted, present = request["torch"], installed("torch")
     if present:
         if re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
             raise Refusal(
@@ -60,34 +91,64 @@ def install_torch(request: Request) -> None:
                 "Move this image to build_base and use a plain OS image as base, or use a base with its own torch.",
             )
     on_hand = any(FIND_LINKS.glob(f"torch-{wanted}-*.whl"))
-    uv_install([f"torch=={wanted}"], "--compile-bytecode", *channel_options(request, needed=not on_hand))
+    options = channel_options("" if on_hand else request["channel"], os.environ, locked="pins" in request)
+    if "pins" in request:
+        install_pins(list(request["pins"].values()), *options)
+    else:
+        uv_install(*options, f"torch=={wanted}")
 
 
-def install_beside_torch(requirements: list[str], *options: str) -> None:
-    torch = installed_torch()
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as constraints:
-        # Not `===`: uv rejects that for an installed build with a local version.
-        print(f"torch=={torch}", file=constraints, flush=True)
-        uv_install(requirements, f"--constraints={constraints.name}", *options)
-    if installed_torch() != torch:
-        message = f"A package replaced torch {torch} with {installed_torch()}."
+@contextlib.contextmanager
+def beside_torch() -> Iterator[str]:
+    torch = installed("torch")
+    # Not `===`: uv rejects that for an installed build with a local version.
+    with listed("--constraints", [f"torch=={torch}"]) as constraint:
+        yield constraint
+    if installed("torch") != torch:
+        message = f"A package replaced torch {torch} with {installed('torch')}."
         raise Refusal("torch-replaced", message, "Remove the pip: entry that brings its own torch.")
 
 
+def base_brings_torch() -> bool:
+    return not (TOOLS.parent / "venv/pyvenv.cfg").exists()
+
+
+def pins_to_install(request: Request, *options: str) -> list[str]:
+    """A base that brings torch keeps its other packages too, wherever they will do."""
+    pins: dict[str, str] = request["pins"]
+    if not base_brings_torch():
+        return list(pins.values())
+    outdated: list[str] = []
+    if request["packages"]:
+        trial = uv_command("--no-cache", "--dry-run", *options, "--", *request["packages"])
+        planned = subprocess.run(trial, stderr=subprocess.PIPE, text=True).stderr
+        outdated = re.findall(r"^ - ([\w.-]+)", planned, re.MULTILINE)
+    return [pin for name, pin in pins.items() if name in outdated or not installed(name)]
+
+
 def install_packages(request: Request) -> None:
-    """An extra that depends on DeepSpeed must get the compiled one, which comes in the last layer."""
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as excludes:
-        print("deepspeed", file=excludes, flush=True)
-        options = ["--compile-bytecode", f"--excludes={excludes.name}"]
-        if request.get("from_channel"):
-            install_beside_torch(request["from_channel"], *options, *channel_options(request, needed=True))
-        install_beside_torch(request["packages"], *options)
+    from_channel = request.get("from_channel")
+    channel = channel_options(request["channel"] if from_channel else "", os.environ, locked="pins" in request)
+    # An extra that depends on DeepSpeed must get the compiled one, which comes in the last layer.
+    with beside_torch() as constraint, listed("--excludes", ["deepspeed"]) as exclusion:
+        if "pins" in request:
+            install_pins(pins_to_install(request, constraint, exclusion, *channel), *channel)
+            return
+        if from_channel:
+            uv_install(constraint, exclusion, *channel, "--", *from_channel)
+        uv_install(constraint, exclusion, "--", *request["packages"])
 
 
 def install_deepspeed(request: Request) -> None:
     """Naming the extras again makes uv refuse one that needs another DeepSpeed."""
     (wheel,) = Path("/opt/opbake/wheel").glob("*.whl")
-    install_beside_torch([str(wheel), *request["extras"]], "--compile-bytecode", "--reinstall-package=deepspeed")
+    # What a vendor's torch requires is the vendor's business.
+    with beside_torch() as constraint, listed("--excludes", ["torch"] if base_brings_torch() else []) as exclusion:
+        if "pins" in request:
+            install_pins(pins_to_install(request))
+        # With no index, nothing can come in that the lock does not name.
+        sealed = ["--no-index", "--offline", exclusion] if "pins" in request else []
+        uv_install(constraint, *sealed, "--reinstall-package=deepspeed", "--", str(wheel), *request["extras"])
 
 
 def install(request: Request) -> None:

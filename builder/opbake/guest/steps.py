@@ -29,7 +29,8 @@ def stage(name: str) -> None:
 
 
 def find_links() -> list[str]:
-    return [str(FIND_LINKS), *os.environ.get("OPBAKE_FIND_LINKS", "").split()]
+    mounted = [str(FIND_LINKS)] if FIND_LINKS.is_dir() else []
+    return [*mounted, *os.environ.get("OPBAKE_FIND_LINKS", "").split()]
 
 
 def run_step(step: Callable[[Request], None]) -> None:

@@ -4,6 +4,7 @@
 #   system.sh python VERSION       make `python3` that version, in a virtualenv unless it already has torch
 #   system.sh compiler PACKAGE...  a C++ compiler, Python's headers and more packages
 #   system.sh install PACKAGE...   packages: NAME, apt:NAME or dnf:NAME; A|B takes the first that exists
+#   system.sh upgrade              the distribution's updates to what is installed
 set -euf
 venv=/opt/opbake/venv
 
@@ -22,9 +23,16 @@ if has apt-get; then
     }
     installed() { [ "$(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
     refresh() { apt update; }
+    # By itself, apt only warns of an archive that it cannot reach.
+    refresh_all() { apt -o APT::Update::Error-Mode=any update; }
     # Without Pattern-Only, a name that apt does not know is tried as a regular expression.
     available() { apt -o APT::Cmd::Pattern-Only=true --simulate install "$1" >/dev/null 2>&1; }
     add() { apt --no-install-recommends install "$@"; }
+    # A vendor's own repository is left alone: its libraries must stay those that torch was built with.
+    upgrade() {
+        outdated=$(apt --simulate dist-upgrade | sed -nE 's/^Inst ([^ ]+) \[.* (Debian|Debian-Security|Ubuntu):.*/\1/p')
+        [ -z "$outdated" ] || add --only-upgrade -o Dpkg::Options::=--force-confold $outdated
+    }
     tidy() { apt-get clean && find /var/lib/apt/lists -mindepth 1 -delete; }
 else
     family=dnf
@@ -36,9 +44,11 @@ else
     }
     installed() { rpm --quiet -q --whatprovides "$1" 2>/dev/null; }
     refresh() { dnf makecache; }
+    refresh_all() { refresh; }
     # microdnf's repoquery cannot search by what a package provides, so the install itself has the last word.
     available() { true; }
     add() { dnf --setopt=install_weak_deps=0 --nodocs install "$@"; }
+    upgrade() { dnf --setopt=install_weak_deps=0 --nodocs upgrade; }
     tidy() { dnf clean all; }
 fi
 
@@ -120,4 +130,5 @@ case $command in
     python) stage "installing Python" && set_up_python "$1" ;;
     compiler) stage "installing compilers" && install bash apt:g++ dnf:gcc-c++ $(python_headers) "$@" ;;
     install) stage "installing system packages" && install "$@" ;;
+    upgrade) stage "taking in OS updates" && refresh_all && upgrade && tidy ;;
 esac

@@ -18,6 +18,8 @@ from urllib.parse import unquote, urlsplit
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _PASSED_ON = (*_PROXIES, *map(str.upper, _PROXIES), "OPBAKE_TORCH_MIRROR", "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
+_PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)")
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE")
 _URL = re.compile(r"\w+://[^\s,|]+")
 
 
@@ -48,6 +50,17 @@ class Settings:
             files={name: path for name, typed in files.items() if (path := _local(typed)).is_file()},
             wheel_folders=tuple(path for link in links.split() if (path := _local(link)).is_dir()),
         )
+
+    @property
+    def find_links(self) -> list[str]:
+        remote = self.variables.get("OPBAKE_FIND_LINKS", "").split()
+        return [*(folder.absolute().as_uri() for folder in self.wheel_folders), *remote]
+
+    def host_environment(self) -> dict[str, str]:
+        """For a resolver on this machine, which must see the packages that a build will see and no others."""
+        own = {name: value for name, value in os.environ.items() if not _PACKAGE_SETTING.match(name)}
+        bundle = dict.fromkeys(_BUNDLE_VARIABLES, str(self.files["ca"])) if "ca" in self.files else {}
+        return {**own, **self.variables, **bundle, "OPBAKE_FIND_LINKS": " ".join(self.find_links)}
 
     @contextlib.contextmanager
     def secrets(self, **more: str) -> Iterator[dict[str, Path]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opbake.accelerators import Accelerator
 from opbake.errors import BadInput
+from opbake.locks import LockFolder
 from opbake.matrix.expand import expand
 from opbake.matrix.sections import read_sections
 from opbake.problems import Problems
@@ -21,8 +22,12 @@ PACKAGED_MATRIX = Path(__file__).with_name("default.yaml")
 class Matrix:
     path: Path
     folder: Path
-    """What `dist/` and `configs:` are relative to."""
+    """What `locks/`, `dist/` and `configs:` are relative to."""
     targets: tuple[Target, ...]
+
+    @property
+    def locks(self) -> LockFolder:
+        return LockFolder(self.folder / "locks")
 
     def select(self, accelerators: Sequence[Accelerator], globs: Sequence[str]) -> "Matrix":
         ids = [target.id for target in self.targets]
@@ -51,12 +56,12 @@ def own_matrix() -> Path | None:
     return next((path for path in map(Path, ("matrix.yaml", "matrix.yml")) if path.exists()), None)
 
 
-def load_matrix(path: Path | None = None) -> Matrix:
-    """Read `path`, else the working directory's matrix, else the packaged one."""
+def load_matrix(path: Path | None = None, text: str | None = None) -> Matrix:
+    """Read `path`, else the working directory's matrix, else the packaged one. `text` replaces what it holds."""
     own = path or own_matrix()
     file, folder = (own, own.parent) if own else (PACKAGED_MATRIX, Path())
     problems = Problems(file, "invalid-matrix")
-    defaults, entries = read_sections(parse_yaml(read_typed_file(file), problems), problems)
+    defaults, entries = read_sections(parse_yaml(text or read_typed_file(file), problems), problems)
     targets = expand(defaults, entries, folder, problems)
     problems.raise_if_any()
     return Matrix(file, folder, targets)

@@ -39,7 +39,8 @@ class Resolver:
         self._accelerator = self._find_accelerator()
         self._baseline = self._parse("cpu_baseline", find_baseline) or DEFAULT_BASELINE
         self._ops = self._read_ops()
-        self._configs = list(self._read_configs(folder))
+        self._config_files = tuple(folder / path for path in self._entry.configs)
+        self._configs = list(self._read_configs())
         self._archs: tuple[str, ...] = ()
         if self._accelerator:
             self._check_foreign_keys(self._accelerator, own)
@@ -72,6 +73,7 @@ class Resolver:
             system=tuple(entry.system),
             env=entry.env,
             labels=entry.labels,
+            configs=self._config_files,
         )
         for mistake in accelerator.mistakes(target):
             self._report(mistake)
@@ -140,10 +142,10 @@ class Resolver:
         typed = self._parse_words("ops", lambda word: find_op(word).name)
         return list(typed if self._section.items("ops") else self._entry.ops)
 
-    def _read_configs(self, folder: Path) -> Iterator[Needs]:
-        for path, item in zip(self._entry.configs, self._section.items("configs"), strict=True):
+    def _read_configs(self) -> Iterator[Needs]:
+        for path, item in zip(self._config_files, self._section.items("configs"), strict=True):
             try:
-                needs = read_needs(folder / path)
+                needs = read_needs(path)
             except BadInput as error:
                 self._problems.add(item.line, error.message, error.fix)
                 continue

@@ -3,12 +3,14 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
 
 from opbake import guest
 from opbake.labels import image_labels
+from opbake.locks import Lock
 from opbake.render import quoting, requests
 from opbake.target import VENV, Target
 from opbake.text import major_minor
@@ -39,28 +41,36 @@ def _guest_files() -> dict[str, str]:
     return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
 
 
-def context_files(target: Target, bases: Mapping[str, str] | None = None) -> dict[str, str]:
-    """`bases` gives the image to use for each one that the target names."""
-    bases = bases or {name: name for name in target.bases}
+def context_files(
+    target: Target, lock: Lock | None = None, bases: Mapping[str, str] | None = None, refreshed: str = ""
+) -> dict[str, str]:
+    """`bases` gives the image to use for each one that the target names. `refreshed` is the time of an OS upgrade."""
+    bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
     template = _templates().get_template(f"{target.accelerator.name}.j2")
     containerfile = template.render(
         target=target,
         toolkit=major_minor(target.toolkit),
         bases=bases,
-        labels=image_labels(target, bases),
-        build_tools=requests.BUILD_TOOLS,
+        labels=image_labels(target, bases, refreshed),
+        refreshed=refreshed,
         build_packages=requests.build_packages(target),
         runtime_packages=requests.runtime_packages(target),
         venv=VENV,
         uid=IMAGE_UID,
     )
+    steps = requests.step_requests(target, lock)
     return {
         "Containerfile": containerfile + "\n",
         **_guest_files(),
-        **{f"steps/{step}.json": json.dumps(each) + "\n" for step, each in requests.step_requests(target).items()},
+        **{f"steps/{step}.json": json.dumps(each) + "\n" for step, each in steps.items()},
+        "steps/tools.txt": "\n".join(requests.tool_requirements(lock)) + "\n",
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
     }
+
+
+def refresh_time() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def write_context(folder: Path, files: Mapping[str, str]) -> None:
@@ -74,13 +84,15 @@ def write_context(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def bake_file(targets: Iterable[Target]) -> str:
-    """The tags say `unverified` because nothing has looked inside these images yet."""
+    """The images go to a staging repository, because nothing has looked inside them yet."""
     builds = {
         target.id.replace(".", "_"): {
             "context": target.id,
             "dockerfile": "Containerfile",
-            "tags": [f"localhost/opbake-unverified:{target.id}"],
+            "tags": [f"${{STAGING}}:{target.id}"],
         }
         for target in targets
     }
-    return json.dumps({"group": {"default": {"targets": list(builds)}}, "target": builds}, indent=2) + "\n"
+    variables = {"STAGING": {"default": "localhost/opbake-unverified"}}
+    bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
+    return json.dumps(bake, indent=2) + "\n"

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from opbake.build.result import BuildResult
 from opbake.engines import Engine
-from opbake.report.progress import clock
-from opbake.report.terminal import plain_console, print_checks, print_error, print_table
+from opbake.report.causes import print_causes
+from opbake.report.grid import grid
+from opbake.report.terminal import plain_console, print_checks, print_error, print_note, print_table
 from opbake.verify.verdict import Status
 
 
@@ -18,25 +19,23 @@ def print_trouble(result: BuildResult) -> None:
         console.print(f"{name} failed its checks and was not tagged. The image is {result.candidate.id[7:19]}.")
     elif result.error:
         print_error(result.error, f"{name} failed")
+    print_causes(console, result.causes)
     if result.error:
         console.print(f"  log: {result.log_file}")
 
 
+def print_publishing_trouble(built: Sequence[BuildResult], published: Sequence[BuildResult]) -> None:
+    for before, after in zip(built, published, strict=True):
+        if before.ok and after.error:
+            print_error(after.error, f"{after.target.id} was not released")
+    if not all(each.ok for each in published) and not any(each.release and each.release.promoted for each in published):
+        print_note("Not every target passed and was uploaded, so nothing was released.")
+
+
 def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
     console = plain_console()
-    ops = list(dict.fromkeys(op for result in results for op in result.proof))
-    rows = (
-        [
-            result.target.id,
-            *(result.proof.get(op, "-") for op in ops),
-            f"{result.candidate.size / 1e9:.2f} GB" if result.candidate else "-",
-            clock(result.seconds),
-            result.target.image if result.ok else "failed",
-        ]
-        for result in results
-    )
     console.print()
-    print_table(console, ["target", *ops, "size", "time", "image"], rows)
+    print_table(console, *grid(results))
     for result in results:
         if result.ok:
             console.print(f"\nRun {result.target.id}:\n  {_run_command(result, engine)}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from opbake.verify.verdict import Check
 
 _STYLES = {
-    **dict.fromkeys(("pass", "loaded", "computed", "vendor"), "green"),
+    **dict.fromkeys(("pass", "loaded", "computed", "soaked", "vendor"), "green"),
     **dict.fromkeys(("fail", "none", "failed"), "bold red"),
     "warn": "yellow",
     "skip": "dim",
@@ -31,6 +31,10 @@ def print_error(error: OpbakeError, subject: str = "error") -> None:
     for message, fix in several or [(error.message, error.fix)]:
         console.print(Text.assemble((f"{subject}: ", "bold red"), printable(message)))
         console.print(Text.assemble(("  fix: ", "bold"), printable(fix)))
+
+
+def print_note(text: str) -> None:
+    plain_console(stderr=True).print(printable(text))
 
 
 def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -1,0 +1,59 @@
+# Builds and verifies the images that a pull request changes. It uses no secret, so it is safe for forks.
+name: Images
+
+on:
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: images-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  OPBAKE_ENGINE: docker
+
+jobs:
+  select:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    outputs:
+      matrix: ${{ steps.targets.outputs.matrix }}
+      ids: ${{ steps.targets.outputs.ids }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - id: targets
+        env:
+          SINCE: origin/${{ github.base_ref || github.event.repository.default_branch }}
+        run: opbake list --changed-since "$SINCE" --github >> "$GITHUB_OUTPUT"
+
+  build:
+    needs: select
+    if: needs.select.outputs.ids
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.select.outputs.matrix) }}
+    env:
+      TARGET: ${{ matrix.id }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+        with:
+          builds: ${{ matrix.id }}
+      - run: opbake build --target "$TARGET" --summary "$GITHUB_STEP_SUMMARY"
+      - run: opbake cache --prune --keep-days 30
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: evidence-${{ matrix.id }}
+          path: dist/${{ matrix.id }}

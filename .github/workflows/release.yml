@@ -1,0 +1,153 @@
+# Publishes what changed since the last release; started by hand, it publishes everything.
+# It does nothing until the variable RELEASE_REPOSITORY is set. See docs/releasing.md.
+name: Release
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: release
+
+env:
+  OPBAKE_ENGINE: docker
+  REPOSITORY: ${{ vars.RELEASE_REPOSITORY }}
+  REGISTRY_USER: ${{ vars.REGISTRY_USER || github.actor }}
+
+jobs:
+  select:
+    if: vars.RELEASE_REPOSITORY && github.ref == 'refs/heads/main'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      actions: read
+      contents: read
+    outputs:
+      matrix: ${{ steps.targets.outputs.matrix }}
+      ids: ${{ steps.targets.outputs.ids }}
+      device-matrix: ${{ steps.on-devices.outputs.matrix }}
+      device-ids: ${{ steps.on-devices.outputs.ids }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - id: last
+        if: github.event_name == 'push'
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          commit=$(gh run list --workflow release.yml --branch main --status success --limit 1 --json headSha --jq '.[].headSha')
+          echo "commit=$commit" >> "$GITHUB_OUTPUT"
+      - id: targets
+        env:
+          SINCE: ${{ steps.last.outputs.commit }}
+        run: opbake list --changed-since "$SINCE" --github >> "$GITHUB_OUTPUT"
+      - id: on-devices
+        if: vars.DEVICE_RUNNERS
+        env:
+          SINCE: ${{ steps.last.outputs.commit }}
+          ACCELERATORS: ${{ vars.DEVICE_RUNNERS }}
+        run: opbake list --changed-since "$SINCE" --accel "$ACCELERATORS" --github >> "$GITHUB_OUTPUT"
+
+  build:
+    needs: select
+    if: needs.select.outputs.ids
+    runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-24.04' }}
+    timeout-minutes: 120
+    permissions:
+      attestations: write
+      contents: read
+      id-token: write
+      packages: write
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.select.outputs.matrix) }}
+    env:
+      TARGET: ${{ matrix.id }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+        with:
+          builds: ${{ matrix.id }}
+      - &log-in
+        env:
+          PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
+        run: printenv PASSWORD | docker login --username "$REGISTRY_USER" --password-stdin "${REPOSITORY%%/*}"
+      - run: opbake build --target "$TARGET" --locked --refresh --push "$REPOSITORY" --promote none --summary "$GITHUB_STEP_SUMMARY"
+      - run: opbake cache --prune --keep-days 30
+      - id: pushed
+        run: |
+          IFS=@ read -r name digest < "dist/$TARGET/pushed.txt"
+          printf 'name=%s\ndigest=%s\n' "$name" "$digest" >> "$GITHUB_OUTPUT"
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-name: ${{ steps.pushed.outputs.name }}
+          subject-digest: ${{ steps.pushed.outputs.digest }}
+          push-to-registry: true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: evidence-${{ matrix.id }}
+          path: dist/${{ matrix.id }}
+
+  device:
+    needs: [select, build]
+    if: needs.select.outputs.device-ids
+    runs-on: [self-hosted, "${{ matrix.accelerator }}"]
+    timeout-minutes: 120
+    permissions:
+      contents: read
+      packages: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.select.outputs.device-matrix) }}
+    env:
+      TARGET: ${{ matrix.id }}
+      SOAK: ${{ vars.SOAK || '10m' }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - *log-in
+      - uses: actions/download-artifact@v5
+        with:
+          name: evidence-${{ matrix.id }}
+          path: evidence
+      - run: opbake verify "$(cat evidence/pushed.txt)" --device --soak "$SOAK" --junit dist/device.xml
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: device-${{ matrix.id }}
+          path: dist
+
+  promote:
+    needs: [select, build, device]
+    if: >-
+      !cancelled() && needs.build.result == 'success'
+      && (needs.device.result == 'success' || !needs.select.outputs.device-ids)
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: read
+      packages: write
+    env:
+      SELECTED: ${{ needs.select.outputs.ids }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - *log-in
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: evidence-*
+          path: evidence
+      - run: opbake promote evidence --expect "$SELECTED"

@@ -1,0 +1,1 @@
+"""Which targets a change to the repository affects."""

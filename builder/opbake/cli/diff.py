@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from opbake.choices import EngineName, Pull
+from opbake.cli.options import EngineOption, JsonOption, PullOption, print_json
+from opbake.errors import BadInput
+
+if TYPE_CHECKING:
+    from opbake.contents.model import Contents
+
+
+def run(
+    good: Annotated[str, Argument(metavar="A", help="The image that works, or its saved report.")],
+    bad: Annotated[str, Argument(metavar="B", help="The image that does not, or its saved report.")],
+    engine: EngineOption = None,
+    pull: PullOption = Pull.MISSING,
+    json: JsonOption = False,
+) -> None:
+    """Say what changed between two images, the likeliest suspects first."""
+    from opbake.contents.comparing import differences
+    from opbake.report.terminal import plain_console, print_table
+
+    found = differences(
+        *(_of_report(each) if _is_path(each) else _of_image(each, engine, pull) for each in (good, bad))
+    )
+    if json:
+        print_json({"a": good, "b": bad, "changes": [vars(each) for each in found]})
+    elif found:
+        rows = ((each.kind, each.name, each.before or "-", each.after or "-") for each in found)
+        print_table(plain_console(), ("kind", "name", "A", "B"), rows)
+    else:
+        print("They have the same packages, ops, archs, environment and size.")
+
+
+def _is_path(typed: str) -> bool:
+    return typed.endswith(".json") or Path(typed).is_file() or Path(typed, "report.json").is_file()
+
+
+def _of_report(path: str) -> "Contents":
+    from opbake.report.saved import read_reports
+
+    report, *others = read_reports(Path(path))
+    if others:
+        raise BadInput("invalid-report", f"{path} reports on several targets.", "Name one dist/<id>/report.json.")
+    if report.contents is None:
+        raise BadInput("invalid-report", f"{path} does not list what its image holds.", "Name the image itself.")
+    return report.contents
+
+
+def _of_image(name: str, only: EngineName | None, pull: Pull) -> "Contents":
+    from opbake.contents.reading import read_contents
+    from opbake.engines import pick_engine
+    from opbake.engines.pulling import obtain
+
+    engine = pick_engine(only, to_build=False, holding=name)
+    return read_contents(engine, obtain(name, engine, pull))

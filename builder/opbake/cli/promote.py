@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from opbake.cli.options import JsonOption, print_json, separate
+
+
+def run(
+    reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Reports of `build --push`, or their folders.")],
+    expect: Annotated[
+        list[str] | None, Option(metavar="IDS", help="Targets that must be among them, or no tag moves.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Move release tags to the images in passing reports. Old reports roll a release back."""
+    from opbake.release.promotion import promote
+    from opbake.release.reports import releases_in
+    from opbake.report.saved import read_reports
+    from opbake.report.terminal import plain_console, print_table
+
+    moves = promote(releases_in([each for path in reports for each in read_reports(path)], separate(expect)))
+    rows = [(move.tag, move.name, move.manifest.digest, move.previous and move.previous.digest) for move in moves]
+    if json:
+        keys = ("id", "image", "digest", "previous")
+        print_json({"ok": True, "targets": [dict(zip(keys, row, strict=True)) for row in rows]})
+    else:
+        cells = [(name, digest, previous or "-") for _, name, digest, previous in rows]
+        print_table(plain_console(), ("release", "now", "was"), cells)

@@ -1,0 +1,1 @@
+"""What an image holds: the source of its SBOM, and of `diff`."""

@@ -1,0 +1,32 @@
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class OsPackage(BaseModel, frozen=True):
+    kind: Literal["deb", "rpm"]
+    name: str
+    version: str
+    arch: str
+
+
+class Software(BaseModel, frozen=True):
+    """The part that the image tells by itself."""
+
+    os: str
+    python: str
+    os_packages: list[OsPackage]
+    python_packages: dict[str, str]
+    toolkits: dict[str, str]
+    bundled: dict[str, str]
+    """Libraries that no package accounts for."""
+    commit: str
+    """DeepSpeed's, as its build recorded it."""
+
+
+class Contents(Software, frozen=True):
+    ops: dict[str, list[str]]
+    """Each precompiled op, with the archs that its library holds."""
+    env: dict[str, str]
+    labels: dict[str, str]
+    size_bytes: int

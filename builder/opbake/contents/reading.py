@@ -1,0 +1,46 @@
+"""Asking an image what it holds."""
+
+import contextlib
+
+from packaging.utils import canonicalize_name
+from pydantic import ValidationError
+
+from opbake.accelerators import ACCELERATORS
+from opbake.binaries.elf import DamagedBinary
+from opbake.contents.model import Contents, Software
+from opbake.engines import Engine, Image, Sandbox
+from opbake.errors import Failed
+from opbake.verify.facts import Library
+from opbake.verify.probing import _BOOT, _bundle, find_python
+
+
+class _Inventory(Software, frozen=True):
+    libraries: list[Library]
+
+
+def read_contents(engine: Engine, image: Image, python: str | None = None) -> Contents:
+    python = python or find_python(engine, image)
+    boot = _BOOT.split("    from opbake_guest")[0] + "    from opbake_guest.probe.inventory import main; main()"
+    finished = engine.run(image.id, [python, "-B", "-c", boot], Sandbox.AS_ROOT, stdin=_bundle())
+    try:
+        inventory = _Inventory.model_validate_json(finished.stdout.strip().rpartition(b"\n")[2])
+    except ValidationError:
+        message = f"The image's packages cannot be listed: {finished.complaint}"
+        raise Failed("inventory-failed", message, "Check that its Python 3.8 or later starts.") from None
+    packages = {str(canonicalize_name(name)): version for name, version in inventory.python_packages.items()}
+    return Contents(
+        **inventory.model_dump(exclude={"libraries", "python_packages"}),
+        python_packages=dict(sorted(packages.items())),
+        ops={library.path.partition("_op.")[0]: _archs(library) for library in inventory.libraries},
+        env=dict(image.env),
+        labels=dict(image.labels),
+        size_bytes=image.size,
+    )
+
+
+def _archs(library: Library) -> list[str]:
+    archs: set[str] = set()
+    for accelerator in ACCELERATORS.values():
+        with contextlib.suppress(DamagedBinary):
+            archs.update(*accelerator.device_code(library.data))
+    return sorted(archs)

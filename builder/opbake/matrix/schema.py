@@ -1,0 +1,34 @@
+"""The matrix's JSON Schema. It knows keys and shapes; only opbake knows which values go together."""
+
+from typing import Any
+
+from opbake.accelerators import ACCELERATORS
+from opbake.baselines import BASELINES
+from opbake.matrix.model import Entry
+from opbake.matrix.sections import FORMAT_VERSION
+from opbake.ops import OPS
+
+
+def matrix_schema() -> dict[str, Any]:
+    entry = Entry.model_json_schema()
+    definitions = entry.pop("$defs")
+    # Examples give an editor its completions, and leave the other spellings valid.
+    entry["properties"]["accelerator"]["examples"] = list(ACCELERATORS)
+    entry["properties"]["cpu_baseline"]["examples"] = [each.name for each in BASELINES]
+    listed_ops = next(shape for shape in entry["properties"]["ops"]["anyOf"] if "items" in shape)
+    listed_ops["items"]["examples"] = [op.name for op in OPS.values() if not op.refused]
+    section = {"anyOf": [{"$ref": "#/$defs/Entry"}, {"type": "null"}]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "opbake matrix",
+        "type": "object",
+        "required": ["version", "targets"],
+        "properties": {
+            "version": {"enum": [FORMAT_VERSION, str(FORMAT_VERSION)]},
+            "defaults": section | {"description": "Keys for every target that does not set them itself."},
+            "targets": {"type": "object", "minProperties": 1, "additionalProperties": section},
+        },
+        "patternProperties": {r"^(x-|\.)": {"description": "Free for anchors."}},
+        "additionalProperties": False,
+        "$defs": {"Entry": entry, **definitions},
+    }

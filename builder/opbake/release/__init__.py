@@ -1,0 +1,1 @@
+"""From verified images to a registry's tags."""

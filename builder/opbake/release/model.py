@@ -1,0 +1,32 @@
+import re
+from dataclasses import dataclass
+
+from opbake.errors import BadInput
+from opbake.references import Reference
+
+_REPOSITORY = re.compile(r"[\w.-]+(:\d+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Release:
+    """An image in a registry. `tag` moves from release to release; `fixed_tag` never does."""
+
+    repository: str
+    tag: str
+    fixed_tag: str
+    digest: str
+    promoted: bool = False
+
+    @property
+    def image(self) -> str:
+        return f"{self.repository}@{self.digest}"
+
+
+def repository_named(typed: str, option: str) -> Reference:
+    # Registries know only lower case, and GitHub's owners often have capitals.
+    reference = Reference.parse(re.sub(r"^\w+://", "", typed.strip().lower()).rstrip("/"))
+    is_bare_host = "/" not in typed.strip("/ ")
+    if reference.tag or reference.digest or is_bare_host or not _REPOSITORY.fullmatch(reference.repository):
+        fix = "Write it with no tag, like registry.example.com/team/deepspeed. Each target's id becomes the tag."
+        raise BadInput("bad-option", f"{option} {typed} names no repository.", fix)
+    return reference

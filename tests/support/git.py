@@ -1,0 +1,28 @@
+import contextlib
+import subprocess
+
+from tests.support.ports import free_port
+
+
+def git(folder, *arguments):
+    command = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit_all(folder):
+    for arguments in (["init"], ["add", "--force", "."], ["commit", "--allow-empty", "--message=Change"]):
+        git(folder, *arguments)
+    return git(folder, "rev-parse", "HEAD")
+
+
+@contextlib.contextmanager
+def served_repository(folder):
+    """Commits the folder, and serves it with git's own daemon on loopback. Yields the URL and the commit."""
+    commit, port = commit_all(folder), free_port()
+    serve = ["--verbose", "--export-all", "--listen=127.0.0.1", f"--port={port}", f"--base-path={folder.parent}"]
+    with subprocess.Popen(["git", "daemon", *serve], stderr=subprocess.PIPE) as daemon:
+        try:
+            assert b"Ready" in daemon.stderr.readline()
+            yield f"git://127.0.0.1:{port}/{folder.name}", commit
+        finally:
+            daemon.terminate()
