@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, cold, explain, scale, stepping, warm
+from benchmarks import chart, cold, explain, reproducible, scale, stepping, warm
 from benchmarks.common import Figure
 
 CASES = {
@@ -10,6 +10,7 @@ CASES = {
     "warm": warm.rebuilds,
     "default-ops": cold.default_ops,
     "training-set": cold.training_set,
+    "reproducible": reproducible.same_wheel,
     "stepping": stepping.cpu_adam,
 }
 

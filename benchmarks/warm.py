@@ -1,4 +1,4 @@
-"""Whole builds, one after another, as CI meets them: a bump, no change, and one more op."""
+"""Whole locked builds, one after another, as CI meets them: a bump, no change, and one more op."""
 
 import gzip
 import json
@@ -43,8 +43,10 @@ def rebuilds() -> Iterator[Figure]:
     subprocess.run([engine, *(stale if engine == "podman" else ["builder", "prune", "--force"])], capture_output=True)
     with tempfile.TemporaryDirectory() as folder:
 
-        def build(**keys: object) -> tuple[float, dict[str, Any]]:
+        def build(*, relock: bool = True, **keys: object) -> tuple[float, dict[str, Any]]:
             matrix = write_matrix(Path(folder), benchmark=STACK | keys)
+            if relock:
+                time_opbake("lock", "--matrix", matrix)
             timed = time_opbake("build", "--matrix", matrix, "--cache-dir", Path(folder, "cache"), "--json")
             return timed.seconds, json.loads(timed.output)["targets"][0]
 
@@ -55,9 +57,9 @@ def rebuilds() -> Iterator[Figure]:
         )
         yield Figure("Bump to 0.20.3: compile step", new["compile"]["seconds"], "s")
         yield Figure("Bump to 0.20.3: whole build", seconds, "s", at_most=120)
-        yield Figure("Nothing changed: whole build", build()[0], "s", at_most=3)
+        yield Figure("Nothing changed: whole build", build(relock=False)[0], "s", at_most=3)
         yield Figure("Verifying the two ops", time_opbake("verify", new["image"]).seconds, "s", at_most=30)
         added = build(ops=[*DEFAULT_OPS, "cpu_adagrad"])[1]["compile"]
         yield Figure("cpu_adagrad, one file, added: files compiled", added["files"] - added["cached"], "", at_most=1)
-        pulled = _pulled_megabytes(engine, old["digest"], new["digest"])
+        pulled = _pulled_megabytes(engine, old["image_id"], new["image_id"])
         yield Figure("Bump to 0.20.3: layers to pull", pulled, "MB", at_most=25)

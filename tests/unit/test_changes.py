@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from opbake.changes.recipe import own_recipe
+from opbake.recipe import own_recipe
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all, git
 

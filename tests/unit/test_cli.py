@@ -1,8 +1,11 @@
 import json
+import os
 import sys
 
 import pytest
 
+from opbake import __version__
+from opbake.cli import run
 from tests.support.cli import opbake
 
 
@@ -47,6 +50,13 @@ def test_render_writes_the_selected_contexts_and_a_bake_file(tmp_path):
         ("build --engine lxc", "bad-option"),
         ("list --no-such-flag", "bad-option"),
         ("list --matrix absent.yaml", "unreadable-file"),
+        ("build --push registry.example.invalid/team:latest", "bad-option"),
+        ("build --push registry.example.invalid", "bad-option"),
+        ("build --promote none", "bad-option"),
+        ("build --locked", "missing-lock"),
+        ("bump", "no-matrix"),
+        ("promote absent.json", "unreadable-file"),
+        ("promote .", "invalid-report"),
         ("verify", "bad-option"),
         ("verify image --op fused_adm", "bad-option"),
         ("verify --python absent", "bad-option"),
@@ -77,3 +87,17 @@ def test_a_python_without_deepspeed_fails_verification():
     ran = opbake("verify", "--python", sys.prefix, "--json")
     assert (ran.status, ran.json["proof"]) == (1, {"fused_adam": "none"})
     assert "No module named" in ran.json["error"]["message"]
+
+
+def test_the_version_and_shell_completion():
+    assert opbake("--version").stdout == f"opbake {__version__}\n"
+    asked = {"_OPBAKE_COMPLETE": "complete_bash", "COMP_WORDS": "opbake build --pu", "COMP_CWORD": "2"}
+    assert opbake(env=os.environ | asked).stdout.split() == ["--push", "--pull"]
+
+
+def test_a_bug_shows_its_traceback_only_with_debug(monkeypatch, capsys):
+    monkeypatch.setattr("opbake.matrix.schema.matrix_schema", lambda: 1 / 0)
+    for options, is_shown in (([], False), (["--debug"], True)):
+        assert run(["schema", *options]) == 1
+        printed = capsys.readouterr().err
+        assert ("ZeroDivisionError" in printed, "Traceback" in printed) == (True, is_shown)

@@ -23,6 +23,7 @@ from opbake.locks import Lock
 from opbake.matrix import Matrix
 from opbake.render import context_files, refresh_time, wheelhouse
 from opbake.report.progress import Progress
+from opbake.resolver.locking import Resolver
 from opbake.target import Target
 from opbake.verify import verify_image
 from opbake.verify.expectation import Expectation
@@ -71,8 +72,6 @@ class Pipeline:
             return None, "none"
         if not (drift := lock.drift(target)):
             return lock, "current"
-        from opbake.locks.resolver import Resolver
-
         log.note(f"the lock is stale ({'; '.join(drift)}), so that much resolves now; `opbake lock` records it")
         return Resolver(self.builder.settings, Pull.NEVER, log.note).lock(target, lock), "stale"
 

@@ -11,7 +11,7 @@ from opbake.engines import Image
 from opbake.errors import OpbakeError
 from opbake.explain import Cause
 from opbake.references import is_bootstrapped
-from opbake.release.model import Release
+from opbake.registry.release import Release
 from opbake.target import Target
 from opbake.verify.verdict import Proof, Verdict
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from opbake.bump.pins import TypedPin, find_pins, with_version
-from opbake.bump.releases import Releases
 from opbake.errors import BadInput, MachineLacks
 from opbake.files import write_atomically
-from opbake.locks.relocking import Relocked, relock
-from opbake.locks.resolver import Resolver
 from opbake.matrix import Matrix, load_matrix
 from opbake.problems import InvalidFile
+from opbake.resolver.locking import Resolver
+from opbake.resolver.releases import Releases
+from opbake.resolver.relocking import Relocked, relock
 from opbake.target import Target
 from opbake.text import as_typed
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from opbake.changes.recipe import own_recipe, recipe
 from opbake.changes.snapshot import Commit
 from opbake.configs import read_settings
 from opbake.errors import BadInput
 from opbake.locks import Lock
 from opbake.matrix import PACKAGED_MATRIX, Matrix, load_matrix
+from opbake.recipe import own_recipe, recipe
 from opbake.target import Target
 from opbake.text import MAX_FILE_BYTES
 

@@ -56,7 +56,7 @@ def run(
     from opbake.cache.store import ObjectStore
     from opbake.engines import pick_engine
     from opbake.host.settings import Settings
-    from opbake.release.model import repository_named
+    from opbake.release.naming import repository_named
     from opbake.report.grid import grid_markdown
     from opbake.report.summary import print_summary, print_trouble
 

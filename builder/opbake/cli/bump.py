@@ -18,12 +18,12 @@ def run(
 ) -> None:
     """Move the matrix's DeepSpeed and torch to the newest versions that fit, and lock them."""
     from opbake.bump.planning import Plan
-    from opbake.bump.releases import Releases
     from opbake.bump.summary import bump_json, bump_markdown
     from opbake.host.settings import Settings
-    from opbake.locks.resolver import Resolver
     from opbake.matrix import PACKAGED_MATRIX, load_matrix
     from opbake.report.terminal import print_note
+    from opbake.resolver.locking import Resolver
+    from opbake.resolver.releases import Releases
 
     whole, settings = load_matrix(matrix), Settings.of_machine()
     if whole.path == PACKAGED_MATRIX:

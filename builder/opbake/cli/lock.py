@@ -16,9 +16,9 @@ def run(
 ) -> int:
     """Pin what the matrix asks for, with hashes, in locks/<id>."""
     from opbake.host.settings import Settings
-    from opbake.locks.relocking import relock
-    from opbake.locks.resolver import Resolver
     from opbake.report.terminal import plain_console, print_error, print_note
+    from opbake.resolver.locking import Resolver
+    from opbake.resolver.relocking import relock
 
     chosen, console = selected(matrix, accel, target), plain_console()
     resolver = Resolver(Settings.of_machine(), pull, print_note)

@@ -31,11 +31,15 @@ def finders(channels: list[str], **options: Any) -> list[Any]:
 
 def fetch_release(version: str, locked: list[str], source: Path) -> str:
     """Return the archive's SHA-256."""
-    for finder in finders([], no_binary=[":all:"]):
+    sources = finders([], no_binary=[":all:"])
+    for finder in sources:
         found = finder.find_best_match(f"deepspeed=={version}").best
         if found:
             return unpack(finder, found.link, locked, source)
-    fix = "Check the version under deepspeed:, and that this machine reaches its package index."
+    if not sources[-1].find_all_packages("deepspeed"):
+        fix = "Check the network, and the index's address and login."
+        raise Refusal("index-unavailable", "The package index cannot be read, or has no DeepSpeed at all.", fix)
+    fix = "Check the version under deepspeed:."
     raise Refusal("deepspeed-unavailable", f"No index has the source of DeepSpeed {version}.", fix)
 
 
@@ -49,6 +53,10 @@ def unpack(finder: Any, link: Any, locked: list[str], source: Path) -> str:
             message = f"{link.filename} does not have the hash that {'the lock' if locked else 'its index'} gives."
             fix = "The download was cut off or changed. Try again, and if it stays so, check the index or mirror."
             raise Refusal("hash-mismatch", message, fix) from None
+        except Exception as fault:
+            # Its HTTP library, and so its errors, differ between the versions that each Python gets.
+            message = f"{link.filename} cannot be downloaded: {type(fault).__name__}: {fault}"
+            raise Refusal("download-failed", message, "Check the network and the index, and try again.") from None
         archive = link.file_path if link.is_file else Path(downloads, link.filename)
         return hashlib.sha256(archive.read_bytes()).hexdigest()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opbake.errors import Failed, MachineLacks, OpbakeError
 from opbake.references import Reference
 from opbake.registry import Manifest, Repository
-from opbake.release.model import Release
+from opbake.registry.release import Release
 
 
 @dataclass(frozen=True)

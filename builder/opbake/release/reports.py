@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from opbake.errors import BadInput, Failed
-from opbake.release.model import Release, repository_named
+from opbake.registry.release import Release
+from opbake.release.naming import repository_named
 from opbake.report.saved import SavedReport
 
 

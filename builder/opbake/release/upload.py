@@ -6,9 +6,9 @@ from opbake.engines import Engine, Image
 from opbake.errors import Failed
 from opbake.references import Reference
 from opbake.registry import Repository
+from opbake.registry.release import Release
 from opbake.registry.repository import denied
 from opbake.registry.retrying import PassingFault, retrying
-from opbake.release.model import Release
 
 _DENIAL = re.compile("unauthorized|denied|authentication required|no basic auth", re.IGNORECASE)
 

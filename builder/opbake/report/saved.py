@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from opbake.contents.model import Contents
 from opbake.errors import BadInput
-from opbake.release.model import Release
+from opbake.registry.release import Release
 from opbake.report.json import SCHEMA_VERSION
 from opbake.text import read_typed_file
 

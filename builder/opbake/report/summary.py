@@ -2,16 +2,19 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from opbake.build.result import BuildResult
 from opbake.engines import Engine
 from opbake.report.causes import print_causes
 from opbake.report.grid import grid
 from opbake.report.terminal import plain_console, print_checks, print_error, print_note, print_table
 from opbake.verify.verdict import Status
 
+if TYPE_CHECKING:
+    from opbake.build.result import BuildResult
 
-def print_trouble(result: BuildResult) -> None:
+
+def print_trouble(result: "BuildResult") -> None:
     console, name = plain_console(stderr=True), result.target.id
     checks = result.verdict.checks if result.verdict else ()
     print_checks(console, [check for check in checks if check.status in (Status.FAIL, Status.WARN)])
@@ -24,7 +27,7 @@ def print_trouble(result: BuildResult) -> None:
         console.print(f"  log: {result.log_file}")
 
 
-def print_publishing_trouble(built: Sequence[BuildResult], published: Sequence[BuildResult]) -> None:
+def print_publishing_trouble(built: Sequence["BuildResult"], published: Sequence["BuildResult"]) -> None:
     for before, after in zip(built, published, strict=True):
         if before.ok and after.error:
             print_error(after.error, f"{after.target.id} was not released")
@@ -32,7 +35,7 @@ def print_publishing_trouble(built: Sequence[BuildResult], published: Sequence[B
         print_note("Not every target passed and was uploaded, so nothing was released.")
 
 
-def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
+def print_summary(results: Sequence["BuildResult"], engine: Engine) -> None:
     console = plain_console()
     console.print()
     print_table(console, *grid(results))
@@ -41,7 +44,7 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
             console.print(f"\nRun {result.target.id}:\n  {_run_command(result, engine)}")
 
 
-def _run_command(result: BuildResult, engine: Engine) -> str:
+def _run_command(result: "BuildResult", engine: Engine) -> str:
     flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), "--shm-size=8g"]
     if result.seccomp_file and engine.aio_profile:
         flags.append(shlex.quote(f"--security-opt=seccomp={result.seccomp_file}"))

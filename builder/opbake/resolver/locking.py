@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from opbake.changes.recipe import own_recipe
 from opbake.choices import Pull
 from opbake.errors import BadInput, OpbakeError
 from opbake.guest.install import channel_options
 from opbake.host.settings import Settings
 from opbake.locks.model import Asked, Lock, Package, Pin
-from opbake.locks.source import read_source
-from opbake.locks.uv import Uv
+from opbake.recipe import own_recipe
 from opbake.references import Reference
 from opbake.registry import Repository
 from opbake.render import requests, wheelhouse
+from opbake.resolver.source import read_source
+from opbake.resolver.uv import Uv
 from opbake.target import Target
 
 P = TypeVar("P", bound=Pin)

@@ -1,25 +1,9 @@
 import re
-from dataclasses import dataclass
 
 from opbake.errors import BadInput
 from opbake.references import Reference
 
 _REPOSITORY = re.compile(r"[\w.-]+(:\d+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)+", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Release:
-    """An image in a registry. `tag` moves from release to release; `fixed_tag` never does."""
-
-    repository: str
-    tag: str
-    fixed_tag: str
-    digest: str
-    promoted: bool = False
-
-    @property
-    def image(self) -> str:
-        return f"{self.repository}@{self.digest}"
 
 
 def repository_named(typed: str, option: str) -> Reference:

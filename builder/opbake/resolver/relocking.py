@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from opbake.errors import OpbakeError
 from opbake.locks.model import Lock
-from opbake.locks.resolver import Resolver
+from opbake.resolver.locking import Resolver
 from opbake.target import Target
 
 

@@ -20,10 +20,6 @@ _PLATFORM = "x86_64-manylinux_2_34"
 _UNREACHABLE = re.compile(r"Failed to (fetch|download)|Request failed|could not be queried|Git operation failed")
 
 
-class Unsatisfiable(BadInput):
-    pass
-
-
 @dataclass(frozen=True)
 class Uv:
     settings: Settings
@@ -61,9 +57,7 @@ class Uv:
         if _UNREACHABLE.search(said):
             fix = "Check the network and the index's settings. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
             return MachineLacks("index-unavailable", f"A package index cannot be read: {said}", fix)
-        return Unsatisfiable(
-            "unresolvable", said, "Choose versions of torch, Python and pip: entries that fit together."
-        )
+        return BadInput("unresolvable", said, "Choose versions of torch, Python and pip: entries that fit together.")
 
 
 def _pin(package: Mapping[str, Any]) -> Pin:

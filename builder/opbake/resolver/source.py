@@ -32,7 +32,9 @@ def read_source(deepspeed: DeepSpeed, earlier: Pin | None, settings: Settings) -
         for line in finished.stdout.decode(errors="replace").splitlines():
             if line.startswith(ERROR_MARK):
                 refusal = json.loads(settings.redact(line.removeprefix(ERROR_MARK)))
-                raise (MachineLacks if refusal["code"] == "index-unavailable" else BadInput)(**refusal)
+                raise (MachineLacks if refusal["code"] in ("index-unavailable", "download-failed") else BadInput)(
+                    **refusal
+                )
             if line.startswith(FETCHED_MARK):
                 return Source(Pin.model_validate_json(line.removeprefix(FETCHED_MARK)), _requirements(source))
     message = f"DeepSpeed {deepspeed} cannot be fetched: {settings.redact(finished.complaint)}"

@@ -1,0 +1,1 @@
+"""Asking the package indexes and registries what a target should pin."""
