@@ -1,7 +1,5 @@
-import sys
-from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -21,7 +19,7 @@ def run(
 
     if markdown and json:
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
-    with cast(BufferedIOBase, sys.stdin.buffer) if log == "-" else open_log(Path(log)) as stream:
+    with open(0, "rb", closefd=False) if log == "-" else open_log(Path(log)) as stream:
         explanation = explain_stream(stream)
     causes = explanation.causes
     if explanation.damage:

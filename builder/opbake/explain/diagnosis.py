@@ -44,8 +44,8 @@ class _Failure:
         return [each for each in (self.head, *self.followers) if each.signature.kind is not Kind.WARNING]
 
     @property
-    def standing(self) -> tuple[int, int]:
-        return min((_PRECEDENCE[each.signature.kind], each.place.offset) for each in self.proof)
+    def strongest(self) -> Finding:
+        return min(self.proof, key=_standing)
 
     @property
     def start(self) -> int:
@@ -59,12 +59,16 @@ class _Failure:
 def diagnose(findings: Sequence[Finding]) -> list[Cause]:
     telling = [finding for finding in findings if not was_survived(finding, findings)]
     separate: list[_Failure] = []
-    for failure in sorted(_group_by_explanation(telling), key=lambda failure: failure.standing):
+    for failure in sorted(_group_by_explanation(telling), key=lambda failure: _standing(failure.strongest)):
         if leader := _leader_of(failure, separate):
-            leader.followers += [failure.head, *failure.followers]
+            leader.followers += failure.proof
         else:
             separate.append(failure)
     return [_as_cause(failure.head, failure.followers) for failure in separate]
+
+
+def _standing(finding: Finding) -> tuple[int, int]:
+    return _PRECEDENCE[finding.signature.kind], finding.place.offset
 
 
 def _group_by_explanation(findings: Sequence[Finding]) -> list[_Failure]:
@@ -84,8 +88,8 @@ def _group_by_explanation(findings: Sequence[Finding]) -> list[_Failure]:
 
 def _leader_of(failure: _Failure, leaders: Sequence[_Failure]) -> _Failure | None:
     """The failure that this one follows from, if it is not one in its own right."""
-    kind = failure.head.signature.kind
-    if not leaders or kind in (Kind.CAUSE, Kind.WARNING):
+    kind = failure.strongest.signature.kind
+    if not leaders or kind is Kind.CAUSE:
         return None
     earlier = [leader for leader in leaders if leader.start <= failure.start]
     nearest = max(earlier, key=lambda leader: leader.start, default=leaders[0])

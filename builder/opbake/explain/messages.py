@@ -11,7 +11,7 @@ A message starts with literal text, which makes the search for it many times fas
 """
 
 import re
-from dataclasses import dataclass
+from functools import cached_property
 from string import ascii_letters
 
 _HOLE = re.compile(r"\{(\.\.\.|[a-z_]+|[a-z_]*:(?:[^{}]|\{[\d,]+\})+)\}")
@@ -19,27 +19,35 @@ _QUOTE = r"""(?:\\?['"`]|\xe2\x80[\x98\x99\x9c\x9d])"""
 _LITERAL_FORMS = {" ": r"\s{1,40}", "'": _QUOTE, '"': _QUOTE, "`": _QUOTE}
 _WORD = r"""[^\s'"`:,;()\\\x80-\xff]{1,200}"""
 _GAP = r"[^\r\n]{0,200}?"
-# A word at either end of a literal may be joined to its neighbour in the log, so only inner words are sure.
-_INNER_WORD = re.compile(r"(?<=[^A-Za-z])[A-Za-z]+(?=[^A-Za-z])")
 _ONLY_LETTERS = bytes(byte if chr(byte) in ascii_letters else ord(" ") for byte in range(256))
 
 
-@dataclass(frozen=True)
+class Vocabulary:
+    """The distinct runs of letters in a text, which tell cheaply that most messages cannot be in it."""
+
+    def __init__(self, text: bytes) -> None:
+        self.words = set(text.translate(_ONLY_LETTERS).split())
+        self.joined = b" ".join(self.words)
+
+
 class Message:
-    pattern: re.Pattern[bytes]
-    #: Text that lacks one of these cannot match.
-    words: frozenset[bytes]
+    def __init__(self, notation: str) -> None:
+        self._parts = _HOLE.split(notation)
+        self._words: set[bytes] = set()
+        # A word at either end of a literal may be part of a longer one in the log.
+        self._fragments: list[bytes] = []
+        for literal in self._parts[::2]:
+            first, *others = literal.encode().translate(_ONLY_LETTERS).split(b" ")
+            self._words.update(filter(None, others[:-1]))
+            self._fragments += filter(None, (first, *others[-1:]))
 
+    def may_be_in(self, vocabulary: Vocabulary) -> bool:
+        return self._words <= vocabulary.words and all(each in vocabulary.joined for each in self._fragments)
 
-def compile_message(notation: str) -> Message:
-    parts = _HOLE.split(notation)
-    expression = "".join(_hole(part) if index % 2 else _literal(part) for index, part in enumerate(parts))
-    words = (word.encode() for literal in parts[::2] for word in _INNER_WORD.findall(literal))
-    return Message(re.compile(expression.encode()), frozenset(words))
-
-
-def words_in(text: bytes) -> list[bytes]:
-    return text.translate(_ONLY_LETTERS).split()
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        parts = (_hole(part) if index % 2 else _literal(part) for index, part in enumerate(self._parts))
+        return re.compile("".join(parts).encode())
 
 
 def _literal(text: str) -> str:

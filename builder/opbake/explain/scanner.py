@@ -5,11 +5,11 @@ only where all its words occur. A signature that has matched `MAX_MATCHES` times
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
-from opbake.explain.messages import Message, compile_message, words_in
+from opbake.explain.messages import Message, Vocabulary
 from opbake.explain.signature import Kind, Signature
 from opbake.explain.window import MARGIN, Place, Window, shown, windows
 
@@ -20,6 +20,7 @@ REACH = 1 << 17
 # A traceback quotes the statement that raised, message and all, before the error itself.
 _QUOTED_SOURCE = re.compile(rb"""(?:raise [\w.]+\(\s*|assert [^\n]{1,120}, )f?["'][^"'\n]*\Z""")
 _NEARBY = 300
+_HARMLESS_ENOUGH = 500
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Finding:
     evidence: str
     captured: dict[str, str]
     last_offset: int
+    last_line_end: int = -1
     line: int = 0
     count: int = 0
     ranks: set[int] = field(default_factory=set)
@@ -42,32 +44,37 @@ class _Search:
 
     def __init__(self, signature: Signature, earlier: Sequence[Message]) -> None:
         self.signature = signature
-        self.messages = [compile_message(notation) for notation in signature.messages]
+        self.messages = [Message(notation) for notation in signature.messages]
         self.matches_left = MAX_MATCHES
         self._rivals = list(earlier) if signature.catch_all else []
-        self._line_end = -1
+        self._harmless: Counter[int] = Counter()
 
-    def matches(self, window: Window, words: frozenset[bytes]) -> Iterator[re.Match[bytes]]:
-        possible = [message.pattern for message in self.messages if message.words <= words]
-        if not (possible and self.matches_left):
-            return
-        found = [match for each in possible for match in islice(each.finditer(window.text, window.start), MAX_MATCHES)]
-        owned = sorted((match for match in found if match.start() < window.stop), key=re.Match.start)
-        rivals = [rival.pattern for rival in self._rivals if rival.words <= words] if owned else []
-        for match in owned[: self.matches_left]:
+    def matches(self, window: Window, vocabulary: Vocabulary) -> Iterator[re.Match[bytes]]:
+        possible = [each.pattern for each in self.messages if self.matches_left and each.may_be_in(vocabulary)]
+        found = [match for pattern in possible for match in pattern.finditer(window.text, window.start)]
+        rivals = [rival.pattern for rival in self._rivals if rival.may_be_in(vocabulary)] if found else []
+        for match in sorted(found, key=re.Match.start):
+            if match.start() >= window.stop or not self.matches_left:
+                return
+            # A harmless line that repeats must not use up the matches, or it would hide a later real one.
+            line = window.text[max(0, match.start() - _NEARBY) : match.end()].rpartition(b"\n")[2]
+            shape = hash(line.translate(None, b"0123456789"))
+            if self._harmless[shape] >= _HARMLESS_ENOUGH:
+                continue
             self.matches_left -= 1
-            is_new_line = window.origin.offset + match.start() > self._line_end
-            if is_new_line and not self._is_harmless(match) and not any(_overlaps(rival, match) for rival in rivals):
-                self._line_end = window.origin.offset + window.line_around(*match.span())[1]
+            if self._is_harmless(match):
+                self._harmless[shape] += 1
+            elif not any(_overlaps(rival, match) for rival in rivals):
                 yield match
 
     def _is_harmless(self, match: re.Match[bytes]) -> bool:
-        text, (start, end) = match.string, match.span()
-        after, before = self.signature.unless_after.encode(), self.signature.unless_before.encode()
+        signature, text, (start, end) = self.signature, match.string, match.span()
+        before, after = text[max(0, start - MARGIN) : start], text[end : start + MARGIN]
         return bool(
-            _QUOTED_SOURCE.search(text, max(0, start - _NEARBY), start)
-            or (after and re.search(rb"(?s:%b)\Z" % after, text[max(0, start - MARGIN) : start]))
-            or (before and re.match(rb"(?s:%b)" % before, text[end : start + MARGIN]))
+            _QUOTED_SOURCE.search(before[-_NEARBY:])
+            or (signature.only_after and not _ends_with(before, signature.only_after))
+            or (signature.unless_after and _ends_with(before, signature.unless_after))
+            or (signature.unless_before and re.match(signature.unless_before.encode(), after, re.DOTALL))
         )
 
 
@@ -77,12 +84,11 @@ def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Findi
     for signature in signatures:
         searches.append(_Search(signature, messages))
         messages += searches[-1].messages
-    vocabulary = frozenset(word for message in messages for word in message.words)
 
     findings: dict[str, Finding] = {}
     for window in windows(blocks):
-        words = vocabulary.intersection(words_in(window.text))
-        found = [(match, search.signature) for search in searches for match in search.matches(window, words)]
+        vocabulary = Vocabulary(window.text)
+        found = [(match, search.signature) for search in searches for match in search.matches(window, vocabulary)]
         for match, signature in sorted(found, key=lambda pair: pair[0].start()):
             _record(findings, signature, window, match)
 
@@ -100,10 +106,14 @@ def _record(findings: dict[str, Finding], signature: Signature, window: Window, 
         captured = {name: shown(signature.decode(shown(raw)).encode()) for name, raw in match.groupdict(b"").items()}
         finding = Finding(signature, window.place(match.start()), window.evidence(*match.span()), captured, offset)
         findings[signature.id] = finding
-    finding.count += 1
-    finding.last_offset = offset
-    if (rank := window.rank(*match.span())) is not None:
+    rank = window.rank(*match.span())
+    # A line counts once, however many of the messages it has, unless several ranks wrote into it.
+    if offset > finding.last_line_end or (rank is not None and rank not in finding.ranks):
+        finding.count += 1
+    if rank is not None:
         finding.ranks.add(rank)
+    finding.last_offset = offset
+    finding.last_line_end = window.origin.offset + window.line_around(*match.span())[1]
 
 
 def was_survived(finding: Finding, findings: Iterable[Finding]) -> bool:
@@ -113,6 +123,10 @@ def was_survived(finding: Finding, findings: Iterable[Finding]) -> bool:
         for other in findings
         if other.signature.kind not in (Kind.ERROR, Kind.WARNING)
     )
+
+
+def _ends_with(text: bytes, expression: str) -> bool:
+    return bool(re.search(rf"(?:{expression})\Z".encode(), text, re.DOTALL))
 
 
 def _overlaps(pattern: re.Pattern[bytes], match: re.Match[bytes]) -> bool:

@@ -37,7 +37,8 @@ class Signature:
     explains: tuple[str, ...] = ()
     #: A catch-all leaves alone the text that an earlier entry of the table matches.
     catch_all: bool = False
-    #: Regular expressions for the text just before and just after a match, which make it harmless.
+    #: Regular expressions for the text that ends where a match starts, or starts where it ends.
+    only_after: str = ""
     unless_after: str = ""
     unless_before: str = ""
     #: Applied to what the messages capture.

@@ -3,6 +3,7 @@
 import json
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 _JSON_STRING = r'(?:[^"\\\n]|\\.){0,1500}'
 
@@ -33,11 +34,11 @@ SIGNATURES = (
     Signature(
         "isolated-module-missing",
         Kind.CAUSE,
-        ("No module named '{module:torch|packaging|numpy|psutil|cpuinfo|setuptools|wheel|ninja}'",),
+        ("Error: No module named '{module:torch|packaging|numpy|psutil|cpuinfo|setuptools|wheel|ninja}'",),
         "The package's build imports `{module}`, which is not installed or is hidden by build isolation.",
         "Install it first, then build with `--no-build-isolation`.",
-        # Only inside a package's build.
-        unless_after=r"\A(?!.*(?:pip-build-env|build_meta|setup\.py|builds-v\d|build wheel|egg_info)).*",
+        only_after=r"(?:pip-build-env|build_meta|setup\.py|builds-v\d|build wheel|egg_info).*",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "op-incompatible",
@@ -94,31 +95,36 @@ SIGNATURES = (
         ("No space left on device", "no space left on device", "Disk quota exceeded"),
         "A file system is full, or its quota is used up.",
         "Find it with `df -h` and `df -i`, and free space; look at TMPDIR, `/dev/shm` and the engine's store too.",
-        unless_after=r"(?:/dev/shm|shared memory|</torch_|posix_fallocate|inotify)[^\n]{0,200}",
     ),
     Signature(
         "compile-error",
         Kind.ERROR,
-        (
-            r": error: {:(?<=[\d)]: error: )(?!ld returned)}",
-            r": fatal error: {:(?<=\d: fatal error: )}",
-            r"): error {:C\d+|#[\w-]+}: ",
-            "nvcc fatal {:\\s*}:",
-            "internal compiler error: ",
-        ),
+        (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
         "The compiler rejected the source.",
         "Start from this first error. Inside torch's or CUDA's headers it usually means that the package, torch and "
         "the toolkit are from different times: try the versions that the package was released with.",
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,
-        # DeepSpeed compiles small test programs to learn what a machine has.
-        unless_after=r"(?:\btest\.c|_test\.cpp|flagcheck\.cpp):[\d:]*",
+        only_after=r"\.\w{1,3}(?::\d+:\d+|:\d+|\(\d+\))",
+        # DeepSpeed and setuptools compile small programs to learn what a machine has.
+        unless_after=r"(?:\btest\.c|flagcheck\.cpp):[\d:]*",
+    ),
+    Signature(
+        "link-error",
+        Kind.ERROR,
+        (": undefined reference to `",),
+        "The linker found no definition of a symbol.",
+        "Find the library that should define it, and check that it is on the link line and from the same toolchain. "
+        "Conda's `compiler_compat/ld` often cannot link the system's libraries.",
+        explains=("build-failed", "jit-library-missing"),
+        unless_after=r"libcufile\.so[.\d]*|\btest\.c:\(\S+\)",
     ),
     Signature(
         "build-failed",
         Kind.SYMPTOM,
         (
             "ninja: build stopped",
+            "nvcc fatal : ",
             "Command '['ninja', {...}returned non-zero exit status",
             "Error building extension '",
             "Error compiling objects for extension",

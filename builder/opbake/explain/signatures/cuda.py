@@ -1,6 +1,7 @@
 """NVIDIA's driver and devices. torch words most of these errors alike on ROCm, so HIP's forms are here too."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 _AFTER_A_DEVICE_ERROR = ("device-error", "math-library-error", "nccl-error")
 
@@ -12,6 +13,7 @@ SIGNATURES = (
             "The NVIDIA driver on your system is too old",
             "CUDA driver version is insufficient for CUDA runtime version",
             "unsatisfied condition: cuda>=",
+            "was detected and compatibility mode is UNAVAILABLE",
             "API call is not supported in the installed CUDA driver",
         ),
         "The host's NVIDIA driver is older than this CUDA runtime needs, or the container was given no driver.",
@@ -57,7 +59,7 @@ SIGNATURES = (
         "Hand the GPU to the container (NVIDIA: `--gpus all` or `--device nvidia.com/gpu=all`, with the Container "
         "Toolkit; AMD: `--device /dev/kfd --device /dev/dri`), and check CUDA_VISIBLE_DEVICES. `opbake doctor` "
         "checks the host.",
-        unless_after=r"(?:[Ww]arn|WARN)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "torch-without-gpu",
@@ -77,7 +79,7 @@ SIGNATURES = (
     Signature(
         "device-busy",
         Kind.FAULT,
-        ("busy or unavailable{:(?<=is/are busy or unavailable)|(?<= are busy or unavailable)}",),
+        ("CUDA-capable device{...}are busy or unavailable",),
         "The GPU refused a new context.",
         "See in `nvidia-smi` whether another process holds it in exclusive mode. If none does, look for Xid errors "
         "in the host's `dmesg`.",
@@ -152,6 +154,8 @@ SIGNATURES = (
         "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
         explains=_AFTER_A_DEVICE_ERROR,
         unless_after=r"(?:\b[Ii]f|to avoid|in case of|to prevent) [^\n.:]{0,40}",
+        # A search for the largest batch runs out of memory on purpose.
+        unless_before=r"[^\n]{0,80}?(?i:retrying|reducing (?:the )?batch|skipping (?:the |this )?batch)",
     ),
     Signature(
         "gpu-hardware-error",
@@ -160,11 +164,13 @@ SIGNATURES = (
             "uncorrectable {:ECC|NVLink} error",
             "GPU has fallen off the bus",
             "GPU is lost",
+            ") reason :ECC",
             "NVRM: Xid ({...}): {:48|64|74|79|95|119|120},",
         ),
         "The GPU reported a fault in its memory, its links or its firmware.",
-        "Take the node out of service, keep `nvidia-bug-report.sh`'s output, and test it with `dcgmi diag -r 3`.",
-        explains=("illegal-memory-access", *_AFTER_A_DEVICE_ERROR),
+        "Take the node out of service, keep its `dmesg`, and test it: `dcgmi diag -r 3`, or `amd-smi metric --ecc`.",
+        explains=("illegal-memory-access", "rocm-gpu-hang", *_AFTER_A_DEVICE_ERROR),
+        # The name of a counter, as in "uncorrectable ECC errors: 0".
         unless_before=r"s\b",
     ),
     Signature(
@@ -208,19 +214,20 @@ SIGNATURES = (
         "A GPU math library failed. They also do when memory is short or an earlier kernel faulted.",
         "Run again with a smaller batch, then with `CUDA_LAUNCH_BLOCKING=1`. If neither changes it, take other CUDA "
         "folders out of LD_LIBRARY_PATH.",
-        unless_after=r"Warning: [^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "device-error",
         Kind.SYMPTOM,
         (
-            "Error: {:CUDA|HIP} error: {:[^\\r\\n\\[]{1,80}}",
-            "exception: {:CUDA|HIP} error: {:[^\\r\\n\\[]{1,80}}",
+            r"CUDA error: {:[\w -]{1,80}}",
+            r"HIP error: {:[\w -]{1,80}}",
             "Error: CUDA {:unknown error|driver initialization failed}",
         ),
         "The GPU runtime reported an error.",
         "Run `opbake verify IMAGE --device` on this host, to tell the image and driver from your code. "
         "`CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) makes the stack point at the failing call.",
         catch_all=True,
+        unless_after=IN_A_WARNING,
     ),
 )

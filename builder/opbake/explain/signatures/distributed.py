@@ -1,6 +1,7 @@
 """Ranks that cannot reach each other, or wait for one that is gone. RCCL words its messages as NCCL does."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import IN_LINE
 
 SIGNATURES = (
     Signature(
@@ -13,6 +14,7 @@ SIGNATURES = (
             "insufficient shared memory (shm)",
             "out of shared memory. Please try to raise",
             "unable to write to file </torch_",
+            "No space left on device: '/dev/shm",
             "unable to allocate shared memory(shm)",
         ),
         "`/dev/shm` is too small for NCCL or the data loader. A container gets 64 MB unless it asks for more.",
@@ -36,7 +38,8 @@ SIGNATURES = (
         ),
         "The port on which the ranks meet is taken, often by what is left of an earlier run.",
         "End that process (`ss -ltnp` names it), or choose another `--master_port`.",
-        unless_after=r"\[E[^\n]{0,200}\[c10d\] ",
+        # Each of torchrun's agents tries to listen, and those that log this go on as clients.
+        unless_after=r"\[c10d\] ",
     ),
     Signature(
         "network-interface",
@@ -92,7 +95,9 @@ SIGNATURES = (
         Kind.SYMPTOM,
         (
             "NET/IB{: ?}: Got completion {:from peer|with error}",
-            "NCCL WARN socket{:\\w+}{...} failed : {:No route to host|Connection timed out|Network is unreachable}",
+            "Connect: {:[Cc]}onnect to {...} failed : ",
+            ", exceeded error retry count",
+            "async fatal event",
         ),
         "NCCL could not get data to another node. A dead peer looks the same as a bad link.",
         "Read the log of the peer that the line names. If it was alive, test the link with `ib_write_bw` or "
@@ -116,6 +121,8 @@ SIGNATURES = (
         "This rank lost its connection to another, which has most likely died.",
         "Explain the logs of all ranks and nodes together: `cat *.log | opbake explain -`. If none has an error, "
         "look for the kernel's OOM killer in each host's `dmesg`.",
+        # Peers also hang up at the end of a sound run.
+        unless_after=rf"NCCL INFO(?:(?!WARN){IN_LINE}){{0,200}}",
     ),
     Signature(
         "nccl-error",
@@ -129,6 +136,7 @@ SIGNATURES = (
         "NCCL or RCCL failed, and gave torch only the class of the error.",
         "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` line has the reason. In a container, check "
         "`df -h /dev/shm` first.",
+        unless_before=r"[^\n]{0,200}remote process exited",
     ),
     Signature(
         "watchdog-abort",

@@ -1,6 +1,7 @@
 """Intel Gaudi's bridge, runtime and driver."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
     Signature(
@@ -8,7 +9,7 @@ SIGNATURES = (
         Kind.WARNING,
         (
             "has been validated for SynapseAI {...} but the driver version is",
-            "has been validated for SynapseAI {...} but habana-torch-plugin",
+            "has been validated for SynapseAI {...} but habana-{:frameworks|torch-plugin}",
         ),
         "The Gaudi software and the driver or bridge under it are from different releases, which is the likely reason "
         "that the device failed.",
@@ -19,17 +20,30 @@ SIGNATURES = (
     Signature(
         "gaudi-torch-mismatch",
         Kind.CAUSE,
-        (
-            "Compile-time major/minor PyTorch version {...} differs from run-time",
-            "Current PyTorch version {...} is not detected as neither Habana",
-        ),
+        ("Compile-time major/minor PyTorch version {...} differs from run-time",),
         "Habana's bridge was built for another torch. pip has probably replaced the image's own.",
         "Start again from the Gaudi image, and pin its torch in a constraints file for all that you install.",
     ),
     Signature(
+        "gaudi-bridge-missing",
+        Kind.CAUSE,
+        ("HPU_Accelerator requires habana_frameworks", "Error: No module named 'habana_frameworks"),
+        "This Python does not have Habana's bridge for torch.",
+        "Use the Gaudi image's own Python, or a virtualenv made with `--system-site-packages`.",
+        unless_after=IN_A_WARNING,
+    ),
+    Signature(
+        "gaudi-device-busy",
+        Kind.CAUSE,
+        ("[Device already acquired]",),
+        "The Gaudi card is already held, and each card serves one process at a time.",
+        "End the processes that `hl-smi` lists, and start no more ranks than there are free cards.",
+        explains=("gaudi-device-acquire", "gaudi-error"),
+    ),
+    Signature(
         "gaudi-device-acquire",
         Kind.FAULT,
-        ("Device acquire failed", "synDeviceAcquire{...} failed"),
+        ("Device acquire failed",),
         "The process could not get a Gaudi card. Each card serves one process at a time.",
         "Run `hl-smi` in the container. No cards: use `--runtime=habana` and HABANA_VISIBLE_DEVICES. All in use: end "
         "the processes left from an earlier run, or start fewer ranks. Free cards: match the image's release to the "
@@ -39,13 +53,20 @@ SIGNATURES = (
     Signature(
         "gaudi-no-progress",
         Kind.FAULT,
-        ("tdr: tdr timeout", "No progress error", "Compute or dma timeout"),
+        (
+            "tdr timeout - ",
+            "No progress error",
+            "Compute or dma timeout",
+            "No progress on any {:stream|completion group}",
+            r"no progress in {:\d+} us on cg",
+        ),
         "A Gaudi card made no progress until its time-out, so the runtime killed the process. The signals that "
         "follow are only that clean-up.",
         "Read `dfa_log.txt` under HABANA_LOGS for the stalled queue, and see whether every rank reached the same "
         "collective. `opbake ops CONFIG --accel gaudi` finds settings left from GPUs, and `opbake verify IMAGE "
         "--device --soak 10m --ranks N` tells the image and host from your code.",
-        explains=("gaudi-critical-error", "gaudi-error"),
+        explains=("gaudi-critical-error", "gaudi-error", "killed"),
+        unless_after=r"\[info *\](?:\[[^]]*\])* ?(?:\w+: )?",
     ),
     Signature(
         "gaudi-critical-error",
@@ -54,7 +75,7 @@ SIGNATURES = (
         "The Gaudi runtime met an error from which the card cannot go on, and killed the process.",
         "Read `dfa_log.txt` under HABANA_LOGS, and the host's `dmesg`. If it is always the same card, test that card "
         "with `hl_qual`.",
-        explains=("gaudi-error",),
+        explains=("gaudi-error", "killed"),
     ),
     Signature(
         "gaudi-error",

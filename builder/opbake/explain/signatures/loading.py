@@ -1,9 +1,12 @@
 """Compiled code that does not load or run, and the caches of JIT builds."""
 
 from opbake.explain.signature import Kind, Signature
-from opbake.explain.signatures.processes import death_by
+from opbake.explain.signatures.phrases import IGNORED, IN_A_WARNING, death_by
 
 _CACHE = r"[^\s'\x22]{0,200}?(?:torch_extensions|\.triton|torchinductor|/\.cache)[^\s'\x22\\]{0,200}"
+_MOVE_THE_CACHES = (
+    "Set HOME to a writable folder, or each of TORCH_EXTENSIONS_DIR, TRITON_CACHE_DIR and XDG_CACHE_HOME."
+)
 
 SIGNATURES = (
     Signature(
@@ -20,10 +23,13 @@ SIGNATURES = (
         (
             r"undefined symbol: {:_Z[A-Z]{1,4}(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|THP|aoti_torch_}",
             r"undefined symbol: {:(?:c10|at|torch)::}",
+            "operator torchvision::nms does not exist",
+            "were compiled with different CUDA {:(?:major )?}versions",
         ),
         "An extension was compiled against another build of torch than the one installed.",
         "Rebuild it against this torch (`pip install --force-reinstall --no-deps --no-cache-dir "
         "--no-build-isolation --no-binary NAME NAME`), and delete JIT builds in `~/.cache/torch_extensions`.",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "cuda-library-mismatch",
@@ -35,6 +41,7 @@ SIGNATURES = (
         "`{symbol}` is missing because a CUDA library from another release was loaded in place of torch's own.",
         "Take other CUDA and NCCL folders out of LD_LIBRARY_PATH and LD_PRELOAD, and reinstall torch so that its "
         "`nvidia-*` wheels have the versions it pins. `LD_DEBUG=libs` shows which file is loaded.",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "undefined-symbol",
@@ -44,7 +51,7 @@ SIGNATURES = (
         "linked with a library that it uses.",
         "Run `ldd -r` on the file that the line names, then rebuild it in this environment.",
         catch_all=True,
-        unless_after=r"(?:[Ww]arn|WARN|NCCL INFO|ld\.lld)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "libstdcxx-too-old",
@@ -53,7 +60,7 @@ SIGNATURES = (
         "The compiler's runtime library that was loaded lacks `{version}`: it is older than the compiler that "
         "built this code. Conda often shadows the system's copy with an older one.",
         "Update it (`conda install -c conda-forge libstdcxx-ng libgomp`), or rebuild with this system's compiler.",
-        unless_after=r"(?:[Ww]arn|WARN|NCCL INFO)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "glibc-too-old",
@@ -61,20 +68,20 @@ SIGNATURES = (
         ("version `{version:GLIBC_[\\w.]+}' not found",),
         "This code was built on a newer distribution: it needs `{version}`, which the C library here lacks.",
         "Rebuild it on this distribution or an older one, or use a newer base image.",
-        unless_after=r"(?:[Ww]arn|WARN|NCCL INFO)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "numpy-abi-mismatch",
         Kind.CAUSE,
         (
-            "numpy.dtype size changed, may indicate binary incompatibility{:(?=\\. Expected)}",
+            "numpy.dtype size changed, may indicate binary incompatibility",
             "numpy.core.multiarray failed to import",
             "RuntimeError: Numpy is not available",
             "cannot import name 'BUFSIZE' from 'numpy'",
         ),
         "NumPy is absent, or a package was built for another major version of it.",
         "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages.",
-        unless_after=r"Warning: ",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "torch-api-mismatch",
@@ -86,7 +93,7 @@ SIGNATURES = (
         ),
         "A package uses a part of torch that this torch version does not have.",
         "Upgrade the package in the traceback's last frame, or install the torch that it was released for.",
-        unless_after=r"(?:[Ww]arn|WARN)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "jit-library-missing",
@@ -112,7 +119,7 @@ SIGNATURES = (
         "Install it, or add its folder to LD_LIBRARY_PATH. If another version of it is here, rebuild the package "
         "against that one. `libc10` and `libtorch` need `import torch` first, and a torch for the same accelerator.",
         catch_all=True,
-        unless_after=r"(?:[Ww]arn|WARN)[^\n]{0,400}",
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "illegal-instruction",
@@ -125,28 +132,44 @@ SIGNATURES = (
     ),
     Signature(
         "stale-jit-lock",
-        Kind.FAULT,
+        Kind.SYMPTOM,
         (
             'file_baton.py", line {:\\d+,?} in wait',
             "wait ({:[\\w/.-]{0,200}}file_baton.py:",
             "Waited on lock file",
+            "with FileLock(os.path.join(build_directory, 'lock'))",
             "as PyTorch extensions root...{:\\s{0,9}(?:\\^C\\s{0,9})?\\Z}",
         ),
         "The process was waiting for the lock of a JIT build. A build that was killed leaves its lock behind, and "
         "every later load then waits for ever.",
         "If no compiler is running (`pgrep -a ninja`), the lock is stale: delete the file `lock` in the op's folder "
         "under `~/.cache/torch_extensions` or TORCH_EXTENSIONS_DIR. Precompiled ops take no lock.",
+        explains=("collective-timeout", "rendezvous-timeout"),
     ),
     Signature(
         "cache-unwritable",
         Kind.CAUSE,
         (
-            f"Permission denied: '{{path:{_CACHE}}}",
-            f"Read-only file system: '{{path:{_CACHE}}}",
+            f"PermissionError: [Errno 13] Permission denied: '{{path:{_CACHE}}}",
+            f"OSError: [Errno 30] Read-only file system: '{{path:{_CACHE}}}",
         ),
         "This user cannot write the cache `{path}`.",
-        "Set HOME to a writable folder, or each of TORCH_EXTENSIONS_DIR, TRITON_CACHE_DIR and XDG_CACHE_HOME.",
-        unless_after=r"(?:[Ww]arn|WARN|Ignored error)[^\n]{0,400}",
+        _MOVE_THE_CACHES,
+        unless_after=IGNORED,
+    ),
+    Signature(
+        "jit-folder-unwritable",
+        Kind.CAUSE,
+        (
+            "PermissionError: [Errno 13] Permission denied",
+            "OSError: [Errno 30] Read-only file system",
+            "opening build log: {:Permission denied|Read-only file system}",
+        ),
+        "This user cannot write the folder in which torch or Triton compiles.",
+        _MOVE_THE_CACHES,
+        catch_all=True,
+        only_after=r"(?:_get_build_directory|file_baton|matmul_ext|runtime/cache|_inductor/).{0,900}|ninja: error: ",
+        unless_after=IGNORED,
     ),
     Signature(
         "user-unknown",

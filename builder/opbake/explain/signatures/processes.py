@@ -1,35 +1,13 @@
 """How processes end: signals, exit codes and exceptions, as shells, launchers and schedulers report them."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import IGNORED, IN_LINE, death_by
 
-# The rest of an exception's line. Where the newlines are gone, that ends at the next line's prefix.
-_EXCEPTION = r"{:(?:(?!\[rank\d|\[\d{4}-|Traceback )[^\r\n]){0,300}}"
-# Python reports what a finalizer raises, and carries on.
-_IGNORED = r"(?:Exception ignored|--- Logging error)(?:(?!Error: ).)*|(?:[Ww]arn|WARN|INFO)[^\n]{0,300}"
+_EXCEPTIONS = (rf"Error: {{:(?<=\wError: ){IN_LINE}{{0,600}}+}}", rf"Exception: {{:{IN_LINE}{{0,600}}+}}")
+_AT_THE_END = r"{:(?=(?:\r?\n[ \t][^\n]{0,300}){0,8}\s{0,9}\Z)}"
 _READ_THE_TRACEBACK = (
     "Read the traceback above this line. `opbake verify IMAGE` tells whether the image is sound apart from your code."
 )
-
-
-def death_by(number: int, name: str, description: str) -> tuple[str, ...]:
-    """A death by one signal, in the words of DeepSpeed's launcher, torchrun, Python, shells, MPI and Slurm."""
-    return (
-        f"exits with return code = -{number}{{:(?!\\d)}}",
-        f"exitcode{{: {{0,3}}}}: -{number}{{:(?!\\d)}}",
-        f"exit {{:code|status}}{{::?}} {128 + number}{{:(?!\\d)}}",
-        f"exited with code {128 + number}{{:(?!\\d)}}",
-        f"Signal {number} ({name}) received",
-        f"terminated with signal {name}",
-        f"died with <Signals.{name}:",
-        f"signal {number} ({description}",
-        f"is killed by signal: {description}",
-        f"Fatal Python error: {description}",
-        f"{description} (core dumped)",
-        f": line {{:\\d+: +\\d+}} {description}",
-        f"srun: error: {{...}}: {description}",
-        f"{description}{{:(?<![^\\n]{description})(?=\\r?\\n|\\Z)}}",
-    )
-
 
 SIGNATURES = (
     Signature(
@@ -104,6 +82,7 @@ SIGNATURES = (
         "A process aborted itself, as native code does on an error that nothing catches.",
         "Read that rank's last lines on stderr, and run again with `PYTHONFAULTHANDLER=1 "
         "TORCH_SHOW_CPP_STACKTRACES=1`.",
+        explains=("terminated", "rank-failed"),
     ),
     Signature(
         "terminated",
@@ -132,25 +111,27 @@ SIGNATURES = (
         ),
         "The launcher saw a rank fail.",
         "Get that rank's own output, with stderr: `torchrun --tee 3`, or `deepspeed --enable_each_rank_log DIR`.",
+        explains=("terminated",),
         catch_all=True,
     ),
     Signature(
         "final-exception",
         Kind.SYMPTOM,
-        (r"Error: {:(?<=\wError: )[^\n]{0,300}(?=\s{0,9}\Z)}",),
+        tuple(exception + _AT_THE_END for exception in _EXCEPTIONS),
         "The log ends with a Python exception that opbake has no signature for.",
         _READ_THE_TRACEBACK,
         catch_all=True,
-        unless_after=_IGNORED,
+        unless_after=IGNORED,
     ),
     Signature(
         "python-exception",
         Kind.ERROR,
-        (rf"Error: {{:(?<=\wError: )}}{_EXCEPTION}", rf"Exception: {_EXCEPTION}"),
+        _EXCEPTIONS,
         "Python raised an exception that opbake has no signature for.",
         _READ_THE_TRACEBACK,
         catch_all=True,
-        unless_after=_IGNORED,
+        unless_after=IGNORED,
+        # The program said that it would try again, or went on training.
         unless_before=r".{0,300}?Retrying|(?:.*?\bloss['\x22]?[:= ]+\d){2}",
     ),
 )

@@ -1,6 +1,7 @@
 """AMD's toolkit, runtime and driver."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import program_not_found
 
 SIGNATURES = (
     Signature(
@@ -14,6 +15,7 @@ SIGNATURES = (
             "hipErrorInvalidDeviceFunction",
             "rocBLAS error: Cannot read {...}TensileLibrary",
             "No compatible code objects found for",
+            "Cannot find CO in the bundle",
             "HSA_STATUS_ERROR_INVALID_ISA",
         ),
         "The op, torch or a ROCm library holds no device code for this card's `gfx` target.",
@@ -26,7 +28,7 @@ SIGNATURES = (
         Kind.CAUSE,
         (
             "Could not detect ROCm GPU architecture",
-            "No such file or directory: '{:[\\w/.-]{0,100}}{:rocminfo|rocm_agent_enumerator}'",
+            *program_not_found("rocminfo", "rocm_agent_enumerator"),
         ),
         "A library runs `rocminfo` to learn the GPU's architecture, and it is not on PATH or did not work.",
         "Install the `rocminfo` package and put `/opt/rocm/bin` on PATH, or give the library the architecture itself.",
@@ -36,10 +38,8 @@ SIGNATURES = (
         Kind.CAUSE,
         (
             "ROCM_HOME environment variable is not set",
-            "hipcc: {:(?:command )?}not found",
-            "hipcc{:'?}: No such file or directory",
-            "hipcc' failed: No such file or directory",
-            "No such file or directory: '{:[\\w/.-]{0,100}}hipcc'",
+            "ROCM_HOME does not exist, unable to compile",
+            *program_not_found("hipcc"),
             "cannot find ROCm device library",
             "cannot find HIP runtime",
             "Could not detect ROCm version",
@@ -51,7 +51,12 @@ SIGNATURES = (
     Signature(
         "rocm-unsupported-arch",
         Kind.CAUSE,
-        ("invalid target ID '", "unsupported HIP gpu architecture", "cannot determine {:amdgcn|AMDGPU} architecture"),
+        (
+            "invalid target ID '",
+            "unsupported HIP gpu architecture",
+            "cannot determine {:amdgcn|AMDGPU} architecture",
+            "Unsupported PYTORCH_ROCM_ARCH entry",
+        ),
         "hipcc was given no `gfx` target, or one that it does not know.",
         'Set PYTORCH_ROCM_ARCH, for example to "gfx90a;gfx942". A new card needs a ROCm release that supports it.',
     ),
@@ -86,6 +91,7 @@ SIGNATURES = (
         Kind.FAULT,
         (
             "Memory access fault by GPU node",
+            "Memory critical error by agent node",
             "HSA_STATUS_ERROR_MEMORY_{:APERTURE_VIOLATION|FAULT}",
             "[gfxhub{:\\d?}] {:(?:no-)?(?:retry )?}page fault",
         ),

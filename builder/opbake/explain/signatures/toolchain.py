@@ -1,6 +1,7 @@
 """Compilers, toolkits, headers and libraries that are missing or do not fit together."""
 
 from opbake.explain.signature import Kind, Signature
+from opbake.explain.signatures.phrases import header_not_found, program_not_found
 
 _CUDA_HEADER = (
     r"(?:cu(?:da|blas|sparse|solver|rand|fft|file|dnn|pti)\w*|nccl|nvrtc|nvml|nvToolsExt|crt/\w+)\.h(?:pp)?"
@@ -8,38 +9,27 @@ _CUDA_HEADER = (
 )
 _ROCM_HEADER = r"(?:hip|roc|rccl|hsa|miopen)[\w/]*\.h(?:pp)?"
 
-
-def _not_found(header: str) -> tuple[str, ...]:
-    """As gcc, clang, nvcc's own front end and MSVC say it."""
-    return (
-        f"fatal error: {header}: No such file",
-        f"fatal error: '{header}' file not found",
-        f'cannot open source file "{header}"',
-        f"Cannot open include file: '{header}'",
-    )
-
-
 SIGNATURES = (
     Signature(
         "missing-python-header",
         Kind.CAUSE,
-        _not_found(r"{:Python\.h|pyconfig\.h}"),
+        header_not_found(r"{:Python\.h|pyconfig\.h}"),
         "Python's development headers are not installed.",
         "Install them for the Python that runs the build: `python3.X-dev` with apt, `python3.X-devel` with dnf.",
     ),
     Signature(
         "missing-cuda-header",
         Kind.CAUSE,
-        _not_found(f"{{header:{_CUDA_HEADER}}}"),
+        header_not_found(f"{{header:{_CUDA_HEADER}}}"),
         "The compiler finds no `{header}`: the CUDA toolkit lacks that development package, or CUDA_HOME is wrong.",
         "Install the toolkit's development libraries in nvcc's version (`cuda-libraries-dev-X-Y` with apt, "
-        "`cuda-libraries-devel-X-Y` with dnf; cuDNN and NCCL come separately), or use an image with the ops "
-        "precompiled. `opbake doctor` lists the missing headers.",
+        "`cuda-libraries-devel-X-Y` with dnf; cuDNN and NCCL come separately; ROCm has Thrust in `rocthrust-dev`), "
+        "or use an image with the ops precompiled. `opbake doctor` lists the missing headers.",
     ),
     Signature(
         "missing-rocm-header",
         Kind.CAUSE,
-        _not_found(f"{{header:{_ROCM_HEADER}}}"),
+        header_not_found(f"{{header:{_ROCM_HEADER}}}"),
         "The compiler finds no `{header}`: ROCm lacks that development package, or ROCM_PATH is wrong.",
         "Install `rocm-hip-sdk` in torch's ROCm version, or build in a `rocm/dev-*:*-complete` image.",
     ),
@@ -47,7 +37,7 @@ SIGNATURES = (
         "wrong-accelerator",
         Kind.CAUSE,
         (
-            *_not_found("oneapi/ccl.hpp"),
+            *header_not_found("oneapi/ccl.hpp"),
             "Didn't find CCL_ROOT",
             "This op had not been implemented on CPU backend",
         ),
@@ -71,7 +61,7 @@ SIGNATURES = (
         (
             "Unable to pre-compile async_io",
             "Unable to JIT load the async_io op",
-            *_not_found("libaio.h"),
+            *header_not_found("libaio.h"),
         ),
         "async_io cannot be compiled here. It needs libaio with its headers.",
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf). Without NVMe offload, set `DS_BUILD_AIO=0`.",
@@ -79,7 +69,7 @@ SIGNATURES = (
     Signature(
         "missing-header",
         Kind.CAUSE,
-        _not_found(r"{header:[\w./+-]{1,120}}"),
+        header_not_found(r"{header:[\w./+-]{1,120}}"),
         "The compiler finds no `{header}`.",
         "Install the development package that has it (`apt-file search {header}`, `dnf provides '*/{header}'`), "
         "or add its folder to CPATH.",
@@ -91,13 +81,12 @@ SIGNATURES = (
         (
             # Each import of DeepSpeed tries to link aio and cufile. Those two matter only if a build stops at them.
             r"cannot find -l{library:(?!aio|cufile)[\w+.-]*\w}",
-            r"cannot find -l{library:aio|cufile}{:[^\n]*\n[^\n]*collect2[^\n]*\n[^\n]*(?:ninja: build|error: command)}",
+            r"cannot find -l{library:aio|cufile}{:[\s\S]{0,200}?(?:ninja: build|error: command|Error building)}",
             r"unable to find library -l{library:(?!aio|cufile)[\w+.-]*\w}",
         ),
         "The linker finds no `lib{library}.so`.",
         "Install its development package, or add its folder to LIBRARY_PATH. Conda keeps CUDA's libraries in `lib`, "
         "not `lib64`; pip's wheels lack the unversioned name; the driver's `libcuda.so` is in `lib64/stubs`.",
-        unless_before=r"[^\n]*\n(?:[^\n]*cannot find -l[^\n]*\n)*?[^\n]*cannot find -lcufile",
     ),
     Signature(
         "nvcc-missing",
@@ -105,15 +94,14 @@ SIGNATURES = (
         (
             "CUDA_HOME does not exist, unable to compile",
             "CUDA_HOME environment variable is not set",
-            "No such file or directory: '{:[^'\\s]{0,200}}nvcc'",
-            "nvcc: {:(?:command )?}not found",
-            "nvcc{:'?}: No such file or directory",
-            "nvcc' failed: No such file or directory",
+            "Unable to run {...}, unable to compile CUDA op",
+            "CUDA was not found on the system, please set",
+            *program_not_found("nvcc"),
         ),
         "There is no CUDA compiler where torch looks for one. torch's wheels bring CUDA's libraries, not nvcc.",
         "Install a toolkit that matches `torch.version.cuda` and set CUDA_HOME to it (`opbake doctor` finds those "
         "already here), or use an image with the ops precompiled.",
-        unless_after=r"\[WARNING\][^\n]{0,200}",
+        unless_after=r"\[WARNING\]\s*(?:\w+: )?",
     ),
     Signature(
         "ninja-missing",
@@ -121,8 +109,7 @@ SIGNATURES = (
         (
             "Ninja is required to load C++ extensions",
             "Unable to JIT load the {...} op due to ninja not being installed",
-            "No such file or directory: 'ninja'",
-            "ninja: {:(?:command )?}not found",
+            *program_not_found("ninja"),
         ),
         "An op is being compiled at run time, and `ninja` is not on this process's PATH.",
         "Run `pip install ninja`, and put the environment's `bin` on PATH for every rank (in `.deepspeed_env` for "
@@ -133,17 +120,14 @@ SIGNATURES = (
         Kind.CAUSE,
         (
             "Command '['which', '{:[\\w+.-]{1,40}}']' returned non-zero",
-            r"No such file or directory: '{:(?:[\w/.-]{0,100}[/-])?(?:gcc|g\+\+|c\+\+|cc|clang\+*)}'",
-            r"command '{:[\w/.+-]{0,100}(?:gcc|\+\+|\bcc)}' failed: No such file",
-            r"unable to execute '{:[\w/.+-]{0,100}(?:gcc|\+\+|\bcc)}'",
-            "++: {:(?:command )?}not found",
-            "gcc: {:(?:command )?}not found",
+            *program_not_found("gcc", "g++", "cc", "c++", "clang", "clang++"),
             "cannot execute 'cc1plus'",
             "error trying to exec 'cc1plus'",
             "Failed to find C compiler",
             "No working C++ compiler found",
             "Failed to preprocess host compiler properties",
             "Microsoft Visual C++ {...} is required",
+            "MSVC is required to load",
         ),
         "There is no working C or C++ compiler. JIT builds of ops, Triton and torch.compile all need one.",
         "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. "
@@ -153,14 +137,16 @@ SIGNATURES = (
         "toolkit-mismatch",
         Kind.CAUSE,
         (
-            "Installed CUDA version {toolkit} does not match the version torch was compiled with {torch:[\\d.]*\\d}",
-            "The detected CUDA version ({toolkit}) mismatches the version that was used to compile PyTorch ({torch})",
+            # DeepSpeed starts with the same words when it accepts the difference.
+            "Installed CUDA version {toolkit} does not match the version torch was compiled with "
+            r"{torch:\d+\.\d+}{:(?!\d|\s*but since|\.\s*Detected)}",
+            r"The detected CUDA version ({toolkit}) mismatches the version that was used to compile{:\s*}PyTorch "
+            "({torch})",
         ),
         "nvcc is from CUDA {toolkit}, and torch was built with CUDA {torch}.",
         "Point CUDA_HOME at a {torch} toolkit (`opbake doctor` finds those already here), or install a torch built "
         "for {toolkit}. `DS_SKIP_CUDA_CHECK=1` is reasonable only within one major version.",
-        unless_after=r"\[WARNING\][^\n]{0,60}",
-        unless_before=r"\W{0,3}(?:but since the APIs|Detected .DS_SKIP_CUDA_CHECK)",
+        unless_after=r"\[WARNING\]\s*(?:>- DeepSpeed Op Builder: )?",
     ),
     Signature(
         "toolkit-inconsistent",
@@ -168,8 +154,7 @@ SIGNATURES = (
         (
             "CUDA compiler and CUDA toolkit headers are incompatible",
             "Unsupported .version {...}; current version is",
-            "cicc: {:(?:command )?}not found",
-            "ptxas: {:(?:command )?}not found",
+            *program_not_found("cicc", "ptxas"),
         ),
         "The CUDA toolkit is incomplete, or its compiler, assembler and headers are from different releases.",
         "Install all its parts in one version, and take other toolkits off PATH and CPATH. "
@@ -179,21 +164,39 @@ SIGNATURES = (
         "unsupported-arch",
         Kind.CAUSE,
         (
-            "Unsupported gpu architecture '{arch}'",
-            "Unknown CUDA arch ({arch:[^)\\n]{0,80}}) or GPU not supported",
-            "Value '{arch}' is not defined for option 'gpu-{:name|architecture|code}'",
+            "Unsupported gpu architecture '",
+            "Unknown CUDA arch (",
+            "' is not defined for option 'gpu-{:name|architecture|code}'",
+            "invalid value for --gpu-architecture",
+            "Unsupported TORCH_CUDA_ARCH_LIST entry",
         ),
-        "This nvcc or torch does not know the architecture `{arch}`.",
+        "This CUDA toolkit or torch does not know the GPU architecture that it was asked to compile for.",
         "Use a toolkit that does (8.9 and 9.0 need CUDA 11.8; 10.0 and 12.0 need 12.8; 13 drops all below 7.5), "
         "or correct TORCH_CUDA_ARCH_LIST.",
     ),
     Signature(
         "no-arch-list",
         Kind.CAUSE,
-        ("arch_list[-1] += '+PTX'",),
+        (
+            r"arch_list[-1] += '+PTX'{:[\s\S]{0,300}?}IndexError: list index out of range",
+            "found no CUDA devices. Set TORCH_CUDA_ARCH_LIST",
+        ),
         "torch found no GPU to take the architecture from, and was given none.",
         'Set TORCH_CUDA_ARCH_LIST, for example to "8.0;9.0".',
-        unless_before=r"(?!.{0,300}IndexError)",
+    ),
+    Signature(
+        "arch-too-old",
+        Kind.CAUSE,
+        ("requires .target {arch:sm_\\w+} or higher",),
+        "The source uses instructions that need `{arch}`, and is being compiled for an older GPU too.",
+        "Take the older architectures out of TORCH_CUDA_ARCH_LIST, or leave this op out.",
+    ),
+    Signature(
+        "accelerator-unknown",
+        Kind.CAUSE,
+        ("DS_ACCELERATOR must be one of [",),
+        "DeepSpeed does not know the value of DS_ACCELERATOR.",
+        "Use `cuda` for both NVIDIA and AMD, `hpu` for Gaudi, or `cpu`.",
     ),
     Signature(
         "compiler-too-new",
