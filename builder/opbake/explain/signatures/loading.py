@@ -138,7 +138,7 @@ SIGNATURES = (
             "wait ({:[\\w/.-]{0,200}}file_baton.py:",
             "Waited on lock file",
             "with FileLock(os.path.join(build_directory, 'lock'))",
-            "as PyTorch extensions root...{:\\s{0,9}(?:\\^C\\s{0,9})?\\Z}",
+            r"as PyTorch extensions root...{:(?:\s|\\n|\^C){0,9}\Z}",
         ),
         "The process was waiting for the lock of a JIT build. A build that was killed leaves its lock behind, and "
         "every later load then waits for ever.",

@@ -39,7 +39,7 @@ def program_not_found(*programs: str) -> tuple[str, ...]:
 
 
 def death_by(number: int, name: str, description: str) -> tuple[str, ...]:
-    """A death by one signal, in the words of DeepSpeed's launcher, torchrun, Python, shells, MPI, UCX and Slurm."""
+    """A death by one signal, in the words of launchers, the soak, Python, shells, MPI, UCX and Slurm."""
     return (
         rf"exits with return code = -{number}{{:(?!\d)}}",
         rf"(exitcode: -{number})",
@@ -48,6 +48,7 @@ def death_by(number: int, name: str, description: str) -> tuple[str, ...]:
         rf"exited with code {128 + number}{{:(?!\d)}}",
         f"Signal {number} ({name}) received",
         f"terminated with signal {name}",
+        f" failed first, {{...}}: {{...}} {name}",
         f"died with <Signals.{name}:",
         f"Caught signal {number} ({description}",
         f"exited on signal {number} ({description}",

@@ -3,8 +3,11 @@
 from opbake.explain.signature import Kind, Signature
 from opbake.explain.signatures.phrases import IGNORED, IN_LINE, death_by
 
-_EXCEPTIONS = (rf"Error: {{:(?<=\wError: ){IN_LINE}{{0,600}}+}}", rf"Exception: {{:{IN_LINE}{{0,600}}+}}")
-_AT_THE_END = r"{:(?=(?:\r?\n[ \t][^\n]{0,300}){0,8}\s{0,9}\Z)}"
+_REST_OF_LINE = f"{{:{IN_LINE}{{0,600}}+}}"
+_EXCEPTIONS = (rf"Error: {{:(?<=\wError: )}}{_REST_OF_LINE}", f"Exception: {_REST_OF_LINE}")
+# A dying program may still print the indented rest of the message, an unfinished progress bar and some farewells.
+_LAST_WORDS = r"(?>[\r\n]*[^\r\n]{0,50}?(?:\t| {4}|wandb:|\[W\d|(?<!100)%\|)[^\r\n]{0,250})"
+_AT_THE_END = rf"{{:(?={_LAST_WORDS}{{0,10}}\s{{0,9}}\Z)}}"
 _READ_THE_TRACEBACK = (
     "Read the traceback above this line. `opbake verify IMAGE` tells whether the image is sound apart from your code."
 )
@@ -83,6 +86,22 @@ SIGNATURES = (
         "Read that rank's last lines on stderr, and run again with `PYTHONFAULTHANDLER=1 "
         "TORCH_SHOW_CPP_STACKTRACES=1`.",
         explains=("terminated", "rank-failed"),
+    ),
+    Signature(
+        "soak-failed",
+        Kind.SYMPTOM,
+        (
+            rf"[opbake] {{:ranks? [\d, ]{{1,200}}}}failed first, {_REST_OF_LINE}",
+            f"[opbake] every rank {_REST_OF_LINE}",
+            "[opbake] the loss does not fall",
+            "[opbake] the ranks disagree",
+            "[opbake] {:host|device} memory creeps on",
+        ),
+        "The soak failed in the way that this line says.",
+        "Read the ranks' stacks and the cards' state, which are saved beside this log. Then soak an image that used "
+        "to pass: if it fails too, suspect the machine; if not, `opbake diff` the two.",
+        explains=("collective-timeout",),
+        catch_all=True,
     ),
     Signature(
         "terminated",

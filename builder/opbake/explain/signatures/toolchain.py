@@ -140,8 +140,8 @@ SIGNATURES = (
             # DeepSpeed starts with the same words when it accepts the difference.
             "Installed CUDA version {toolkit} does not match the version torch was compiled with "
             r"{torch:\d+\.\d+}{:(?!\d|\s*but since|\.\s*Detected)}",
-            r"The detected CUDA version ({toolkit}) mismatches the version that was used to compile{:\s*}PyTorch "
-            "({torch})",
+            "The detected CUDA version ({toolkit}) mismatches the version that was used to compile"
+            r"{:[\s\S]{0,60}?}PyTorch ({torch})",
         ),
         "nvcc is from CUDA {toolkit}, and torch was built with CUDA {torch}.",
         "Point CUDA_HOME at a {torch} toolkit (`opbake doctor` finds those already here), or install a torch built "
@@ -244,7 +244,8 @@ SIGNATURES = (
             "Catastrophic error: out of memory",
             "ptxas fatal : Memory allocation failure",
             "FAILED: [code=137]",
-            r"Killed{:\s{1,9}(?:#\d+ [\d.]+ )?(?:\[\d+/\d+\] |ninja: build stopped|error: command .\S*(?:nvcc|hipcc))}",
+            # The shell's one word, among the lines of a build.
+            r"Killed{:(?! process)[\s\S]{0,60}?(?:ninja: build stopped|error: command|\d\] \S*(?:\+\+|nvcc|hipcc) )}",
         ),
         "The compiler ran out of memory, or was killed as the kernel does when memory runs out.",
         "Run fewer compilers at once (`MAX_JOBS=2`, `DS_NVCC_THREADS=1`; each can take 3 GiB), or give the "
