@@ -176,6 +176,11 @@ def test_a_build_that_opbake_refused_is_explained_in_the_refusals_words():
     assert (cause.cause, cause.fix) == ('No "gds" in {this} caf\u00e9. Sorry.', "Remove it.")
 
 
+def test_evidence_leaves_out_the_password_of_an_index():
+    [cause] = explain("error: Failed to fetch: `https://me:hunter2@mirror.example/simple/`\n")
+    assert cause.evidence == "error: Failed to fetch: `https://***@mirror.example/simple/`"
+
+
 def test_json_has_the_promised_keys(tmp_path):
     (tmp_path / "job.log").write_text(STEP + OOM + EXIT)
     ran = opbake("explain", tmp_path / "job.log", "--json")

@@ -12,6 +12,7 @@ MAX_EVIDENCE = 500
 
 _LEAD_IN = 160
 _RANK = re.compile(rb"(?:\[rank|\bRank |\[default|local_rank[:=] ?|\[1,(?=\d+\]<std))(\d{1,6})")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _SLURM_LABEL = re.compile(rb" {0,5}(\d{1,6}): ")
 
 
@@ -75,6 +76,6 @@ def windows(blocks: Iterable[bytes]) -> Iterator[Window]:
 
 
 def shown(raw: bytes) -> str:
-    """One line with nothing in it that a terminal obeys or that reorders text."""
+    """One line with nothing in it that a terminal obeys or that reorders text, and no URL's password."""
     text = printable(re.sub(r"\s", " ", raw.decode("utf-8", "replace")))
-    return "".join(filter(str.isprintable, text))
+    return _URL_CREDENTIALS.sub("***@", "".join(filter(str.isprintable, text)))

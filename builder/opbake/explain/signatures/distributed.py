@@ -96,6 +96,7 @@ SIGNATURES = (
         (
             "NET/IB{: ?}: Got completion {:from peer|with error}",
             "Connect: {:[Cc]}onnect to {...} failed : ",
+            "NCCL WARN Connect to {...} failed : ",
             ", exceeded error retry count",
             "async fatal event",
         ),
@@ -103,6 +104,20 @@ SIGNATURES = (
         "Read the log of the peer that the line names. If it was alive, test the link with `ib_write_bw` or "
         "nccl-tests, and check NCCL_SOCKET_IFNAME and NCCL_IB_HCA.",
         explains=("nccl-error",),
+    ),
+    Signature(
+        "nccl-device-call",
+        Kind.ERROR,
+        (
+            r"Cuda failure {:(?:\d+ )?}'",
+            r"HIP failure{::?} {:(?:\d+ )?}'",
+            "NCCL WARN hipIpcGetMemHandle failed",
+        ),
+        "A call that NCCL or RCCL made to the GPU's runtime failed.",
+        "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. If that helps, "
+        "or `opbake verify IMAGE --device --soak 10m --ranks N` fails too, suspect the host's driver or its set-up.",
+        explains=("nccl-error",),
+        catch_all=True,
     ),
     Signature(
         "peer-lost",
