@@ -1,10 +1,12 @@
 """Gaudi's Containerfile, through the real pipeline, on a stand-in base."""
 
+import json
+
 import pytest
 
 from tests.support.builds import assemble, build, verify
-from tests.support.cli import checks, failing
-from tests.support.images import build_image, shell
+from tests.support.cli import checks, failing, opbake, write_matrix
+from tests.support.images import ONLINE, build_image, shell
 
 PACKAGES = "/usr/local/lib/python3.11/dist-packages"
 # A dummy registration, to exercise the question put to torch's dispatcher. It is no part of the stand-in base.
@@ -54,3 +56,16 @@ def test_the_dispatcher_is_asked_in_each_mode(builder, gaudi, modes, status, pro
 def test_a_base_with_another_torch_is_refused(builder, target, tmp_path):
     report = build(builder, tmp_path, "gaudi-other-torch", target | {"torch": "2.6.0"}, status=1)
     assert report["error"]["code"] == "torch-mismatch"
+
+
+def test_a_lock_adds_to_the_bases_packages_and_replaces_only_what_it_must(builder, target, tmp_path):
+    older = f"{ONLINE} python3 -m pip install --break-system-packages --no-deps six==1.15.0 einops==0.7.0"
+    base = "localhost/opbake-test-base:gaudi-older"
+    build_image(builder, f"FROM {target['base']}\nUSER 0\n{older}", tag=base)
+    write_matrix(tmp_path, **{"full-gaudi-locked": target | {"base": base, "pip": ["six>=1.16"]}})
+    assert opbake("lock", cwd=tmp_path).status == 0
+    report = build(builder, tmp_path, "gaudi-locked", target | {"base": base, "pip": ["six>=1.16"]})
+    pins = json.loads((tmp_path / "locks/full-gaudi-locked").read_text())["packages"]
+    installed = report["contents"]["python_packages"]
+    assert (report["lock"], "torch" in pins) == ("current", False)
+    assert (installed["einops"], installed["six"]) == ("0.7.0", pins["six"]["version"])

@@ -96,6 +96,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Like Ctrl-C, this unwinds the stack, which ends builds and removes containers; Typer then returns 130.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Like Ctrl-C, these unwind the stack, which ends builds and removes containers.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, SIGHUP must stay ignored.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))

@@ -82,8 +82,13 @@ class Repository:
         try:
             return Manifest(*self._open(request, self._authorization))
         except OSError as fault:
+            reason = getattr(fault, "reason", None)
+            if isinstance(reason, ssl.SSLCertVerificationError):
+                message = f"The certificate of {host} is not trusted: {reason.verify_message}."
+                fix = f"Put its authority in ~/.config/containers/certs.d/{host}/ca.crt."
+                raise MachineLacks("registry-untrusted", message, fix) from None
             # As with the engines, a registry on loopback may speak plain HTTP.
-            if self._reference.is_on_loopback and isinstance(getattr(fault, "reason", None), ssl.SSLError):
+            if self._reference.is_on_loopback and isinstance(reason, ssl.SSLError):
                 self._scheme = "http"
                 return self._send(name, upload)
             raise
