@@ -23,26 +23,34 @@ _ONLY_LETTERS = bytes(byte if chr(byte) in ascii_letters else ord(" ") for byte 
 
 
 class Vocabulary:
-    """The distinct runs of letters in a text, which tell cheaply that most messages cannot be in it."""
+    """The runs of letters in a text, which tell cheaply that most messages cannot be in it."""
 
     def __init__(self, text: bytes) -> None:
-        self.words = set(text.translate(_ONLY_LETTERS).split())
-        self.joined = b" ".join(self.words)
+        self._in_order = text.translate(_ONLY_LETTERS).split()
+        self.words = set(self._in_order)
+        self.distinct = b" ".join(self.words)
+
+    @cached_property
+    def prose(self) -> bytes:
+        return b" ".join(self._in_order)
 
 
 class Message:
     def __init__(self, notation: str) -> None:
         self._parts = _HOLE.split(notation)
-        self._words: set[bytes] = set()
+        literals = [literal.encode().translate(_ONLY_LETTERS) for literal in self._parts[::2]]
         # A word at either end of a literal may be part of a longer one in the log.
-        self._fragments: list[bytes] = []
-        for literal in self._parts[::2]:
-            first, *others = literal.encode().translate(_ONLY_LETTERS).split(b" ")
-            self._words.update(filter(None, others[:-1]))
-            self._fragments += filter(None, (first, *others[-1:]))
+        self._whole_words = {word for literal in literals for word in literal.split(b" ")[1:-1] if word}
+        self._word_parts = {word for literal in literals for word in literal.split()} - self._whole_words
+        self._phrases = [b" ".join(literal.split()) for literal in literals]
 
     def may_be_in(self, vocabulary: Vocabulary) -> bool:
-        return self._words <= vocabulary.words and all(each in vocabulary.joined for each in self._fragments)
+        """Three sieves, the cheapest first."""
+        return (
+            self._whole_words <= vocabulary.words
+            and all(part in vocabulary.distinct for part in self._word_parts)
+            and all(phrase in vocabulary.prose for phrase in self._phrases)
+        )
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:

@@ -13,14 +13,14 @@ from opbake.explain.messages import Message, Vocabulary
 from opbake.explain.signature import Kind, Signature
 from opbake.explain.window import MARGIN, Place, Window, shown, windows
 
-MAX_MATCHES = 10_000
+MAX_MATCHES = 2_000
 #: Messages further apart than this many bytes are not taken for parts of one failure.
 REACH = 1 << 17
 
 # A traceback quotes the statement that raised, message and all, before the error itself.
 _QUOTED_SOURCE = re.compile(rb"""(?:raise [\w.]+\(\s*|assert [^\n]{1,120}, )f?["'][^"'\n]*\Z""")
 _NEARBY = 300
-_HARMLESS_ENOUGH = 500
+_HARMLESS_ENOUGH = 100
 
 
 @dataclass

@@ -5,9 +5,9 @@ import re
 # Where the newlines are gone, a line ends at what begins the next.
 IN_LINE = r"(?:(?!\[rank\d|\[\d{4}-|Traceback |File \x22)[^\r\n])"
 #: Libraries quote the error of an optional import in a warning, and carry on.
-IN_A_WARNING = rf"(?:Warning:|WARNING|\bwarning:|\bWARN\b|\bINFO\b){IN_LINE}{{0,400}}"
+IN_A_WARNING = "|".join(f"{mark}{IN_LINE}{{0,400}}" for mark in ("Warning:", "warning:", "WARN", r"INFO\b"))
 #: Python prints what a finalizer or an exit handler raises, and carries on.
-IGNORED = rf"(?:Exception ignored|--- Logging error)(?:(?!Error: ).)*|{IN_A_WARNING}"
+IGNORED = f"Exception ignored(?:(?!Error: ).)*|--- Logging error(?:(?!Error: ).)*|{IN_A_WARNING}"
 
 
 def header_not_found(header: str) -> tuple[str, ...]:

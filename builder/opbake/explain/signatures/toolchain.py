@@ -8,6 +8,8 @@ _CUDA_HEADER = (
     r"|(?:thrust|cub|nv|cuda|nvtx3)/[\w/.]+"
 )
 _ROCM_HEADER = r"(?:hip|roc|rccl|hsa|miopen)[\w/]*\.h(?:pp)?"
+# A shell says only this word, so it takes the build's next line to tell what was killed.
+_KILLED_IN_A_BUILD = r"Killed{:(?! process)[\s\S]{0,60}?}"
 
 SIGNATURES = (
     Signature(
@@ -244,8 +246,10 @@ SIGNATURES = (
             "Catastrophic error: out of memory",
             "ptxas fatal : Memory allocation failure",
             "FAILED: [code=137]",
-            # The shell's one word, among the lines of a build.
-            r"Killed{:(?! process)[\s\S]{0,60}?(?:ninja: build stopped|error: command|\d\] \S*(?:\+\+|nvcc|hipcc) )}",
+            f"{_KILLED_IN_A_BUILD}ninja: build stopped",
+            f"{_KILLED_IN_A_BUILD}error: command '",
+            f"{_KILLED_IN_A_BUILD}] c++ ",
+            f"{_KILLED_IN_A_BUILD}/bin/nvcc ",
         ),
         "The compiler ran out of memory, or was killed as the kernel does when memory runs out.",
         "Run fewer compilers at once (`MAX_JOBS=2`, `DS_NVCC_THREADS=1`; each can take 3 GiB), or give the "
