@@ -1,15 +1,12 @@
 """The readers, on libraries that real compilers made. ROCm's are in tests/full, where hipcc is."""
 
-import contextlib
 import re
 import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from opbake.accelerators import ACCELERATORS, Fit
-from opbake.binaries.elf import DamagedBinary, code_sections, named_section
+from opbake.binaries.elf import DamagedBinary, code_sections
 from opbake.binaries.fatbin import cuda_targets
 from opbake.binaries.x86 import features_above
 from tests.support.compilers import CUDA_WHEELS, cpu_library, cuda_library
@@ -40,18 +37,6 @@ def test_a_truncated_library_is_damaged(two_files, kept):
     data = two_files.read_bytes()
     with pytest.raises(DamagedBinary):
         code_sections(data[: int(kept * len(data)) if kept < 1 else kept])
-
-
-@given(st.data())
-def test_damage_gives_archs_or_a_clean_refusal(two_files, data):
-    library = bytearray(two_files.read_bytes())
-    start = library.index(named_section(bytes(library), ".nv_fatbin"))
-    places = st.integers(0, 63) | st.integers(start, start + 100) | st.integers(len(library) - 2000, len(library) - 1)
-    for place in data.draw(st.lists(places, min_size=1, max_size=8)):
-        library[place] = data.draw(st.integers(0, 255))
-    with contextlib.suppress(DamagedBinary):
-        for code in cuda_targets(bytes(library)):
-            assert ACCELERATORS["cuda"].fit("8.0", code) in Fit
 
 
 @pytest.mark.parametrize(

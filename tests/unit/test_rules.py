@@ -2,6 +2,7 @@
 
 import base64
 import json
+import tracemalloc
 import zlib
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -9,13 +10,15 @@ from xml.etree import ElementTree
 import pytest
 
 from opbake.choices import Required
+from opbake.errors import MachineLacks
 from opbake.guest.probe.isolation import FACT_MARK
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
 from opbake.ops import OPS
 from opbake.report.junit import junit_xml
+from opbake.verify.device import require_card
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
-from opbake.verify.facts import Facts
+from opbake.verify.facts import DeviceFacts, Facts
 from opbake.verify.judge import judge
 from tests.support.compilers import cpu_library, cuda_library
 
@@ -54,9 +57,9 @@ def sound(tmp_path_factory):
     }
 
 
-def parse(told):
+def parse(told, kind=Facts):
     lines = (f"noise\n{FACT_MARK}{json.dumps([*path.split(), value])}\n" for path, value in told.items())
-    return Facts.parse("".join(lines).encode(), "")
+    return kind.parse("".join(lines).encode(), "")
 
 
 def verdict(told, expected=BUILT, strict=None):
@@ -134,3 +137,93 @@ def test_an_images_text_stays_text_in_junit(sound):
     result = verdict(sound | {"ops fused_adam loaded": error("\x1b[2J</failure>\x00&")})
     failure = ElementTree.fromstring(junit_xml("image", result.checks)).find(".//failure")
     assert failure.get("message") == "It does not load: </failure>&"
+
+
+@pytest.mark.parametrize("filler", [b"\n", f"{FACT_MARK}[1,1]\n".encode(), b"[],"])
+def test_a_huge_answer_is_not_blown_up_in_memory(filler):
+    output = f'{FACT_MARK}["torch_archs", ['.encode() + filler * ((8 << 20) // len(filler)) + b"[]]]\n"
+    tracemalloc.start()
+    try:
+        facts = Facts.parse(output, "")
+        assert tracemalloc.get_traced_memory()[1] < len(output)
+    finally:
+        tracemalloc.stop()
+    assert "malformed" in facts.import_failure
+
+
+def test_an_images_text_is_cut_to_a_readable_length(sound):
+    assert len(verdict(sound | {"ops fused_adam loaded": error("x" * 10**6)}).error.message) < 2100
+
+
+def card(major, minor):
+    return {"name": f"card {major}{minor}", "major": major, "minor": minor}
+
+
+# Stand-in facts: no card has been at hand to give real ones.
+A100 = {
+    "nodes": {"present": True},
+    "driver": "580.65.06",
+    "count": 1,
+    "cards": ok([card(8, 0)]),
+    "computed fused_adam": ok({"fp32": 1e-7, "fp16": 5e-4, "bf16": 4e-3}),
+}
+UNUSABLE = {"nodes": {"present": True}, "count": 1, "cards": error("RuntimeError: no init")}
+
+
+def on_device(told, of_device):
+    return judge(Evidence(parse(told), BUILT, parse(told), parse(of_device, DeviceFacts)))
+
+
+def test_a_sound_card_proves_the_op_computed(sound):
+    result = on_device(sound, A100)
+    assert (result.proof, having("skip", result)) == ({"fused_adam": "computed"}, set())
+    assert {"driver", "card", "card fused_adam", "numerics fused_adam"} <= having("pass", result)
+
+
+@pytest.mark.parametrize(
+    ("of_device", "fails", "told"),
+    [
+        (UNUSABLE | {"driver": "550.54.15"}, {"driver"}, "needs driver 580 or later, and the machine has 550.54.15"),
+        (UNUSABLE, {"driver"}, "no init"),
+        ({"refusal": "unsatisfied condition: cuda>=13.0"}, {"driver"}, "cuda>=13.0"),
+        (A100 | {"cards": ok([card(8, 0), card(7, 5)])}, {"card", "card fused_adam"}, "runs on 7.5"),
+        (A100 | {"computed fused_adam": ok({"fp32": 0, "bf16": 0.1})}, {"numerics fused_adam"}, "In bf16"),
+        (A100 | {"computed fused_adam": ok({"fp16": float("nan")})}, {"numerics fused_adam"}, "nan"),
+        (A100 | {"computed fused_adam": ok({})}, {"numerics fused_adam"}, "fails"),
+        (A100 | {"computed fused_adam": {"status": "hang", "detail": "no answer"}}, {"numerics fused_adam"}, "hung"),
+        (A100 | {"computed": {}}, {"numerics fused_adam"}, "did not finish"),
+        (A100 | {"cards": ok([card(8, 77)])}, {"driver"}, "malformed"),
+    ],
+)
+def test_each_fault_of_a_device_fails_its_own_check(sound, of_device, fails, told):
+    result = on_device(sound, of_device)
+    assert having("fail", result) == fails
+    assert told in result.error.message
+    assert result.proof["fused_adam"] in ("none", "loaded")
+
+
+def test_what_works_against_the_odds_is_a_warning(sound):
+    """A forward-compatibility package lets an old driver serve, and a new card compiles the PTX."""
+    assert having("warn", on_device(sound, A100 | {"driver": "535.1"})) == {"driver"}
+    newer = on_device(sound | {"torch_archs": ["sm_80", "sm_90", "sm_120"]}, A100 | {"cards": ok([card(12, 0)])})
+    assert (newer.ok, having("warn", newer)) == (True, {"card fused_adam"})
+
+
+@pytest.mark.parametrize(
+    ("of_device", "lack"),
+    [
+        ({"count": 0, "cards": ok([])}, "No cuda device is present"),
+        (UNUSABLE | {"count": 0}, "torch finds no card"),
+        (UNUSABLE | {"count": 0, "nodes": {"present": True, "closed": ["/dev/nvidia0"]}}, "/dev/nvidia0 may not"),
+        (UNUSABLE | {"count": 0, "driver": "550.54"}, None),
+        (UNUSABLE, None),
+        (A100 | {"nodes": {"present": False}}, None),
+    ],
+)
+def test_an_absent_card_is_the_machines_lack_and_a_failing_one_is_a_check(sound, of_device, lack):
+    try:
+        require_card(parse(of_device, DeviceFacts), Evidence(parse(sound), BUILT))
+    except MachineLacks as raised:
+        assert lack and lack in raised.message
+    else:
+        assert lack is None

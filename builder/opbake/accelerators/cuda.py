@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from opbake.accelerators.base import Accelerator, Fit
+from opbake.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
 from opbake.binaries.fatbin import cuda_targets
 from opbake.errors import Mistake
 from opbake.target import DEFAULT_INDEX, Target
@@ -26,6 +26,7 @@ _TORCH_ARCHS = {
     "13.0": "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120",
 }
 _OLDEST_DRIVER = {"11.0": "450", "12.0": "525", "13.0": "580"}
+_BY_CDI = "--device=nvidia.com/gpu=all"
 _FIRST_NVCC_WHEELS = Version("13.0")
 _SPELLING = re.compile(r"(?:(sm|compute)[_-]?)?(\d{1,2})\.?(\d)([af]?)( ?\+ ?ptx)?", re.IGNORECASE)
 
@@ -70,6 +71,10 @@ class Cuda(Accelerator):
     deepspeed_requires = ("nvidia-ml-py",)
     device_files = "dev/nvidia[0-9]*"
     kernel_module = "nvidia"
+    device_nodes = ("/dev/nvidiactl", "/dev/nvidia[0-9]*")
+    hand_over_needs = "NVIDIA's driver and Container Toolkit, and for Podman `nvidia-ctk cdi generate`"
+    collectives = "nccl"
+    monitors = (("nvidia-smi",), ("nvidia-smi", "--query"))
 
     def default_toolkit(self, torch: str) -> str:
         return _row(_CUDA_OF_PYPI_TORCH, torch)
@@ -122,10 +127,23 @@ class Cuda(Accelerator):
         return None
 
     def oldest_driver(self, toolkit: str) -> int:
-        return int(_row(_OLDEST_DRIVER, toolkit) or 0)
+        return int(_row(_OLDEST_DRIVER, toolkit) or 0) if toolkit else 0
 
     def run_flags(self, engine: str) -> tuple[str, ...]:
-        return ("--device=nvidia.com/gpu=all",) if engine == "podman" else ("--gpus=all",)
+        return (_BY_CDI,) if engine == "podman" else ("--gpus=all",)
+
+    def hand_overs(self, engine: str) -> tuple[tuple[str, ...], ...]:
+        if engine == "podman":
+            return ((_BY_CDI, NO_SELINUX_LABEL),)
+        # Docker 25 and later know CDI, which needs only the toolkit's base package.
+        return (self.run_flags(engine), (_BY_CDI,))
+
+    def refusal_of_driver(self, complaint: str) -> str:
+        refusal = re.search(r"unsatisfied condition: cuda>=[\d.]+", complaint)
+        return refusal[0] if refusal else ""
+
+    def card_arch(self, capability: str, gfx: str) -> str:
+        return capability
 
     def device_code(self, library: bytes) -> list[frozenset[str]]:
         return cuda_targets(library)

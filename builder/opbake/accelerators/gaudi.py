@@ -6,7 +6,9 @@ from opbake.accelerators.base import Accelerator
 from opbake.errors import Mistake
 from opbake.guest.probe.device import GAUDI_BRIDGE
 from opbake.target import DEFAULT_INDEX, Target
+from opbake.text import major_minor
 
+_ALL_CARDS = ("--env=HABANA_VISIBLE_DEVICES=all", "--cap-add=sys_nice")
 _VENDOR_IMAGE = re.compile(r"gaudi-docker/(?P<release>[\d.]+)/.*pytorch-installer-(?P<torch>\d[\d.]*)")
 
 
@@ -20,6 +22,13 @@ class Gaudi(Accelerator):
     accelerate_caveats = MappingProxyType({"cpu_adam": "Accelerate refuses offload unless PT_HPU_LAZY_MODE=0."})
     device_files = "sys/bus/pci/drivers/habanalabs/*:*"
     kernel_module = "habanalabs"
+    device_nodes = ("/dev/accel/accel[0-9]*",)
+    hand_over_needs = "the habanalabs driver, and habana-container-runtime registered with the engine as `habana`"
+    collectives = "hccl"
+    torch_plugins = (f"{GAUDI_BRIDGE}.torch.core", f"{GAUDI_BRIDGE}.torch.distributed.hccl")
+    monitors = (("hl-smi",),)
+    log_variable = "HABANA_LOGS"
+    log_files = ("dfa_log.txt",)
 
     def is_shown_by(self, marks: Collection[str]) -> bool:
         return GAUDI_BRIDGE in marks
@@ -38,4 +47,15 @@ class Gaudi(Accelerator):
                 yield Mistake(f"The base has {key} {named}, not {typed}.", hint, key=key, value=typed)
 
     def run_flags(self, engine: str) -> tuple[str, ...]:
-        return ("--runtime=habana", "--env=HABANA_VISIBLE_DEVICES=all", "--cap-add=sys_nice")
+        return ("--runtime=habana", *_ALL_CARDS)
+
+    def hand_overs(self, engine: str) -> tuple[tuple[str, ...], ...]:
+        # Podman also takes a runtime that is not registered, by its path.
+        by_path = (("--runtime=/usr/bin/habana-container-runtime", *_ALL_CARDS),) if engine == "podman" else ()
+        return (self.run_flags(engine), *by_path)
+
+    def driver_mismatch(self, driver: str, toolkit: str) -> str:
+        # The driver is numbered like the release, as in 1.21.0-ca59b5a.
+        if driver and toolkit and major_minor(driver) != major_minor(toolkit):
+            return f"the image is for release {toolkit}, and the machine's driver is {driver}"
+        return ""

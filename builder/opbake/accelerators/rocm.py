@@ -1,7 +1,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from opbake.accelerators.base import Accelerator, Fit
+from opbake.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
 from opbake.binaries.offload_bundle import gfx_targets
 from opbake.errors import Mistake
 from opbake.guest.toolkits.rocm import wavefront_size
@@ -16,6 +16,7 @@ _PROCESSORS = (
     "gfx1200", "gfx1201", "gfx1250",
 )
 # fmt: on
+_DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
 _FEATURE = re.compile(r"(xnack|sramecc)[+-]")
 
 
@@ -30,6 +31,10 @@ class Rocm(Accelerator):
     runtime_packages = ("apt:libatomic1", "dnf:libatomic")
     device_files = "sys/bus/pci/drivers/amdgpu/*:*"
     kernel_module = "amdgpu"
+    device_nodes = ("/dev/kfd", "/dev/dri/renderD*")
+    hand_over_needs = "the amdgpu driver, which provides /dev/kfd and /dev/dri"
+    collectives = "nccl"
+    monitors = (("amd-smi", "metric"), ("rocm-smi",))
 
     def default_torch_index(self, torch: str, toolkit: str) -> str:
         # The one channel that is named after a patch release.
@@ -56,7 +61,13 @@ class Rocm(Accelerator):
     def run_flags(self, engine: str) -> tuple[str, ...]:
         # The render group has another id on each host, so Docker is given the device's own.
         group = "keep-groups" if engine == "podman" else "$(stat -c %g /dev/kfd)"
-        return ("--device=/dev/kfd", "--device=/dev/dri", f"--group-add={group}")
+        return (*_DEVICES, f"--group-add={group}")
+
+    def hand_overs(self, engine: str) -> tuple[tuple[str, ...], ...]:
+        return ((*_DEVICES, NO_SELINUX_LABEL) if engine == "podman" else _DEVICES,)
+
+    def card_arch(self, capability: str, gfx: str) -> str:
+        return gfx
 
     def device_code(self, library: bytes) -> list[frozenset[str]]:
         return gfx_targets(library)

@@ -1,6 +1,6 @@
 """CUDA's fat binaries: one for each source file, holding machine code or PTX for each arch."""
 
-from opbake.binaries.elf import DamagedBinary, named_section, unpack
+from opbake.binaries.elf import MAX_ENTRIES, MAX_SOURCE_FILES, DamagedBinary, named_section, refuse_over, unpack
 
 _MAGIC = (0xBA55ED50).to_bytes(4, "little")
 _HEADER = "<6xHQ"  # header size, size of the entries
@@ -20,12 +20,14 @@ def cuda_targets(library: bytes) -> list[frozenset[str]]:
         if not header_size or offset > len(section):
             raise DamagedBinary("a fat binary runs past its section")
         found.append(_entries(section, start, offset))
+        refuse_over(MAX_SOURCE_FILES, len(found), "fat binaries")
     return found
 
 
 def _entries(section: bytes, offset: int, end: int) -> frozenset[str]:
-    names = set()
+    names, count = set(), 0
     while offset < end:
+        refuse_over(MAX_ENTRIES, count := count + 1, "entries in one fat binary")
         kind, header_size, payload_size, arch, flags = unpack(_ENTRY, section, offset)
         offset += header_size + payload_size
         if header_size < _SMALLEST_ENTRY or offset > end or not 10 <= arch <= 999:

@@ -1,14 +1,18 @@
+import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from opbake.choices import EngineName, Pull, Required
+from opbake.cli.gate_options import DeviceOption, RanksOption, SoakOption, StallOption, gate_of
 from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
 from opbake.errors import BadInput
 
 if TYPE_CHECKING:
     from opbake.verify.expectation import Wishes
+    from opbake.verify.gate import Trial
     from opbake.verify.verdict import Verdict
 
 
@@ -18,10 +22,19 @@ def run(
         str | None, Option(metavar="PATH", help="A virtualenv or interpreter: on this machine, or in IMAGE.")
     ] = None,
     op: Annotated[list[str] | None, Option(metavar="NAME", help="An op that must be precompiled.")] = None,
-    config: Annotated[list[Path] | None, Option(metavar="FILE", help="A config whose ops must be.")] = None,
+    config: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A config whose ops must be, and to soak under.")
+    ] = None,
     arch: Annotated[list[str] | None, Option(metavar="NAME", help="A card to serve: 9.0, gfx942.")] = None,
     cpu_baseline: Annotated[str | None, Option(metavar="LEVEL", help="The oldest CPU: x86-64-v3.")] = None,
     accel: Annotated[str | None, Option(metavar="NAME", help="Default: what its torch is built for.")] = None,
+    device: DeviceOption = False,
+    soak: SoakOption = None,
+    ranks: RanksOption = None,
+    stall: StallOption = None,
+    evidence: Annotated[
+        Path | None, Option(metavar="DIR", help="For the soak's log and stacks. Default: a new one in ./dist/verify.")
+    ] = None,
     require: RequireOption = Required.LOADED,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the checks as JUnit XML.")] = None,
     engine: EngineOption = None,
@@ -33,10 +46,14 @@ def run(
     from opbake.baselines import find_baseline
     from opbake.configs import read_needs
     from opbake.ops import find_op
+    from opbake.report.causes import print_causes
     from opbake.report.junit import junit_xml
     from opbake.report.terminal import plain_console, print_checks, print_table
     from opbake.verify.expectation import Wishes
+    from opbake.verify.gate import Trial
+    from opbake.verify.soak.runs import refuse_unsoakable
 
+    gate = gate_of(device, soak, ranks, stall, require)
     wishes = Wishes(
         ops=tuple(map(find_op, separate(op))),
         runs=tuple(map(read_needs, config or ())),
@@ -45,7 +62,11 @@ def run(
         accelerator=find_accelerator(accel) if accel else None,
         required=require,
     )
-    verdict = _of_image(image, python, wishes, engine, pull) if image else _of_python(python, wishes)
+    if gate.soak_seconds:
+        refuse_unsoakable(config or ())
+    folder = evidence or Path("dist/verify", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+    trial = Trial(gate, folder, tuple(config or ()), plain_console(stderr=True).print)
+    verdict = _of_image(image, python, wishes, trial, engine, pull) if image else _of_python(python, wishes, trial)
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(junit_xml(image or python or "", verdict.checks))
@@ -55,12 +76,17 @@ def run(
         console = plain_console()
         print_checks(console, verdict.checks)
         console.print()
+        if verdict.causes:
+            print_causes(console, verdict.causes)
+            console.print()
         print_table(console, ("op", "proof"), verdict.proof.items())
         console.print(f"\n{image or python} {'passed' if verdict.ok else 'failed'}.")
     return 0 if verdict.ok else 1
 
 
-def _of_image(name: str, python: str | None, wishes: "Wishes", only: EngineName | None, pull: Pull) -> "Verdict":
+def _of_image(
+    name: str, python: str | None, wishes: "Wishes", trial: "Trial", only: EngineName | None, pull: Pull
+) -> "Verdict":
     from opbake.engines import pick_engine
     from opbake.engines.pulling import obtain
     from opbake.verify import verify_image
@@ -68,13 +94,13 @@ def _of_image(name: str, python: str | None, wishes: "Wishes", only: EngineName 
 
     engine = pick_engine(only, to_build=False, holding=name)
     image = obtain(name, engine, pull)
-    return verify_image(engine, image, python, wishes.over(Expectation.of_labels(image.labels)))
+    return verify_image(engine, image, python, wishes.over(Expectation.of_labels(image.labels)), trial)
 
 
-def _of_python(typed: str | None, wishes: "Wishes") -> "Verdict":
+def _of_python(typed: str | None, wishes: "Wishes", trial: "Trial") -> "Verdict":
     from opbake.verify import verify_python
     from opbake.verify.expectation import Expectation
 
     if not typed:
         raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
-    return verify_python(interpreter(typed), wishes.over(Expectation()))
+    return verify_python(interpreter(typed), wishes.over(Expectation()), trial)

@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from opbake.engines.command_line import CommandLineEngine
+from opbake.engines import buildah, leases
+from opbake.engines.command_line import SHARED_MEMORY, CommandLineEngine
 from opbake.engines.protocol import Sandbox
 from opbake.host.process import capture
 from opbake.references import Reference
@@ -64,15 +66,23 @@ class Podman(CommandLineEngine):
     def version(self) -> str:
         return self._ask("version", "--format={{.Client.Version}}")
 
+    @cached_property
+    def _info(self) -> Any:
+        return json.loads(self._ask("info", "--format=json"))
+
     def storage_folder(self) -> Path:
-        return Path(self._ask("info", "--format={{.Store.GraphRoot}}"))
+        return Path(self._info["store"]["graphRoot"])
+
+    @property
+    def _runtime(self) -> str:
+        return "runc" if has_hybrid_cgroups() else str(self._info["host"]["ociRuntime"]["path"])
 
     def run_flags(self) -> Sequence[str]:
         return self._quirks
 
     @cached_property
     def aio_profile(self) -> str | None:
-        default = Path(self._ask("info", "--format={{.Host.Security.SECCOMPProfilePath}}"))
+        default = Path(self._info["host"]["security"]["seccompProfilePath"])
         if not (self._is_local and default.is_file()):
             return None
         profile = json.loads(default.read_bytes())
@@ -88,9 +98,24 @@ class Podman(CommandLineEngine):
     def _build_command(self) -> list[str]:
         return self._command("build", *self._quirks, "--layers", "--force-rm", "--pull-never", "--http-proxy=false")
 
+    def _own_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
+        if not self._is_local:
+            return [], []
+        removal = buildah.removal_command(self.storage_folder(), self._runtime, name)
+        return [buildah.mark_flag(name, context / "Containerfile")], removal
+
+    def _clear_abandoned(self) -> None:
+        super()._clear_abandoned()
+        if self._is_local:
+            buildah.remove_working_containers(self.storage_folder(), self._runtime, leases.is_abandoned)
+
     def _registry_flags(self, reference: str) -> list[str]:
         # Docker allows plain HTTP on loopback by itself.
         return ["--tls-verify=false"] if Reference.parse(reference).is_on_loopback else []
+
+    def _shared_memory_flag(self) -> str:
+        # Newer releases make their own /dev/shm read-only under --read-only-tmpfs=false.
+        return f"--tmpfs=/dev/shm:rw,mode=1777,size={SHARED_MEMORY}"
 
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
         flags = [*super()._sandbox_flags(sandbox), "--http-proxy=false", "--image-volume=ignore"]

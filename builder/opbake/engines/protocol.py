@@ -6,7 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
-from opbake.host.process import Finished
+from opbake.host.process import Finished, Watcher
 
 ARBITRARY_UID = 54321
 
@@ -50,9 +50,20 @@ class Engine(Protocol):
         """Build an image with no tag from local bases. None means that the build failed."""
 
     def run(
-        self, image: str, command: Sequence[str], sandbox: Sandbox, *, stdin: bytes = b"", timeout: float = 120
+        self,
+        image: str,
+        command: Sequence[str],
+        sandbox: Sandbox,
+        *,
+        stdin: bytes = b"",
+        timeout: float = 120,
+        hand_over: Sequence[str] = (),
+        watcher: Watcher | None = None,
     ) -> Finished:
-        """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens."""
+        """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens.
+
+        `hand_over` holds the flags that give it a device. A `watcher` gets the output, in place of the result.
+        """
 
     def run_flags(self) -> Sequence[str]:
         """What any `run` needs on this machine, for commands shown to the user."""

@@ -1,4 +1,4 @@
-"""Child processes that are bounded in time and output, and never outlive the call."""
+"""Child processes that are bounded in time and output, and outlive neither the call nor opbake."""
 
 import contextlib
 import os
@@ -8,10 +8,19 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any, Protocol
 
 MAX_OUTPUT_BYTES = 512 << 20
+MAX_LINE_BYTES = 4 << 20
 _GRACE_SECONDS = 10
+_CLEANUP_SECONDS = 30
+# A process that is killed outright cleans nothing up, but the kernel closes its pipes. This waits for that.
+_KEEPER = """
+read -r group || exit
+read -r released && exit
+kill -s TERM -- "-$group"; "$@"; sleep 2
+kill -s KILL -- "-$group"; "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -32,17 +41,62 @@ class Finished:
         return self.cut_short or (lines[-1].strip() if lines else f"exit status {self.status}")
 
 
+class Watcher(Protocol):
+    """Follows a process while it runs. Its stdin stays open meanwhile, so its end tells that opbake has gone."""
+
+    def read(self, line: bytes) -> None: ...
+
+    def why_stop(self) -> str:
+        """Empty while the process may go on."""
+
+
 @contextlib.contextmanager
-def _owned(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen(command, start_new_session=True, **options) as process:
+def _owned(command: Sequence[str], cleanup: Sequence[str] = (), **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    keep = ["/bin/sh", "-c", _KEEPER, "opbake-keeper", *cleanup]
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen(keep, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **silent) as keeper,
+        subprocess.Popen(command, start_new_session=True, **options) as process,
+    ):
         try:
+            _tell(keeper, str(process.pid))
             yield process
         finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGTERM)
-                process.wait(_GRACE_SECONDS)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _end(process, cleanup)
+            # A second Ctrl-C skips this, which leaves the rest to the keeper.
+            _tell(keeper, "released")
+
+
+def _tell(keeper: subprocess.Popen[bytes], line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        if keeper.stdin:
+            keeper.stdin.write(f"{line}\n".encode())
+
+
+def _end(process: subprocess.Popen[bytes], cleanup: Sequence[str]) -> None:
+    was_running = process.poll() is None
+    try:
+        _signal(process, signal.SIGTERM)
+        _clean(cleanup)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+    finally:
+        _signal(process, signal.SIGKILL)
+    if was_running:
+        # It may have been starting its work while that was being cleaned up.
+        _clean(cleanup)
+
+
+def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
+        # A stopped process acts on no signal until it continues.
+        os.killpg(process.pid, signal.SIGCONT)
+
+
+def _clean(cleanup: Sequence[str]) -> None:
+    if cleanup:
+        capture(cleanup, timeout=_CLEANUP_SECONDS)
 
 
 def capture(
@@ -52,24 +106,58 @@ def capture(
     timeout: float = 600,
     max_output: int = MAX_OUTPUT_BYTES,
     env: Mapping[str, str] | None = None,
-    on_limit: Callable[[], object] = lambda: None,
+    cleanup: Sequence[str] = (),
+    watcher: Watcher | None = None,
 ) -> Finished:
-    """`on_limit` is for a command that is only a client, and needs its real work ended elsewhere."""
+    """`cleanup` is for a command that is only a client: it ends the real work, however the client ends."""
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin)
         given.seek(0)
         deadline, cut_short = time.monotonic() + timeout, ""
-        with _owned(command, stdin=given, stdout=out, stderr=err, env=env) as process:
-            while not cut_short and not _exited(process):
+        source = subprocess.PIPE if watcher else given
+        with _owned(command, cleanup, stdin=source, stdout=out, stderr=err, env=env) as process:
+            exchange = watcher and _Exchange(process, stdin, out, watcher)
+            while not cut_short:
+                exited = _exited(process)
+                if sum(os.fstat(file.fileno()).st_size for file in (out, err)) > max_output:
+                    cut_short = f"more than {max_output >> 20} MiB of output"
+                elif exchange:
+                    cut_short = exchange.catch_up(ended=exited)
+                if exited:
+                    break
                 if time.monotonic() > deadline:
                     cut_short = f"no answer within {timeout:.0f} s"
-                elif sum(os.fstat(file.fileno()).st_size for file in (out, err)) > max_output:
-                    cut_short = f"more than {max_output >> 20} MiB of output"
-            if cut_short:
-                on_limit()
         out.seek(0)
         err.seek(max(0, os.fstat(err.fileno()).st_size - (64 << 10)))
-        return Finished(process.returncode, out.read(max_output), err.read().decode(errors="replace"), cut_short)
+        stdout = b"" if watcher else out.read(max_output)
+        return Finished(process.returncode, stdout, err.read(64 << 10).decode(errors="replace"), cut_short)
+
+
+class _Exchange:
+    """Feeds a watched process and passes on its lines, without ever waiting for it."""
+
+    def __init__(self, process: subprocess.Popen[bytes], stdin: bytes, out: IO[bytes], watcher: Watcher) -> None:
+        assert process.stdin
+        self._pipe, self._unsent = process.stdin.fileno(), stdin
+        self._out, self._offset, self._partial = out.fileno(), 0, b""
+        self._watcher = watcher
+        os.set_blocking(self._pipe, False)
+
+    def catch_up(self, *, ended: bool) -> str:
+        with contextlib.suppress(BlockingIOError, BrokenPipeError):
+            self._unsent = self._unsent[os.write(self._pipe, self._unsent) :]
+        written = os.fstat(self._out).st_size
+        while self._offset < written:
+            chunk = os.pread(self._out, 64 << 10, self._offset)
+            self._offset += len(chunk)
+            *lines, self._partial = (self._partial + chunk).split(b"\n")
+            for line in lines:
+                self._watcher.read(line)
+            if len(self._partial) > MAX_LINE_BYTES:
+                return f"a line of more than {MAX_LINE_BYTES >> 20} MiB"
+            if not ended and (reason := self._watcher.why_stop()):
+                return reason
+        return "" if ended else self._watcher.why_stop()
 
 
 def _exited(process: subprocess.Popen[bytes]) -> bool:
@@ -80,8 +168,17 @@ def _exited(process: subprocess.Popen[bytes]) -> bool:
 
 def stream(command: Sequence[str], on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> bool:
     """Hand over each line of output as it comes, and return whether the command succeeded."""
-    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with _owned(command, env=env, **options) as process:
-        for line in process.stdout or ():
+    return stream_status(command, on_line, env) == 0
+
+
+def stream_status(
+    command: Sequence[str],
+    on_line: Callable[[str], None],
+    env: Mapping[str, str] | None = None,
+    cleanup: Sequence[str] = (),
+) -> int:
+    options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with _owned(command, cleanup, env=env, **options) as process:
+        while process.stdout and (line := process.stdout.readline(MAX_LINE_BYTES)):
             on_line(line.decode(errors="replace").rstrip("\r\n"))
-        return process.wait() == 0
+        return process.wait()

@@ -3,20 +3,19 @@
 from pathlib import Path
 
 from opbake.engines import Engine, Image, Sandbox
-from opbake.errors import Failed, MachineLacks
+from opbake.errors import Failed
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
 from opbake.verify.gate import Trial
-from opbake.verify.judge import judge
+from opbake.verify.place import InImage, OnMachine
 from opbake.verify.probing import find_python, probe_image, probe_python
+from opbake.verify.trial import conclude
 from opbake.verify.verdict import Check, Proof, Verdict, failed
 
 
 def verify_image(
     engine: Engine, image: Image, python: str | None, expected: Expectation, trial: Trial | None = None
 ) -> Verdict:
-    if trial and trial.gate.uses_device:
-        raise MachineLacks("no-device", "This opbake cannot hand a device over.", "Leave out --device and --soak.")
     try:
         python = python or find_python(engine, image)
     except Failed as error:
@@ -26,8 +25,9 @@ def verify_image(
     if strict.failures():
         # A second run tells what is broken from what only lacks privileges.
         facts = probe_image(engine, image, python, expected, Sandbox.AS_ROOT)
-    return judge(Evidence(facts, expected, strict))
+    sandbox = Sandbox.AS_ROOT if strict.failures().keys() - facts.failures().keys() else Sandbox.STRICT
+    return conclude(InImage(engine, image, python, sandbox), Evidence(facts, expected, strict), trial)
 
 
-def verify_python(python: Path, expected: Expectation) -> Verdict:
-    return judge(Evidence(probe_python(python, expected), expected))
+def verify_python(python: Path, expected: Expectation, trial: Trial | None = None) -> Verdict:
+    return conclude(OnMachine(python), Evidence(probe_python(python, expected), expected), trial)

@@ -1,5 +1,6 @@
 """Facts beside what was expected: all that a rule may look at."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,8 @@ from opbake.baselines import DEFAULT_BASELINE, Baseline
 from opbake.errors import BadInput, Mistake
 from opbake.ops import Op
 from opbake.verify.expectation import Expectation
-from opbake.verify.facts import Facts, Library, OpFacts, Record
+from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
+from opbake.verify.soak.facts import SoakFacts
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,11 @@ class Evidence:
     expected: Expectation
     strict: Facts | None = None
     """The facts from the locked-down run, which may be `facts` itself. None outside a container."""
+    device: DeviceFacts | None = None
+    soak: SoakFacts | None = None
+    why_no_device: str = ""
+    why_no_soak: str = ""
+    """Each is set if that was asked for and could not be done."""
 
     @cached_property
     def accelerator_of_torch(self) -> Accelerator:
@@ -27,6 +34,17 @@ class Evidence:
     @property
     def accelerator(self) -> Accelerator:
         return self.expected.accelerator or self.accelerator_of_torch
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return self.expected.ops_on(self.accelerator)
+
+    @property
+    def toolkit(self) -> str:
+        """The version that the driver must serve. Empty if neither torch nor the labels tell it."""
+        of_torch = self.facts.torch.toolkits if self.facts.torch else {}
+        version = of_torch.get(self.accelerator.torch_toolkit, self.expected.toolkit)
+        return version if re.fullmatch(r"\d{1,4}(\.\d{1,4}){1,3}", version, re.ASCII) else ""
 
     @property
     def record(self) -> Record:

@@ -2,17 +2,23 @@
 
 import base64
 import json
+import re
 import zlib
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from opbake.guest.probe.isolation import FACT_MARK
 
-MAX_LIBRARY_BYTES = 1 << 30
+MAX_LIBRARY_BYTES = 256 << 20
+MAX_VALUES = 100_000
+# What follows the last line break was cut off.
+_FACT_LINE = re.compile(b"^" + re.escape(FACT_MARK.encode()) + b"(.*)\n", re.MULTILINE)
 
 T = TypeVar("T")
+F = TypeVar("F", bound="_Fact")
 
 
 class _Fact(BaseModel):
@@ -105,19 +111,7 @@ class Facts(_Fact):
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "Facts":
         """`ending` says what became of a probe that stopped before its last fact."""
-        tree: dict[str, Any] = {"session": {"status": "error", "detail": f"the probe did not finish: {ending}"}}
-        try:
-            # What follows the last line break was cut off.
-            for line in output.split(b"\n")[:-1]:
-                if line.startswith(FACT_MARK.encode()):
-                    *path, key, value = json.loads(line[len(FACT_MARK) :])
-                    branch = tree
-                    for part in path:
-                        branch = branch.setdefault(part, {})
-                    branch[key] = value
-            return cls.model_validate(tree)
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            return cls(session=Outcome(status="error", detail="the probe's answer is malformed"))
+        return _parse(cls, output, "session", ending)
 
     @property
     def import_failure(self) -> str:
@@ -134,3 +128,58 @@ class Facts(_Fact):
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
         return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.went_to_jit}
+
+
+class Nodes(_Fact):
+    present: bool = False
+    closed: list[str] = []
+    """The device's files that this user may not open."""
+    groups: Annotated[list[Annotated[int, Field(ge=0, lt=1 << 31)]], Field(max_length=16)] = []
+    """The groups that own those."""
+
+
+class Card(_Fact):
+    name: str
+    major: Annotated[int, Field(ge=0, le=99)] = 0
+    minor: Annotated[int, Field(ge=0, le=9)] = 0
+    gfx: Annotated[str, Field(alias="gcnArchName")] = ""
+
+
+class DeviceFacts(_Fact):
+    refusal: str = ""
+    """Why the vendor's runtime would not start the image."""
+    nodes: Nodes = Nodes()
+    driver: str = ""
+    count: int | None = None
+    cards: Outcome[list[Card]] = Outcome()
+    computed: dict[str, Outcome[dict[Literal["fp32", "fp16", "bf16"], float]]] = {}
+    ending: Outcome[Any] = Outcome()
+    """Stands for each answer that is missing."""
+
+    @classmethod
+    def parse(cls, output: bytes, ending: str) -> "DeviceFacts":
+        facts = _parse(cls, output, "ending", ending)
+        return facts.model_copy(update={"cards": facts.ending}) if facts.cards.status == "skip" else facts
+
+
+def _parse(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
+    tree: dict[str, Any] = {unfinished: {"status": "error", "detail": f"the probe did not finish: {ending}"}}
+    try:
+        for *path, key, value in _told(output):
+            branch = tree
+            for part in path:
+                branch = branch.setdefault(part, {})
+            branch[key] = value
+        return kind.model_validate(tree)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return kind.model_validate({unfinished: {"status": "error", "detail": "the probe's answer is malformed"}})
+
+
+def _told(output: bytes) -> Iterator[Any]:
+    """Parsed JSON takes some 30 times the room of its text, so values are counted first. A library is one value."""
+    room = MAX_VALUES
+    for line in _FACT_LINE.finditer(output):
+        room -= 1 + sum(output.count(mark, *line.span(1)) for mark in (b",", b"[", b"{"))
+        if room < 0:
+            raise ValueError("too many values")
+        yield json.loads(line[1])

@@ -1,8 +1,11 @@
 """From evidence to a verdict."""
 
+from collections.abc import Iterator
+
+from opbake.choices import Required
 from opbake.ops import Op
 from opbake.verify.evidence import Evidence
-from opbake.verify.rules import binaries, loading, request, running
+from opbake.verify.rules import binaries, device, loading, request, running, soak
 from opbake.verify.verdict import Check, Proof, Status, Verdict, failed
 
 # Causes come before their effects, as the first failure is the one that a summary shows.
@@ -14,13 +17,17 @@ _IMAGE_RULES = (
     ("unprivileged", running.unprivileged),
     ("import-with-device", running.import_with_device),
     ("device-code", binaries.torch_device_code),
+    ("driver", device.driver),
+    ("card", device.torch_card),
 )
 _OP_RULES = (
     ("prebuilt", loading.prebuilt),
     ("vendor", loading.vendor),
     ("device-code", binaries.device_code),
     ("cpu-baseline", binaries.cpu_baseline),
-    ("numerics", running.numerics),
+    ("card", device.card),
+    ("numerics", device.numerics),
+    ("soak", soak.use),
 )
 # An op that loads into the wrong torch, or for the wrong accelerator, has proved nothing.
 _BINDS_EVERY_OP = ("accelerator", "abi")
@@ -30,21 +37,30 @@ def judge(evidence: Evidence) -> Verdict:
     checks = [Check.of(id, None, finding) for id, rule in _IMAGE_RULES if (finding := rule(evidence))]
     binding = [check for check in checks if check.id in _BINDS_EVERY_OP]
     proof = {}
-    for op in evidence.expected.ops_on(evidence.accelerator):
+    for op in evidence.ops:
         own = [Check.of(id, op.name, finding) for id, rule in _OP_RULES if (finding := rule(evidence, op))]
         proof[op.name] = _level(evidence, op, binding + own)
         checks += own
-        if proof[op.name] is not Proof.NONE and not proof[op.name].meets(evidence.expected.required):
-            message = f"It is proved only as far as `{proof[op.name]}`, and `{evidence.expected.required}` is required."
-            checks.append(Check.of("require", op.name, failed(message, "See its numerics check for the reason.")))
-    return Verdict(proof, tuple(checks))
+    if finding := soak.soak(evidence):
+        checks.append(Check.of("soak", None, finding))
+    return Verdict(proof, (*checks, *_shortfalls(proof, evidence.expected.required)))
 
 
 def _level(evidence: Evidence, op: Op, checks: list[Check]) -> Proof:
     statuses = {check.id: check.status for check in checks}
-    computed = statuses.pop("numerics") is Status.PASS
+    numerics = statuses.pop("numerics")
     if Status.FAIL in statuses.values():
         return Proof.NONE
-    if evidence.is_vendors(op):
-        return Proof.VENDOR
-    return Proof.COMPUTED if computed else Proof.LOADED
+    if statuses.get("soak") is Status.PASS and numerics is not Status.FAIL:
+        return Proof.SOAKED
+    if numerics is Status.PASS:
+        return Proof.COMPUTED
+    return Proof.VENDOR if evidence.is_vendors(op) else Proof.LOADED
+
+
+def _shortfalls(proof: dict[str, Proof], required: Required) -> Iterator[Check]:
+    fix = f"See its {'soak' if required is Required.SOAKED else 'numerics'} check for the reason."
+    for op, level in proof.items():
+        if level is not Proof.NONE and not level.meets(required):
+            message = f"It is proved only as far as `{level}`, and `{required}` is required."
+            yield Check.of("require", op, failed(message, fix))

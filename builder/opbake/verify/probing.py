@@ -1,54 +1,23 @@
-"""Getting the probe into an image or a virtualenv, and its facts back."""
+"""Asking the probe about an image or a virtualenv."""
 
-import functools
-import io
-import json
-import os
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from opbake import guest
 from opbake.accelerators import ACCELERATORS
 from opbake.engines import Engine, Image, Sandbox
-from opbake.errors import BadInput, Failed
-from opbake.host.process import Finished, capture
+from opbake.errors import Failed
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
+from opbake.verify.place import BOOT, GUEST, InImage, OnMachine, Place, bundle, seconds_per_question
 
-_GUEST = Path(guest.__file__).parent
-# Replacing sys.path[0] also keeps a stray `op_builder` or `accelerator` folder from being imported.
-_BOOT = """
-import json, sys, tempfile
-with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
-    bundle.write(sys.stdin.buffer.read())
-    bundle.flush()
-    sys.path[:] = [bundle.name] + [entry for entry in sys.path if entry]
-    from opbake_guest.probe.main import Probe
-    Probe(json.loads(sys.argv[1])).run()
-"""
+# The names by which contents/ starts guest code.
+_BOOT, _bundle = BOOT, bundle
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
-def _seconds_per_question() -> int:
-    typed = os.environ.get("OPBAKE_PROBE_SECONDS") or "120"
-    if not typed.isdecimal() or int(typed) == 0:
-        raise BadInput("bad-option", f"OPBAKE_PROBE_SECONDS is {typed!r}.", "Set it to a whole number of seconds.")
-    return int(typed)
-
-
-@functools.cache
-def _bundle() -> bytes:
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as bundle:
-        for path in _GUEST.rglob("*.py"):
-            bundle.writestr(f"opbake_guest/{path.relative_to(_GUEST)}", path.read_bytes())
-    return archive.getvalue()
-
-
-def _probe(run: Callable[..., Finished], python: str, expected: Expectation) -> Facts:
+def _probe(place: Place, expected: Expectation) -> Facts:
     kernels = {name: kernel for each in ACCELERATORS.values() for name, kernel in each.vendor_kernels.items()}
-    seconds = _seconds_per_question()
+    seconds = seconds_per_question()
     # Only the probe's answer may tell which accelerator this is.
     ops = expected.ops_on(*ACCELERATORS.values())
     questions = [
@@ -56,19 +25,17 @@ def _probe(run: Callable[..., Finished], python: str, expected: Expectation) -> 
         for op in ops
     ]
     accelerator = expected.accelerator.deepspeed_name if expected.accelerator else None
-    request = json.dumps({"ops": questions, "accelerator": accelerator, "seconds": seconds})
-    finished = run([python, "-B", "-c", _BOOT, request], stdin=_bundle(), timeout=seconds * (5 + 3 * len(ops)))
+    request = {"ops": questions, "accelerator": accelerator, "seconds": seconds}
+    finished = place.run("probe.main:main", request, seconds * (5 + 3 * len(ops)))
     return Facts.parse(finished.stdout, finished.complaint)
 
 
 def probe_image(engine: Engine, image: Image, python: str, expected: Expectation, sandbox: Sandbox) -> Facts:
-    return _probe(functools.partial(engine.run, image.id, sandbox=sandbox), python, expected)
+    return _probe(InImage(engine, image, python, sandbox), expected)
 
 
 def probe_python(python: Path, expected: Expectation) -> Facts:
-    # As activating the environment would, so that its ninja counts.
-    env = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-    return _probe(functools.partial(capture, env=env), str(python), expected)
+    return _probe(OnMachine(python), expected)
 
 
 def _first_guesses(image: Image) -> Iterator[str]:
@@ -81,10 +48,10 @@ def _first_guesses(image: Image) -> Iterator[str]:
 
 def find_python(engine: Engine, image: Image) -> str:
     """Start any Python that the image has, and let it look for the one with DeepSpeed."""
-    search = (_GUEST / "probe/locate.py").read_text(encoding="utf-8")
+    search = (GUEST / "probe/locate.py").read_text(encoding="utf-8")
     complaints = []
     for python in _first_guesses(image):
-        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=_seconds_per_question())
+        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=seconds_per_question())
         if finished.ok and (found := finished.stdout.decode(errors="replace").strip()):
             return found.splitlines()[-1]
         if finished.ok:

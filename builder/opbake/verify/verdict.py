@@ -3,11 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opbake.choices import Required
 from opbake.errors import Failed
 from opbake.text import printable
+
+if TYPE_CHECKING:
+    from opbake.explain import Cause
+
+MAX_MESSAGE_CHARACTERS = 2000
 
 
 class Status(StrEnum):
@@ -62,7 +67,8 @@ class Check:
 
     @classmethod
     def of(cls, id: str, op: str | None, finding: Finding) -> "Check":
-        return cls(id, op, finding.status, printable(finding.message), finding.fix and printable(finding.fix))
+        message, fix = (printable(text[:MAX_MESSAGE_CHARACTERS]) for text in (finding.message, finding.fix or ""))
+        return cls(id, op, finding.status, message, fix or None)
 
     @property
     def title(self) -> str:
@@ -73,11 +79,14 @@ class Check:
 class Verdict:
     proof: dict[str, Proof]
     checks: tuple[Check, ...]
+    soak: Mapping[str, object] | None = None
+    causes: tuple["Cause", ...] = ()
+    """What `explain` finds in the log of a soak that failed."""
 
     @classmethod
     def of_json(cls, fields: Mapping[str, Any]) -> "Verdict":
         checks = (Check(**{**check, "status": Status(check["status"])}) for check in fields["checks"])
-        return cls({op: Proof(level) for op, level in fields["proof"].items()}, tuple(checks))
+        return cls({op: Proof(level) for op, level in fields["proof"].items()}, tuple(checks), fields.get("soak"))
 
     @property
     def error(self) -> Failed | None:
@@ -89,4 +98,5 @@ class Verdict:
         return self.error is None
 
     def as_json(self) -> dict[str, object]:
-        return {"ok": self.ok, "proof": self.proof, "checks": [asdict(check) for check in self.checks]}
+        soak = {"soak": self.soak, "causes": [cause.as_json() for cause in self.causes]} if self.soak else {}
+        return {"ok": self.ok, "proof": self.proof, "checks": [asdict(check) for check in self.checks], **soak}

@@ -116,6 +116,10 @@ class Probe:
             tell("jit_lacks", self.ask(partial(what_jit_lacks, toolkits, op["libraries"])))
 
 
+def main(request: Request) -> None:
+    Probe(request).run()
+
+
 def _machine() -> dict[str, Any]:
     cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     flags = next((line.split()[2:] for line in cpu.splitlines() if line.startswith("flags")), [])

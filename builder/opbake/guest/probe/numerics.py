@@ -14,6 +14,7 @@ from deepspeed import get_accelerator
 
 from .isolation import CannotRun
 from .loading import builder_of
+from .references import Lion
 
 # A first step hides errors in bias correction and in the carried state.
 STEPS = 5
@@ -26,21 +27,6 @@ _ADAM = {"lr": 1e-2, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
 _LION = {"lr": 1e-2, "betas": (0.9, 0.99), "weight_decay": 0.1}
 # Older releases apply Adagrad's weight decay to the variance alone, unlike torch.
 _ADAGRAD = {"lr": 1e-2, "eps": 1e-10, "weight_decay": 0}
-
-
-class _Lion:
-    """torch has no Lion, so this is its update rule in tensor arithmetic."""
-
-    def __init__(self, parameters: list[Any], lr: float, betas: tuple[float, float], weight_decay: float) -> None:
-        (self.parameter,) = parameters
-        self.lr, self.betas, self.weight_decay = lr, betas, weight_decay
-        self.momentum = torch.zeros_like(self.parameter)
-
-    def step(self) -> None:
-        gradient = self.parameter.grad
-        direction = torch.lerp(gradient, self.momentum, self.betas[0]).sign()
-        self.parameter.data.mul_(1 - self.lr * self.weight_decay).sub_(self.lr * direction)
-        self.momentum = torch.lerp(gradient, self.momentum, self.betas[1])
 
 
 def _difference(actual: Any, expected: Any) -> float:
@@ -82,7 +68,7 @@ def _cpu_adagrad() -> float:
 def _cpu_lion() -> float:
     from deepspeed.ops.lion import DeepSpeedCPULion
 
-    return _compare_optimizers(DeepSpeedCPULion, _Lion, _LION)
+    return _compare_optimizers(DeepSpeedCPULion, Lion, _LION)
 
 
 def _page_aligned(size: int) -> Any:

@@ -14,6 +14,14 @@ _NO_LIBRARY = skipped("It has no library to inspect.")
 
 
 def device_code(evidence: Evidence, op: Op) -> Finding | None:
+    return serves(evidence, op, evidence.archs, exactly=evidence.expected.exact)
+
+
+def torch_device_code(evidence: Evidence) -> Finding | None:
+    return torch_serves(evidence, evidence.archs)
+
+
+def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = False) -> Finding | None:
     accelerator = evidence.accelerator
     if not (op.kernels and accelerator.torch_toolkit):
         return None
@@ -27,20 +35,20 @@ def device_code(evidence: Evidence, op: Op) -> Finding | None:
     if not any(sources):
         message = f"Its library holds no {accelerator.name} device code at all."
         return failed(message, f"Rebuild with DS_ACCELERATOR={accelerator.deepspeed_name}.")
-    if evidence.expected.exact:
-        absent = [arch for arch in evidence.archs if any(accelerator.lacks_exactly(arch, c) for c in sources)]
+    if exactly:
+        absent = [arch for arch in archs if any(accelerator.lacks_exactly(arch, c) for c in sources)]
         if absent:
             return failed(f"It was not compiled for {', '.join(absent)}; it holds {_held(sources)}.", fix)
-    return _coverage(evidence, "It", sources, fix)
+    return _coverage(evidence, archs, "It", sources, fix)
 
 
-def torch_device_code(evidence: Evidence) -> Finding | None:
+def torch_serves(evidence: Evidence, archs: Sequence[str]) -> Finding | None:
     if not evidence.accelerator.torch_toolkit:
         return None
-    archs = evidence.accelerator.known_code(evidence.facts.torch_archs)
-    if not archs:
+    code = evidence.accelerator.known_code(evidence.facts.torch_archs)
+    if not code:
         return skipped(f"torch lists no {evidence.accelerator.name} archs of its own.")
-    return _coverage(evidence, "torch", [archs], "Choose a build of torch that has the arch.")
+    return _coverage(evidence, archs, "torch", [code], "Choose a build of torch that has the arch.")
 
 
 def _held(sources: Sequence[Collection[str]]) -> str:
@@ -48,8 +56,10 @@ def _held(sources: Sequence[Collection[str]]) -> str:
     return ", ".join(sorted(common, key=lambda name: (len(name), name))) or "no arch in all of its files"
 
 
-def _coverage(evidence: Evidence, subject: str, sources: Sequence[Collection[str]], fix: str) -> Finding:
-    fits = {arch: min(evidence.accelerator.fit(arch, code) for code in sources) for arch in evidence.archs}
+def _coverage(
+    evidence: Evidence, archs: Sequence[str], subject: str, sources: Sequence[Collection[str]], fix: str
+) -> Finding:
+    fits = {arch: min(evidence.accelerator.fit(arch, code) for code in sources) for arch in archs}
     holds = f"{subject} holds {_held(sources)}"
     if unserved := [arch for arch, fit in fits.items() if fit is Fit.NONE]:
         return failed(f"{holds}, and none of that runs on {', '.join(unserved)}.", fix)

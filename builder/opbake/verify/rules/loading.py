@@ -79,7 +79,8 @@ def vendor(evidence: Evidence, op: Op) -> Finding | None:
         return failed(f"It does not load: {evidence.of(op).loaded}", fix)
     lacking = {mode: each for mode, each in answers.items() if not each.value}
     if not lacking:
-        return passed(f"The vendor's bridge imports and registers {kernel}. The kernel was not run.")
+        unrun = "" if evidence.device and op.name in evidence.device.computed else " The kernel was not run."
+        return passed(f"The vendor's bridge imports and registers {kernel}.{unrun}")
     mode, answer = next(iter(lacking.items()))
     message = f"With {mode}, " + (f"{kernel} has no kernel." if answer.ok else f"the bridge fails: {answer}")
     chosen = {f"{name}={value}" for name, value in evidence.facts.machine.settings.items()}

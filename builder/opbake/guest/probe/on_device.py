@@ -1,0 +1,78 @@
+"""The questions that need the accelerator. A process that has touched one cannot fork, so each imports torch anew."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..steps import Request
+from .isolation import Facts, isolated
+from .loading import forbid_jit
+
+
+def find_nodes(request: Request) -> None:
+    """Tells which groups own the device's files, where the engine's machine may not be opbake's."""
+    Facts().tell("nodes", _nodes(request))
+
+
+def main(request: Request) -> None:
+    facts, ask = Facts(), partial(isolated, seconds=request["seconds"])
+    os.environ.setdefault("DS_ACCELERATOR", request["device"])
+    facts.tell("nodes", _nodes(request))
+    with contextlib.suppress(OSError):
+        facts.tell("driver", Path("/sys/module", request["kernel_module"], "version").read_text().strip())
+    cards = ask(partial(_cards, request, facts))
+    facts.tell("cards", cards)
+    if cards["status"] == "ok" and (cards["value"] or not request["has_cards"]):
+        for op in request["ops"]:
+            facts.tell("computed", op, ask(partial(_compare, op, request)))
+
+
+def _nodes(request: Request) -> dict[str, Any]:
+    found = [list(Path("/").glob(pattern.lstrip("/"))) for pattern in request["nodes"]]
+    closed = [path for paths in found for path in paths if not os.access(path, os.R_OK | os.W_OK)]
+    return {
+        "present": all(found),
+        "closed": sorted(map(str, closed)),
+        "groups": sorted({path.stat().st_gid for path in closed}),
+    }
+
+
+def _start_torch(request: Request) -> Any:
+    import torch
+
+    for plugin in request["plugins"]:
+        importlib.import_module(plugin)
+    return torch
+
+
+def _cards(request: Request, facts: Facts) -> list[dict[str, Any]]:
+    if not request["has_cards"]:
+        return []
+    torch = _start_torch(request)
+    device = getattr(torch, request["device"])
+    count = device.device_count()
+    facts.tell("count", count)
+    if not count and not _nodes(request)["present"]:
+        return []
+    # With no usable card, this raises torch's own account of why.
+    device.init()
+    return [_describe(device, index) for index in range(count)]
+
+
+def _describe(device: Any, index: int) -> dict[str, Any]:
+    properties = device.get_device_properties(index)
+    known = {name: getattr(properties, name) for name in ("major", "minor", "gcnArchName") if hasattr(properties, name)}
+    return {"name": str(device.get_device_name(index)), **known}
+
+
+def _compare(op: str, request: Request) -> dict[str, float]:
+    _start_torch(request)
+    forbid_jit()
+    from .fused import compare
+
+    return compare(op, request["device"], request["has_cards"])

@@ -1,0 +1,45 @@
+"""The life of one rank's process."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import json
+import resource
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from .heartbeat import Heartbeat, NotFinite
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    request = json.loads(sys.argv[-1])
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Writing the core of a process that maps a card can take minutes, during which it seems only to stall.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with Path(request["stack_file"]).open("w") as stack:
+        faulthandler.enable(stack)
+        faulthandler.register(signal.SIGUSR1, stack)
+        heartbeat = Heartbeat(request["pipe"])
+        try:
+            with heartbeat.beating_on_imports():
+                from .training import train
+
+                train(request, heartbeat)
+        except NotFinite as error:
+            print(error, file=sys.stderr)
+            heartbeat.tell(error=str(error), not_finite=True, own_fault=error.own_fault, failed_at=time.monotonic())
+        except Exception as error:
+            failed_at = time.monotonic()
+            traceback.print_exc()
+            traceback.print_exc(file=stack)
+            stack.flush()
+            heartbeat.tell(error=f"{type(error).__name__}: {error}"[:1000], failed_at=failed_at)
+        # Leaving would break the peers' connections, and their errors would hide where they stood.
+        while True:
+            time.sleep(60)

@@ -1,0 +1,147 @@
+"""One rank, as the watchdog sees it from outside."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, Callable
+
+from ..steps import Request
+from .events import PHASES
+from .vendor import read_end
+
+_START = (
+    "import sys; sys.path[:] = [sys.argv[2]] + [entry for entry in sys.path if entry];"
+    f"from {__package__}.rank import main; main()"
+)
+_LONGEST_LOG_LINE = 8 << 10
+_LONGEST_MESSAGE = 64 << 10
+
+
+class _Lines:
+    def __init__(self, on_line: Callable[[str], None], longest: int) -> None:
+        self.pipe, self.other_end = os.pipe()
+        self._on_line, self._longest, self._partial = on_line, longest, b""
+
+    def read(self) -> bool:
+        """False once the pipe is closed."""
+        chunk = os.read(self.pipe, 64 << 10)
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        if self._partial and (not chunk or len(self._partial) > self._longest):
+            lines, self._partial = [*lines, self._partial], b""
+        for line in lines:
+            self._on_line(line[: self._longest].decode(errors="replace"))
+        return bool(chunk)
+
+
+def _environment(number: int, request: Request, scratch: Path) -> dict[str, str]:
+    defaults = {"DS_ACCELERATOR": request["device"], "OMP_NUM_THREADS": "1"}
+    defaults.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"))
+    place = dict.fromkeys(("RANK", "LOCAL_RANK"), str(number))
+    place.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(request["ranks"])))
+    # The ranks meet through a file, so nothing listens here. DeepSpeed names its shared memory after it.
+    place.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=_port())
+    if request["log_variable"]:
+        place[request["log_variable"]] = str(scratch / "vendor")
+    return {**defaults, **os.environ, **place}
+
+
+def _port() -> str:
+    return str(1024 + os.getpid() % 64000)
+
+
+class RankProcess:
+    def __init__(
+        self,
+        number: int,
+        request: Request,
+        scratch: Path,
+        on_log: Callable[[str], None],
+        on_sample: Callable[[dict[str, Any]], None],
+    ) -> None:
+        self.number, self.last_beat = number, time.monotonic()
+        self._on_sample = on_sample
+        self._told: dict[str, Any] = {"step": 0, "phase": PHASES[0]}
+        self._seen = ""
+        self._stack_file = scratch / f"{number}.stack"
+        log = _Lines(lambda line: on_log(f"[rank{number}]: {line}"), _LONGEST_LOG_LINE)
+        messages = _Lines(self._hear, _LONGEST_MESSAGE)
+        self.readers = {lines.pipe: lines.read for lines in (log, messages)}
+        own = {**request, "pipe": messages.other_end, "stack_file": str(self._stack_file)}
+        self._process = subprocess.Popen(
+            [sys.executable, "-B", "-u", "-c", _START, f"opbake-rank-{number}", sys.path[0], json.dumps(own)],
+            stdin=subprocess.DEVNULL,
+            stdout=log.other_end,
+            stderr=log.other_end,
+            pass_fds=[messages.other_end],
+            cwd=scratch,
+            env=_environment(number, request, scratch),
+        )
+        os.close(log.other_end)
+        os.close(messages.other_end)
+
+    def _hear(self, line: str) -> None:
+        # A rank that is killed can leave half a line.
+        with contextlib.suppress(ValueError):
+            message = json.loads(line)
+            if "phase" in message:
+                self.last_beat = time.monotonic()
+            if "sample" in message:
+                self._on_sample({**message.pop("sample"), "rank": self.number})
+            self._seen = message.pop("seen", self._seen)
+            self._told.update(message)
+
+    @property
+    def is_done(self) -> bool:
+        return "calls" in self._told
+
+    @property
+    def has_failed(self) -> bool:
+        return "error" in self._told or self._process.poll() is not None
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._scheduler_state() in ("T", "t")
+
+    def _scheduler_state(self) -> str:
+        try:
+            return Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()[0]
+        except (OSError, IndexError):
+            return ""
+
+    def state(self) -> dict[str, Any]:
+        return {
+            **self._told,
+            "status": self._process.poll(),
+            "stopped": self.is_stopped,
+            "in_kernel": self._scheduler_state() == "D",
+        }
+
+    def ask_for_stack(self) -> None:
+        """A stopped rank takes the first signal as soon as it continues, and so shows where it stood."""
+        self._process.send_signal(signal.SIGUSR1)
+        self._process.send_signal(signal.SIGCONT)
+
+    def stack(self) -> str:
+        return read_end(self._stack_file)
+
+    def last_seen(self) -> str:
+        if not self._seen:
+            return "It gave no stack, and had not been sampled yet.\n"
+        return f"It gave no stack. Its main thread was last sampled here (most recent call first):\n{self._seen}\n"
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def clean_up(self) -> None:
+        # A process that waits inside a hung driver cannot be ended, and must not hold up the report.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        for buffer in Path("/dev/shm").glob(f"deepspeed_allreduce_buffer_{os.getuid()}_127.0.0.1_{_port()}_*"):
+            buffer.unlink()

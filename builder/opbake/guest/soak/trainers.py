@@ -1,0 +1,115 @@
+"""DeepSpeed, FSDP and DDP behind the same few calls."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+import torch
+import torch.distributed
+
+from ..steps import Request
+from .model import Block
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class Trainer(NamedTuple):
+    forward: Callable[[Any], Any]
+    backward: Callable[[Any], object]
+    step: Callable[[], object]
+    optimizer: Any
+    """The one that holds this rank's share of the state."""
+    precision: str
+
+
+def _meeting() -> dict[str, Any]:
+    """Unlike torch's usual rendezvous, a file opens no port on the machine's other interfaces."""
+    place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
+    return {"init_method": f"file://{Path('rendezvous').absolute()}", **place}
+
+
+def _deepspeed(model: Any, request: Request) -> Trainer:
+    import deepspeed
+
+    run = request["run"]
+    deepspeed.init_distributed(auto_mpi_discovery=False, **_meeting())
+    supported = _DTYPES[run["precision"]] in deepspeed.get_accelerator().supported_dtypes()
+    precision = run["precision"] if supported else "fp32"
+    config = {
+        **run["settings"],
+        "train_micro_batch_size_per_gpu": request["size"]["rows"],
+        "bf16": {"enabled": precision == "bf16"},
+        # From the usual scale, the first dozen steps would overflow and be skipped.
+        "fp16": {"enabled": precision == "fp16", "initial_scale_power": 8},
+    }
+    if "offload_param" in config["zero_optimization"]:
+        # Twice the largest weight. The default would lock gigabytes.
+        config["zero_optimization"]["offload_param"]["buffer_size"] = 8 * request["size"]["width"] ** 2
+    engine = deepspeed.initialize(model=model, model_parameters=list(model.parameters()), config=config)[0]
+    return Trainer(engine, engine.backward, engine.step, engine.basic_optimizer, precision)
+
+
+def _fsdp1(model: Any, request: Request) -> Any:
+    from torch.distributed import fsdp
+
+    settings = request["run"]["settings"]
+    return fsdp.FullyShardedDataParallel(
+        model,
+        auto_wrap_policy=partial(fsdp.wrap.transformer_auto_wrap_policy, transformer_layer_cls={Block}),
+        sharding_strategy=fsdp.ShardingStrategy["FULL_SHARD" if settings["reshard"] else "SHARD_GRAD_OP"],
+        mixed_precision=fsdp.MixedPrecision(param_dtype=_DTYPES[request["run"]["precision"]]),
+        cpu_offload=fsdp.CPUOffload(offload_params=settings["offload"]),
+        device_id=torch.empty(0, device=request["device"]).device,
+    )
+
+
+def _fsdp2(model: Any, request: Request) -> Any:
+    from torch.distributed import fsdp
+    from torch.distributed.device_mesh import init_device_mesh
+
+    if not hasattr(fsdp, "fully_shard"):
+        # Where it was before torch 2.6.
+        from torch.distributed._composable import fsdp
+
+    settings = request["run"]["settings"]
+    options = {
+        "mesh": init_device_mesh(request["device"], (request["ranks"],)),
+        "reshard_after_forward": settings["reshard"],
+        "mp_policy": fsdp.MixedPrecisionPolicy(param_dtype=_DTYPES[request["run"]["precision"]]),
+    }
+    if settings["offload"]:
+        options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=request["has_cards"])
+    for module in (*model.blocks, model):
+        fsdp.fully_shard(module, **options)
+    return model
+
+
+def _ddp(model: Any, request: Request) -> Any:
+    return torch.nn.parallel.DistributedDataParallel(model.to(request["device"]))
+
+
+def _torch(model: Any, request: Request) -> Trainer:
+    run = request["run"]
+    torch.distributed.init_process_group(request["backend"], **_meeting())
+    wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run["framework"]](model, request)
+    optimizer = torch.optim.AdamW(wrapped.parameters(), lr=run["settings"]["lr"])
+    # FSDP casts by itself.
+    casts = run["framework"] == "ddp" and run["precision"] != "fp32"
+
+    def forward(tokens: Any) -> Any:
+        with torch.autocast(request["device"], _DTYPES[run["precision"]]) if casts else contextlib.nullcontext():
+            return wrapped(tokens)
+
+    def step() -> None:
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return Trainer(forward, torch.Tensor.backward, step, optimizer, run["precision"])
+
+
+def trainer_for(model: Any, request: Request) -> Trainer:
+    return (_deepspeed if request["run"]["framework"] == "deepspeed" else _torch)(model, request)

@@ -1,0 +1,124 @@
+"""The steps that one rank takes, and what it measures on the way."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+import resource
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed
+
+from ..steps import Request
+from .events import FEWEST_STEPS, MOST_SAMPLES
+from .heartbeat import Heartbeat, NotFinite
+from .model import SHARED_ROWS, Batches, Transformer
+from .trainers import trainer_for
+from .usage import count_calls
+
+_SHM_COMM = "deepspeed_shm_comm"
+
+
+class _Training:
+    def __init__(self, request: Request, heartbeat: Heartbeat) -> None:
+        self.request, self.heartbeat, self.device = request, heartbeat, request["device"]
+        rank, size = int(os.environ["RANK"]), request["size"]
+        self.calls: Counter[str] = Counter()
+        for plugin in request["plugins"]:
+            importlib.import_module(plugin)
+        self.card = getattr(torch, self.device) if request["has_cards"] else None
+        if self.card:
+            self.card.set_device(rank)
+        if request["run"]["framework"] == "deepspeed":
+            count_calls(request["ops"], self.calls)
+        heartbeat.beat(0, "setting up")
+        torch.manual_seed(0)
+        self.model = Transformer(size["width"], size["depth"])
+        self.trainer = trainer_for(self.model, request)
+        self.batches = Batches(rank, size["rows"], size["length"])
+
+    def run(self) -> None:
+        seconds = self.request["seconds"]
+        step = 1
+        self.tell_sample(step, *self.take_step(step))
+        # The first step also makes the optimizer's state and compiles kernels, which is not training.
+        self.calls.clear()
+        started = sampled = time.monotonic()
+        over = False
+        while not over:
+            step += 1
+            loss, logits = self.take_step(step)
+            now = time.monotonic()
+            over, due = self.agree(
+                step >= FEWEST_STEPS and now - started >= seconds, now - sampled >= seconds / MOST_SAMPLES
+            )
+            if due or over:
+                sampled = now
+                self.tell_sample(step, loss, logits)
+        self.heartbeat.beat(step, "finishing")
+        if self.card:
+            self.card.synchronize()
+        self.heartbeat.tell(calls=self.calls, precision=self.trainer.precision)
+
+    def take_step(self, step: int) -> tuple[float, Any]:
+        """A rank checks its numbers before it shares them. Afterwards every rank would have its NaN."""
+        self.heartbeat.beat(step, "forward")
+        tokens, labels = (each.to(self.device) for each in self.batches.next())
+        logits = self.trainer.forward(tokens).float()
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        value = loss.item()
+        if not math.isfinite(value):
+            spoilt = not self.own_state_is_finite()
+            raise NotFinite(f"its loss is {value}" + (", from its share of the optimizer" if spoilt else ""), spoilt)
+        self.heartbeat.beat(step, "backward")
+        self.trainer.backward(loss)
+        # In fp16 an overflow is how the loss scale is found.
+        if self.trainer.precision != "fp16" and not self.model.own_gradient.isfinite().all():
+            raise NotFinite("its gradient is not finite", own_fault=True)
+        self.heartbeat.beat(step, "optimizer")
+        self.trainer.step()
+        self.heartbeat.beat(step, "all-reduce")
+        if _SHM_COMM in self.request["run"]["ops"]:
+            self.reduce_through_shared_memory(logits.detach().flatten())
+        return value, logits.detach()
+
+    def own_state_is_finite(self) -> bool:
+        tensors = [each for key, state in self.trainer.optimizer.state.items() for each in (key, *state.values())]
+        local = [each.to_local() if hasattr(each, "to_local") else each for each in tensors if torch.is_tensor(each)]
+        return all(each.isfinite().all() for each in local)
+
+    def reduce_through_shared_memory(self, values: Any) -> None:
+        """Training never calls this op, so it is given work of its own."""
+        expected = values.clone()
+        # The op spins while it waits, so the ranks are lined up first.
+        torch.distributed.all_reduce(expected)
+        if not torch.allclose(torch.ops.deepspeed.inference_all_reduce(values), expected, atol=1e-3):
+            raise RuntimeError(f"{_SHM_COMM} and torch.distributed give different sums")
+        self.calls[_SHM_COMM] += 1
+
+    def agree(self, *votes: bool) -> list[bool]:
+        """The ranks' clocks differ, and all must stop, or sample, at the same step."""
+        tally = torch.tensor(votes, dtype=torch.float32).to(self.device)
+        torch.distributed.all_reduce(tally)
+        return [count > 0 for count in tally.tolist()]
+
+    def tell_sample(self, step: int, loss: float, logits: Any) -> None:
+        # Pages of files come and go with the machine's cache.
+        _, resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[:3])
+        sample = {
+            "step": step,
+            "loss": loss,
+            "witness": logits[:SHARED_ROWS].abs().mean().item(),
+            "host_bytes": (resident - of_files) * resource.getpagesize(),
+            "device_bytes": self.card.memory_allocated() if self.card else 0,
+        }
+        self.heartbeat.tell(sample=sample)
+
+
+def train(request: Request, heartbeat: Heartbeat) -> None:
+    _Training(request, heartbeat).run()

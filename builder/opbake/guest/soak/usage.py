@@ -1,0 +1,29 @@
+"""Counting the calls into each op, since a config is no proof that an op was used."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from typing import Any, Callable, Iterable
+
+from ..probe.loading import builder_of, forbid_jit
+
+
+def count_calls(ops: Iterable[str], calls: Counter[str]) -> None:
+    """Must come before the optimizers are made, as they keep the functions that they find."""
+    forbid_jit()
+    for op in ops:
+        module = builder_of(op).load()
+        for owner in (module, *(each for each in vars(module).values() if inspect.isclass(each))):
+            for name in [name for name in vars(owner) if not name.startswith("_")]:
+                member = getattr(owner, name)
+                if callable(member) and not inspect.isclass(member):
+                    setattr(owner, name, _counted(member, op, calls))
+
+
+def _counted(function: Callable[..., Any], op: str, calls: Counter[str]) -> Callable[..., Any]:
+    def counted(*arguments: Any, **options: Any) -> Any:
+        calls[op] += 1
+        return function(*arguments, **options)
+
+    return counted

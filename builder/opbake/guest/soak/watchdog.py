@@ -1,0 +1,137 @@
+"""Starts the ranks, notices the first trouble, saves what can be saved and ends them. The host says who failed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import sys
+import tempfile
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from ..steps import Request
+from . import vendor
+from .events import EVENT_MARK
+from .rank_process import RankProcess
+
+# When a rank is killed, its peers can report the broken connection before its own end is known.
+_SETTLE_SECONDS = 1
+_STACK_SECONDS = 1.5
+_LOG_HEAD_BYTES = 16 << 20
+_LOG_TAIL_LINES = 2000
+
+
+def tell(kind: str, **fields: Any) -> None:
+    print(EVENT_MARK + json.dumps({"kind": kind, **fields}), flush=True)
+
+
+class _Log:
+    """Of a log that has no end, the start and the last lines are kept."""
+
+    def __init__(self) -> None:
+        self._room = _LOG_HEAD_BYTES
+        self._tail: deque[str] = deque(maxlen=_LOG_TAIL_LINES)
+
+    def write(self, line: str) -> None:
+        self._room -= len(line) + 1
+        if self._room > 0:
+            tell("log", text=line)
+        else:
+            self._tail.append(line)
+
+    def close(self) -> None:
+        if self._tail:
+            for line in ("[watchdog] The log is too long, so only its last lines follow.", *self._tail):
+                tell("log", text=line)
+
+
+class Watchdog:
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self.request, self.scratch = request, scratch
+        self.ranks: list[RankProcess] = []
+        self.log = _Log()
+        self.selector = selectors.DefaultSelector()
+        self.selector.register(sys.stdin, selectors.EVENT_READ, _end_with_host)
+        self.last_tick = 0.0
+
+    def run(self) -> None:
+        try:
+            for number in range(self.request["ranks"]):
+                self.ranks.append(RankProcess(number, self.request, self.scratch, self.log.write, self.tell_sample))
+                for pipe, read in self.ranks[-1].readers.items():
+                    self.selector.register(pipe, selectors.EVENT_READ, read)
+            trouble = self.watch()
+            # Asking for stacks wakes a stopped rank, so the states come first.
+            tell("outcome", trouble=trouble, ranks=[rank.state() for rank in self.ranks])
+            if trouble:
+                self.save_evidence()
+            self.log.close()
+        finally:
+            for rank in self.ranks:
+                rank.kill()
+            for rank in self.ranks:
+                rank.clean_up()
+
+    def tell_sample(self, sample: dict[str, Any]) -> None:
+        tell("sample", **sample)
+
+    def watch(self) -> str:
+        stall = self.request["stall"]
+        while True:
+            self.listen(0.2)
+            if any(rank.has_failed for rank in self.ranks):
+                self.listen(_SETTLE_SECONDS)
+                return "failure"
+            if all(rank.is_done for rank in self.ranks):
+                return ""
+            # A rank may rightly wait long for a slow one, but not when it has been stopped.
+            silent = [rank for rank in self.ranks if time.monotonic() - rank.last_beat > stall]
+            if len(silent) == len(self.ranks) or any(rank.is_stopped for rank in silent):
+                return "stall"
+
+    def listen(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for key, _ in self.selector.select(deadline - time.monotonic()):
+                if not key.data():
+                    self.selector.unregister(key.fileobj)
+        if time.monotonic() - self.last_tick >= 1:
+            self.last_tick = time.monotonic()
+            tell("tick")
+
+    def save_evidence(self) -> None:
+        last_seen = [rank.last_seen() for rank in self.ranks]
+        for rank in self.ranks:
+            rank.ask_for_stack()
+        monitors = vendor.Monitors(self.request["monitors"], self.scratch)
+        self.listen(_STACK_SECONDS)
+        for rank, fallback in zip(self.ranks, last_seen):
+            tell("stack", rank=rank.number, text=rank.stack() or fallback)
+        for name in self.request["log_files"]:
+            tell("vendor", name=name, text=vendor.read_logs(self.scratch, name))
+        for name, text in monitors.outputs().items():
+            tell("vendor", name=name, text=text)
+
+
+def _end_with_host() -> bool:
+    if not os.read(0, 4096):
+        sys.exit("opbake has gone, so the soak ends.")
+    return True
+
+
+def _scratch_parent() -> str | None:
+    """Offload to NVMe needs a real file system, which /tmp often is not."""
+    return "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
+
+
+def main(request: Request) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("The soak was told to end."))
+    # The ranks inherit this, so that asking for the stack of one that has only just started does not end it.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    with contextlib.suppress(BrokenPipeError), tempfile.TemporaryDirectory(".opbake-soak", dir=_scratch_parent()) as at:
+        Watchdog(request, Path(at)).run()

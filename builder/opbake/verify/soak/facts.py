@@ -1,0 +1,98 @@
+"""What a soak's watchdog reports. It comes from an image, so it is checked like any other input."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from opbake.guest.soak.events import PHASES
+from opbake.verify.soak.runs import Run
+
+_Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Tick(_Event):
+    kind: Literal["tick"]
+
+
+class LogLine(_Event):
+    kind: Literal["log"]
+    text: str
+
+
+class Stack(_Event):
+    kind: Literal["stack"]
+    rank: _Count
+    text: str
+
+
+class VendorText(_Event):
+    kind: Literal["vendor"]
+    name: str
+    text: str
+
+
+class Sample(_Event):
+    kind: Literal["sample"] = "sample"
+    rank: _Count
+    step: _Count
+    loss: float
+    witness: float
+    """A digest of the model's output for rows that every rank has."""
+    host_bytes: _Count
+    device_bytes: _Count
+
+
+class RankState(_Event):
+    step: _Count
+    phase: Annotated[str, Field(pattern=f"^({'|'.join(PHASES)})$")]
+    collectives: _Count | None = None
+    status: int | None = None
+    """How its process ended, negative for a signal. None while it lives."""
+    stopped: bool = False
+    in_kernel: bool = False
+    error: str = ""
+    not_finite: bool = False
+    own_fault: bool = False
+    """The NaN is known to have arisen in this rank."""
+    failed_at: float = 0
+    precision: str = ""
+    calls: dict[str, _Count] | None = None
+    """Known once it has finished."""
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self.step, PHASES.index(self.phase)
+
+
+class Outcome(_Event):
+    kind: Literal["outcome"] = "outcome"
+    trouble: Literal["", "stall", "failure"]
+    ranks: list[RankState]
+
+
+Event = Tick | LogLine | Stack | VendorText | Sample | Outcome
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    run: Run
+    stall_seconds: int
+    samples: list[list[Sample]]
+    """By rank."""
+    outcome: Outcome | None
+    ending: str = ""
+    """What became of a watchdog that gave no outcome."""
+
+
+@dataclass(frozen=True)
+class SoakFacts:
+    runs: tuple[RunFacts, ...]
+    """Up to the first that failed."""
+    folder: Path

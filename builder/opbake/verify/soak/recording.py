@@ -1,0 +1,91 @@
+"""Following one run from outside its container, and keeping what it sends."""
+
+import json
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import TextIO
+
+from pydantic import ValidationError
+
+from opbake.files import write_atomically
+from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
+from opbake.text import printable
+from opbake.verify.soak.facts import EVENT, Event, LogLine, Outcome, Sample, Stack, VendorText
+
+MAX_LOG_BYTES = 64 << 20
+# The watchdog ticks each second, except while it waits for the vendor's tools.
+_TICK_SLACK_SECONDS = 3
+_WIND_UP_SECONDS = MONITOR_SECONDS + 4
+
+
+def stack_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.stack"
+
+
+def vendor_file(folder: Path, name: str) -> Path:
+    return folder / Path(name).with_suffix(".txt")
+
+
+class Recorder:
+    """The image chooses no file's name: ranks and vendors' names count only if they were asked for."""
+
+    def __init__(
+        self, folder: Path, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int, stall: int
+    ) -> None:
+        self._folder, self._log, self._vendor_names, self._stall = folder, log, vendor_names, stall
+        self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
+        self.outcome: Outcome | None = None
+        self._room = MAX_LOG_BYTES - log.tell()
+        self._malformed = False
+        self._saved: set[Path] = set()
+        self._allow(start_seconds)
+
+    def _allow(self, seconds: int) -> None:
+        self._allowed, self._deadline = seconds, time.monotonic() + seconds
+
+    def read(self, line: bytes) -> None:
+        if not line.startswith(EVENT_MARK.encode()):
+            self.write_log(line.decode(errors="replace"))
+            return
+        try:
+            # Python's reader, as the guest may write NaN.
+            event = EVENT.validate_python(json.loads(line[len(EVENT_MARK) :]))
+        except (ValidationError, ValueError, RecursionError):
+            self._malformed = True
+            return
+        if self.outcome is None:
+            self._allow(self._stall + _TICK_SLACK_SECONDS)
+        self._keep(event)
+
+    def _keep(self, event: Event) -> None:
+        match event:
+            case LogLine():
+                self.write_log(event.text)
+            # A run that is slow to reach its fewest steps samples each of them, past its time.
+            case Sample() if event.rank < len(self.samples) and len(self.samples[event.rank]) < 2 * MOST_SAMPLES:
+                self.samples[event.rank].append(event)
+            case Outcome() if self.outcome is None and len(event.ranks) == len(self.samples):
+                self.outcome = event
+                self._allow(_WIND_UP_SECONDS)
+            case Stack() if event.rank < len(self.samples):
+                self._save(stack_file(self._folder, event.rank), event.text)
+            case VendorText() if event.name in self._vendor_names and event.text:
+                self._save(vendor_file(self._folder, event.name), event.text)
+
+    def write_log(self, line: str) -> None:
+        if self._room > 0:
+            text = printable(line[:MAX_TEXT_BYTES]) + "\n"
+            self._room -= len(text.encode())
+            self._log.write(text)
+
+    def _save(self, path: Path, text: str) -> None:
+        if path not in self._saved:
+            self._saved.add(path)
+            write_atomically(path, printable(text).encode()[: 4 * MAX_TEXT_BYTES])
+
+    def why_stop(self) -> str:
+        self._log.flush()
+        if self._malformed:
+            return "its answer is malformed"
+        return f"no sign of life for {self._allowed} s" if time.monotonic() > self._deadline else ""
