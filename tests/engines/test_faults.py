@@ -90,12 +90,7 @@ def test_the_next_run_clears_what_a_dead_opbake_left_and_spares_a_living_one(eng
     with living_image.verify() as living, dead_image.verify() as dead:
         living.until(living_image.processes)
         dead.until(dead_image.processes)
-        # As when a whole job is killed: the process that would have cleaned up goes too.
-        dead.signal(signal.SIGSTOP)
-        for pid in (*children_of(dead.pid), dead.pid):
-            os.kill(pid, signal.SIGKILL)
-        assert dead_image.processes()
-        dead.finish()
+        dead.kill_with_helpers()
         spared = living_image.processes()
 
         with quick.verify() as following:

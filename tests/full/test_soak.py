@@ -1,4 +1,4 @@
-"""Real training on two ranks of the CPU image. Faults come from signals, and from images with a line added."""
+"""Real training on two ranks of the CPU image. Faults come from signals, and from an image with a hook added."""
 
 import json
 import os
@@ -7,21 +7,33 @@ import subprocess
 import sys
 import time
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from opbake.engines import Sandbox, pick_engine
+from opbake.verify.evidence import Evidence
+from opbake.verify.expectation import Expectation
+from opbake.verify.gate import Gate, Trial
+from opbake.verify.judge import judge
+from opbake.verify.place import InImage
+from opbake.verify.probing import probe_image
+from opbake.verify.rules.soak import summary
+from opbake.verify.soak.running import soak
+from opbake.verify.trial import conclude
 from tests.support.cli import checks, failing
 from tests.support.images import build_image
 from tests.support.processes import Running, containers_of, processes_with, wait_until
 
 PACKAGES = "/opt/opbake/venv/lib/python3.11/site-packages"
-ENGINE = f"{PACKAGES}/deepspeed/runtime/engine.py"
+ENGINE = "deepspeed/runtime/engine.py"
+MARK = uuid.uuid4().hex
 # Well above any one pause of a sound run on a busy machine.
 STALL = 20
-# Has DeepSpeed's engine run the fault's code in rank 1, from its tenth step on.
-PATCH = """
-import os, time, pathlib, torch
+# From its tenth step on, rank 1 runs $FAULT before the engine's method $FAULT_IN. Every rank runs $EVERYWHERE once.
+HOOK = """
+import os, time, torch
 
 def _with_fault(method):
     def faulty(self, *arguments, **options):
@@ -29,97 +41,130 @@ def _with_fault(method):
         if os.environ["RANK"] == "1" and self.global_steps >= 9:
             if self.global_steps == 9:
                 print("fault at", time.time(), flush=True)
-            {code}
+            exec(os.environ.get("FAULT", ""))
         return method(self, *arguments, **options)
     return faulty
 
-leak = []
-DeepSpeedEngine.{method} = _with_fault(DeepSpeedEngine.{method})
+leak, _name = [], os.environ.get("FAULT_IN", "backward")
+setattr(DeepSpeedEngine, _name, _with_fault(getattr(DeepSpeedEngine, _name)))
+exec(os.environ.get("EVERYWHERE", ""))
 """
 FSDP = "compute_environment: LOCAL_MACHINE\ndistributed_type: FSDP\nfsdp_config:\n  fsdp_version: {}\n"
 
 
-class Soak(Running):
-    def __init__(self, engine, folder, subject, mark, *options):
-        self.engine, self.mark, self.evidence = engine, mark, folder / "evidence"
+@pytest.fixture(scope="module")
+def hooked(builder, cpu):
+    recipe = f"FROM {cpu['image']}\nUSER 0\nCOPY hook /\nRUN cat /hook >> {PACKAGES}/{ENGINE}\nENV TEST_MARK={MARK}"
+    image = build_image(builder, recipe, {"hook": HOOK})
+    yield image
+    subprocess.run([builder.name, "rmi", image.id], capture_output=True)
+
+
+def log_in(folder):
+    return path.read_text() if (path := folder / "soak.log").exists() else ""
+
+
+def assert_nothing_is_left(engine, pid):
+    assert (containers_of(engine, pid), processes_with(MARK)) == ([], {})
+
+
+def blamed_on_rank_1(report, since=None):
+    """The message, once it is known that the report came in time and with each rank's stack."""
+    folder = Path(report["soak"]["evidence"])
+    seconds = time.time() - (since or float(log_in(folder).partition("fault at ")[2].split()[0]))
+    print(f"reported after {seconds:.1f} s")
+    assert seconds < STALL + 15
+    assert (failing(report), report["soak"]["failed_first"]) == ({"soak"}, [1])
+    assert "soaked" not in report["proof"].values()
+    assert all("training.py" in (folder / f"rank-{rank}.stack").read_text() for rank in (0, 1))
+    return checks(report)["soak"]["message"]
+
+
+class Verifying(Running):
+    """The whole command."""
+
+    def __init__(self, engine, folder, *options):
+        self.engine, self.evidence = engine, folder / "evidence"
         common = ["--engine", engine.name, "--json", "--ranks", 2, "--stall", STALL, "--evidence", self.evidence]
-        super().__init__(folder, "verify", *subject, *common, *options, env={"TEST_MARK": mark})
+        super().__init__(folder, "verify", *common, *options, env={"TEST_MARK": MARK})
 
-    @property
-    def log(self):
-        return path.read_text() if (path := self.evidence / "soak.log").exists() else ""
-
-    def training_rank(self, number):
-        self.until(lambda: "fault at" in self.log)
-        (pid,) = (pid for pid, words in processes_with(self.mark).items() if f"opbake-rank-{number}" in words)
+    def training_rank(self):
+        self.until(lambda: "fault at" in log_in(self.evidence))
+        (pid,) = (pid for pid, words in processes_with(MARK).items() if "opbake-rank-1" in words)
+        # The sampler must have seen it train, as a killed rank cannot be asked.
+        time.sleep(2)
         return pid
-
-    def assert_nothing_is_left(self):
-        assert (containers_of(self.engine, self.pid), processes_with(self.mark)) == ([], {})
 
     def report(self):
         ran = self.finish()
-        self.ended = time.time()
-        print(self.log, ran.stdout, ran.stderr)
+        print(log_in(self.evidence), ran.stdout, ran.stderr)
         assert ran.status == (0 if ran.json["ok"] else 1)
-        self.assert_nothing_is_left()
+        assert_nothing_is_left(self.engine, self.pid)
         return ran.json
-
-    def failure(self, since=None):
-        """The message of a soak that rank 1 failed, and that was reported in time."""
-        report = self.report()
-        since = since or float(self.log.partition("fault at ")[2].split()[0])
-        print(f"reported after {self.ended - since:.1f} s")
-        assert self.ended - since < STALL + 15
-        assert (failing(report), report["soak"]["failed_first"]) == ({"soak"}, [1])
-        assert "soaked" not in report["proof"].values()
-        assert all("training.py" in self.stack(rank) for rank in (0, 1))
-        return checks(report)["soak"]["message"]
-
-    def stack(self, rank):
-        return (self.evidence / f"rank-{rank}.stack").read_text()
 
 
 @pytest.fixture
-def soak(builder, cpu, tmp_path):
-    def start(*options, code="pass", method="backward", more=""):
-        mark = uuid.uuid4().hex
-        patched = f"FROM {cpu['image']}\nUSER 0\nCOPY patch /\nRUN cat /patch >> {ENGINE}\n{more}\nENV TEST_MARK={mark}"
-        made.append(build_image(builder, patched, {"patch": PATCH.format(code=code, method=method)}).id)
-        return Soak(builder, tmp_path, made[-1:], mark, *options)
+def endless(builder, hooked, tmp_path):
+    with Verifying(builder, tmp_path, hooked.id, "--python=python3", "--op=fused_adam", "--soak=1h") as run:
+        yield run
 
-    made = []
-    yield start
-    subprocess.run([builder.name, "rmi", *made], capture_output=True)
+
+@pytest.fixture(scope="module")
+def probed(builder, hooked):
+    expected = Expectation.of_labels(hooked.labels)
+    facts = probe_image(builder, hooked, "python3", expected, Sandbox.STRICT)
+    return Evidence(facts, expected, facts)
+
+
+@pytest.fixture
+def soaked(builder, hooked, probed, tmp_path):
+    """Only the soak, of an image that was probed once. It takes a fraction of the whole command's time."""
+
+    def report(seconds=1, config='{"zero_optimization": {"stage": 2}}', whole_trial=False, **fault):
+        (tmp_path / "config").write_text(config)
+        trial = Trial(Gate(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",))
+        variables = tuple(f"--env={name.upper()}={value}" for name, value in fault.items())
+        place = InImage(builder, hooked, "python3", Sandbox.STRICT, variables)
+        if whole_trial:
+            verdict = conclude(place, probed, trial)
+        else:
+            facts = soak(place, probed, trial)
+            verdict = replace(judge(replace(probed, soak=facts)), soak=summary(facts))
+        print(log_in(trial.folder), checks(verdict.as_json())["soak"])
+        assert_nothing_is_left(builder, os.getpid())
+        return verdict.as_json()
+
+    return report
+
+
+def ops_soaked(report):
+    return {op for op, level in report["proof"].items() if level == "soaked"}
 
 
 def test_a_sound_run_passes_and_proves_only_the_op_that_it_used(builder, cpu, tmp_path):
-    with Soak(builder, tmp_path, [cpu["image"]], uuid.uuid4().hex, "--soak", "10s") as run:
+    with Verifying(builder, tmp_path, cpu["image"], "--soak", "10s") as run:
         report = run.report()
-    assert report["ok"]
+    assert (report["ok"], report["causes"]) == (True, [])
     assert report["proof"] == {"fused_adam": "soaked", "cpu_adam": "computed", "deepspeed_shm_comm": "computed"}
     assert [each["title"] for each in report["soak"]["runs"]] == ["ZeRO 2 with AdamW", "ZeRO 3 with AdamW"]
     assert checks(report)["soak cpu_adam"]["status"] == "skip"
     assert [path.name for path in run.evidence.iterdir()] == ["soak.log"]
 
 
-def test_requiring_soaked_adds_what_each_op_needs(soak):
-    with soak("--soak", "3s", "--require", "soaked") as run:
+def test_requiring_soaked_adds_what_each_op_needs(builder, cpu, tmp_path):
+    with Verifying(builder, tmp_path, cpu["image"], "--soak", "3s", "--require", "soaked") as run:
         report = run.report()
     assert (report["ok"], set(report["proof"].values())) == (True, {"soaked"})
 
 
-def test_an_op_that_the_config_names_and_training_never_calls_is_not_soaked(soak, tmp_path):
-    (tmp_path / "ds.json").write_text('{"optimizer": {"type": "Adam"}, "zero_optimization": {"stage": 1}}')
-    swap = "import torch; FusedAdam = lambda p, adam_w_mode=True, **o: torch.optim.AdamW(p, **o)"
-    more = f"RUN echo '{swap}' >> {PACKAGES}/deepspeed/ops/adam/__init__.py"
-    with soak("--soak", "1s", "--config", "ds.json", "--require", "soaked", more=more) as run:
-        report = run.report()
-    assert (failing(report), checks(report)["soak"]["status"]) == ({"require fused_adam"}, "pass")
+def test_an_op_that_the_config_names_and_training_never_calls_is_not_soaked(soaked):
+    swap = "DeepSpeedEngine._configure_basic_optimizer = lambda self, parameters: torch.optim.AdamW(parameters)"
+    report = soaked(config='{"optimizer": {"type": "Adam"}}', everywhere=swap)
+    assert (checks(report)["soak"]["status"], ops_soaked(report)) == ("pass", set())
 
 
 @pytest.mark.parametrize(
-    ("config", "title", "soaked"),
+    ("config", "title", "ops"),
     [
         (
             "distributed_type: DEEPSPEED\nmixed_precision: bf16\n"
@@ -134,12 +179,10 @@ def test_an_op_that_the_config_names_and_training_never_calls_is_not_soaked(soak
     ],
     ids=["offload", "sgd", "fsdp1", "fsdp2", "ddp"],
 )
-def test_a_config_says_how_to_train(soak, tmp_path, config, title, soaked):
-    (tmp_path / "config").write_text(config)
-    with soak("--soak", "1s", "--config", "config") as run:
-        report = run.report()
+def test_a_config_says_how_to_train(soaked, config, title, ops):
+    report = soaked(config=config)
     assert (report["ok"], [each["title"] for each in report["soak"]["runs"]]) == (True, [title])
-    assert {op for op, level in report["proof"].items() if level == "soaked"} == soaked
+    assert ops_soaked(report) == ops
 
 
 @pytest.mark.parametrize(
@@ -151,98 +194,93 @@ def test_a_config_says_how_to_train(soak, tmp_path, config, title, soaked):
     ],
     ids=["stopped", "killed", "aborted"],
 )
-def test_a_signalled_rank_is_named_in_time(soak, number, told):
-    with soak("--soak", "10m") as run:
-        rank = run.training_rank(1)
-        # The sampler must have seen it train, as a killed rank cannot be asked.
-        time.sleep(2)
-        os.kill(rank, number)
-        assert told in run.failure(since=time.time())
+def test_a_signalled_rank_is_named_in_time(endless, number, told):
+    os.kill(endless.training_rank(), number)
+    sent = time.time()
+    assert told in blamed_on_rank_1(endless.report(), sent)
 
 
 @pytest.mark.parametrize(
-    ("method", "code", "told"),
+    ("method", "fault", "told"),
     [
         ("backward", "time.sleep(3600)", f"in step 10 (backward): it stalled for {STALL} s"),
         ("step", "time.sleep(3600)", f"in step 10 (optimizer): it stalled for {STALL} s"),
-        ("forward", "return method(self, *arguments) * torch.nan", "its loss is nan"),
+        ("forward", "self.module.head[1].bias.data.fill_(torch.nan)", "its loss is nan"),
         ("backward", "arguments[0] = arguments[0] * torch.nan", "its gradient is not finite"),
         ("step", "self.basic_optimizer.param_groups[0]['params'][0].data.fill_(torch.nan)", "share of the optimizer"),
     ],
-    ids=["hang", "hang in a phase that waits", "NaN loss", "NaN gradient", "NaN weights"],
+    ids=["hang", "hang in the optimizer", "NaN loss", "NaN gradient", "NaN weights"],
 )
-def test_a_rank_that_hangs_or_yields_nan_is_named_in_time(soak, method, code, told):
-    with soak("--soak", "10m", code=code, method=method) as run:
-        assert told in run.failure()
+def test_a_rank_that_hangs_or_yields_nan_is_named_in_time(soaked, method, fault, told):
+    assert told in blamed_on_rank_1(soaked(3600, fault=fault, fault_in=method))
 
 
-def test_a_failure_is_explained_from_its_log(soak):
+def test_a_failure_is_explained_from_its_log(soaked, tmp_path):
     error = "CUDA error: an illegal memory access was encountered"
-    with soak("--soak", "10m", code=f"raise RuntimeError('{error}')") as run:
-        assert f"raised RuntimeError: {error}" in run.failure()
-        root = run.finish().json["causes"][0]
-    assert "illegal" in root["id"]
-    assert error in run.log.splitlines()[root["line"] - 1]
+    report = soaked(3600, whole_trial=True, fault=f"raise RuntimeError('{error}')")
+    assert f"raised RuntimeError: {error}" in blamed_on_rank_1(report)
+    assert "illegal" in report["causes"][0]["id"]
+    assert error in log_in(tmp_path / "evidence").splitlines()[report["causes"][0]["line"] - 1]
 
 
 @pytest.mark.parametrize(
-    ("method", "code", "more", "told"),
+    ("fault", "told"),
     [
-        ("forward", "self.module.embed.weight.data.mul_(1.5)", "", "the ranks disagree in step"),
-        ("step", "leak.append(torch.ones(1 << 20)) if len(leak) < 1000 else None", "", "memory creeps on rank 1"),
-        (
-            "step",
-            "pass",
-            f"RUN echo 'DeepSpeedEngine.step = lambda self: self.zero_grad()' >> {ENGINE}",
-            "the loss does not fall",
-        ),
+        ({"fault": "self.module.head[1].weight.data.mul_(1.1)", "fault_in": "forward"}, "the ranks disagree in step"),
+        ({"fault": "leak.append(torch.ones(1 << 20))"}, "host memory creeps on rank 1"),
+        ({"everywhere": "import deepspeed.ops.adam as a; a.FusedAdam.step = lambda self: None"}, "loss does not fall"),
     ],
     ids=["disagreement", "leak", "no updates"],
 )
-def test_a_run_that_ends_can_still_be_unsound(soak, method, code, more, told):
-    with soak("--soak", "2s", code=code, method=method, more=more) as run:
-        report = run.report()
-    assert failing(report) == {"soak"}
+def test_a_run_that_ends_can_still_be_unsound(soaked, fault, told):
+    report = soaked(**fault)
+    assert (failing(report), ops_soaked(report)) == ({"soak"}, set())
     assert told in checks(report)["soak"]["message"]
 
 
-def test_a_frozen_container_is_noticed_from_outside(soak, builder):
-    with soak("--soak", "10m") as run:
-        run.training_rank(1)
-        subprocess.run([builder.name, "pause", *containers_of(builder, run.pid)], check=True)
-        paused = time.time()
-        assert "no sign of life" in checks(run.report())["soak"]["message"]
-    assert run.ended - paused < STALL + 15
+def test_a_frozen_container_is_noticed_from_outside(endless, builder):
+    endless.training_rank()
+    subprocess.run([builder.name, "pause", *containers_of(builder, endless.pid)], check=True)
+    paused = time.time()
+    assert "no sign of life" in checks(endless.report())["soak"]["message"]
+    assert time.time() - paused < STALL + 15
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_ending_opbake_ends_the_soak(soak, builder, number, status):
-    with soak("--soak", "10m") as run:
-        run.training_rank(1)
-        run.signal(number)
-        assert run.finish().status == status
-    if number == signal.SIGKILL:
-        wait_until(lambda: not processes_with(run.mark), 60)
-    run.assert_nothing_is_left()
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_interrupting_opbake_ends_the_soak(endless, builder, number):
+    endless.training_rank()
+    endless.signal(number)
+    assert endless.finish().status == 130
+    assert_nothing_is_left(builder, endless.pid)
 
 
-def test_a_virtualenv_soaks_and_is_watched_too(builder, cpu, tmp_path):
+def test_the_soak_ends_by_itself_when_opbake_and_its_helpers_are_killed(endless, builder, hooked):
+    endless.training_rank()
+    endless.kill_with_helpers()
+    wait_until(lambda: not processes_with(MARK), 60)
+    assert pick_engine(builder.name).run(hooked.id, ["true"], Sandbox.STRICT).ok
+    assert_nothing_is_left(builder, endless.pid)
+
+
+def test_a_virtualenv_soaks_and_is_watched_too(builder, hooked, tmp_path):
     if sys.version_info[:2] != (3, 11):
         pytest.skip("The image's packages are for Python 3.11.")
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    container = subprocess.check_output([builder.name, "create", cpu["image"]], text=True).strip()
+    container = subprocess.check_output([builder.name, "create", hooked.id], text=True).strip()
     try:
         subprocess.run([builder.name, "cp", f"{container}:{PACKAGES}", venv / "lib/python3.11"], check=True)
     finally:
         subprocess.run([builder.name, "rm", container], check=True)
-    with (venv / "lib/python3.11/site-packages/deepspeed/runtime/engine.py").open("a") as engine:
-        engine.write(PATCH.format(code="pass", method="step"))
-    scratch = [*Path("/dev/shm").glob("deepspeed*"), *Path("/var/tmp").glob("*.opbake-soak")]
 
-    with Soak(builder, tmp_path / "sound", ["--python", venv], uuid.uuid4().hex, "--soak", "2s") as run:
-        assert run.report()["proof"] == {"fused_adam": "soaked"}
-    with Soak(builder, tmp_path / "stopped", ["--python", venv], uuid.uuid4().hex, "--soak", "10m") as run:
-        os.kill(run.training_rank(1), signal.SIGSTOP)
-        assert "was stopped" in run.failure(since=time.time())
-    assert [*Path("/dev/shm").glob("deepspeed*"), *Path("/var/tmp").glob("*.opbake-soak")] == scratch
+    with Verifying(builder, tmp_path, "--python", venv, "--soak=1h") as run:
+        rank = run.training_rank()
+        scratch = Path(f"/proc/{rank}/cwd").readlink()
+        buffers = {
+            line.split()[-1] for line in Path(f"/proc/{rank}/maps").read_text().splitlines() if "/dev/shm/" in line
+        }
+        os.kill(rank, signal.SIGSTOP)
+        sent = time.time()
+        assert "was stopped" in blamed_on_rank_1(run.report(), sent)
+    assert buffers
+    assert not any(Path(path).exists() for path in (scratch, *buffers))

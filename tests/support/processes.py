@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from tests.support.cli import COMMAND, Ran
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=600):
     """Generous, as the machine may be busy. Returns what the condition gave."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -74,6 +75,13 @@ class Running:
 
     def signal(self, number):
         os.killpg(self.pid, number)
+
+    def kill_with_helpers(self):
+        """As when a whole job is killed: the process that would have cleaned up goes too."""
+        self.signal(signal.SIGSTOP)
+        for pid in (*children_of(self.pid), self.pid):
+            os.kill(pid, signal.SIGKILL)
+        self.process.wait()
 
     def finish(self):
         ran = Ran(self.process.wait(600), self._out.read_text(), self._err.read_text())

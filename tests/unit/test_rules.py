@@ -152,7 +152,8 @@ def test_a_huge_answer_is_not_blown_up_in_memory(filler):
 
 
 def test_an_images_text_is_cut_to_a_readable_length(sound):
-    assert len(verdict(sound | {"ops fused_adam loaded": error("x" * 10**6)}).error.message) < 2100
+    for answer in (error("x" * 10**6), ok({"path": "x" * 10**6, "names": []})):
+        assert len(verdict(sound | {"ops fused_adam loaded": answer}).error.message) < 2100
 
 
 def card(major, minor):

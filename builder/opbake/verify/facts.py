@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from opbake.guest.probe.isolation import FACT_MARK
 
 MAX_LIBRARY_BYTES = 256 << 20
+MAX_DETAIL_CHARACTERS = 1000
 MAX_VALUES = 100_000
 # What follows the last line break was cut off.
 _FACT_LINE = re.compile(b"^" + re.escape(FACT_MARK.encode()) + b"(.*)\n", re.MULTILINE)
@@ -27,7 +28,7 @@ class _Fact(BaseModel):
 
 class Outcome(_Fact, Generic[T]):
     status: Literal["ok", "skip", "error", "crash", "hang"] = "skip"
-    detail: str = "the probe did not get this far"
+    detail: Annotated[str, AfterValidator(lambda text: text[:MAX_DETAIL_CHARACTERS])] = "the probe did not get this far"
     value: T | None = None
 
     @property
