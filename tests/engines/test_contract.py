@@ -1,5 +1,6 @@
 """What both engines must do alike."""
 
+import os
 import subprocess
 import uuid
 
@@ -10,7 +11,8 @@ from opbake.engines import Sandbox, pick_engine
 from opbake.engines.pulling import obtain
 from opbake.errors import MachineLacks
 from opbake.render.quoting import assignments
-from tests.support.images import build_image, containers, shell
+from tests.support.images import build_image, shell
+from tests.support.processes import containers_of
 
 HOSTILE = [
     "$HOME ${PATH:-x} $(id) `id`",
@@ -86,10 +88,22 @@ def test_run_passes_over_the_entrypoint_and_carries_bytes(engine, base):
 
 @pytest.mark.parametrize("command", [["true"], ["no-such-program"], ["sleep", "300"]])
 def test_no_container_is_left(engine, base, command):
-    before = containers(engine)
     finished = engine.run(base, command, Sandbox.STRICT, timeout=300 if command == ["true"] else 3)
     assert finished.ok == (command == ["true"])
-    assert containers(engine) == before
+    assert containers_of(engine, os.getpid()) == []
+
+
+def test_a_watcher_gets_lines_as_they_come_while_stdin_stays_open(engine, base):
+    class Lines(list):
+        read = list.append
+
+        def why_stop(self):
+            return "seen enough" if len(self) >= 2 else ""
+
+    lines, script = Lines(), "head -c 300000 | wc -c; timeout 2 cat; echo $?; sleep 3600"
+    finished = engine.run(base, ["sh", "-c", script], Sandbox.STRICT, stdin=bytes(300_000), timeout=600, watcher=lines)
+    assert (lines, finished.cut_short) == ([b"300000", b"124"], "seen enough")
+    assert containers_of(engine, os.getpid()) == []
 
 
 def test_an_absent_image_is_named(engine):

@@ -23,10 +23,11 @@ from tests.support.processes import Running, children_of, containers_of, process
 # As PID 1 it ignores SIGTERM, as a real probe does.
 HANG = "exec sleep 3600"
 BUILD = """
-import sys
+import signal, sys
 from pathlib import Path
 from opbake.engines import ENGINES
 from opbake.errors import OpbakeError
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     ENGINES[sys.argv[1]]().build(Path(sys.argv[2]), {}, print)
 except OpbakeError as error:

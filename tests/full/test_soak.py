@@ -71,7 +71,7 @@ def assert_nothing_is_left(engine, pid):
 def blamed_on_rank_1(report, since=None):
     """The message, once it is known that the report came in time and with each rank's stack."""
     folder = Path(report["soak"]["evidence"])
-    seconds = time.time() - (since or float(log_in(folder).partition("fault at ")[2].split()[0]))
+    seconds = report["ended"] - (since or float(log_in(folder).partition("fault at ")[2].split()[0]))
     print(f"reported after {seconds:.1f} s")
     assert seconds < STALL + 15
     assert (failing(report), report["soak"]["failed_first"]) == ({"soak"}, [1])
@@ -96,11 +96,11 @@ class Verifying(Running):
         return pid
 
     def report(self):
-        ran = self.finish()
+        ran, ended = self.finish(), time.time()
         print(log_in(self.evidence), ran.stdout, ran.stderr)
         assert ran.status == (0 if ran.json["ok"] else 1)
         assert_nothing_is_left(self.engine, self.pid)
-        return ran.json
+        return ran.json | {"ended": ended}
 
 
 @pytest.fixture
@@ -130,9 +130,10 @@ def soaked(builder, hooked, probed, tmp_path):
         else:
             facts = soak(place, probed, trial)
             verdict = replace(judge(replace(probed, soak=facts)), soak=summary(facts))
-        print(log_in(trial.folder), checks(verdict.as_json())["soak"])
+        result = verdict.as_json() | {"ended": time.time()}
+        print(log_in(trial.folder), checks(result)["soak"])
         assert_nothing_is_left(builder, os.getpid())
-        return verdict.as_json()
+        return result
 
     return report
 
@@ -241,9 +242,9 @@ def test_a_run_that_ends_can_still_be_unsound(soaked, fault, told):
 def test_a_frozen_container_is_noticed_from_outside(endless, builder):
     endless.training_rank()
     subprocess.run([builder.name, "pause", *containers_of(builder, endless.pid)], check=True)
-    paused = time.time()
-    assert "no sign of life" in checks(endless.report())["soak"]["message"]
-    assert time.time() - paused < STALL + 15
+    paused, report = time.time(), endless.report()
+    assert "no sign of life" in checks(report)["soak"]["message"]
+    assert report["ended"] - paused < STALL + 15
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

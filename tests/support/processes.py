@@ -56,6 +56,8 @@ class Running:
                 cwd=folder,
                 env=os.environ | (env or {}),
                 start_new_session=True,
+                # A test run that is itself a background job would pass on that it ignores Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.pid = self.process.pid
 

@@ -31,15 +31,13 @@ def main() -> None:
                 from .training import train
 
                 train(request, heartbeat)
-        except NotFinite as error:
-            print(error, file=sys.stderr)
-            heartbeat.tell(error=str(error), not_finite=True, own_fault=error.own_fault, failed_at=time.monotonic())
         except Exception as error:
-            failed_at = time.monotonic()
-            traceback.print_exc()
-            traceback.print_exc(file=stack)
-            stack.flush()
-            heartbeat.tell(error=f"{type(error).__name__}: {error}"[:1000], failed_at=failed_at)
+            failure = {"failed_at": time.monotonic(), "error": f"{type(error).__name__}: {error}"[:1000]}
+            if isinstance(error, NotFinite):
+                failure.update(error=str(error), not_finite=True, own_fault=error.own_fault)
+            for file in (sys.stderr, stack):
+                print(traceback.format_exc(), end="", file=file, flush=True)
+            heartbeat.tell(**failure)
         # Leaving would break the peers' connections, and their errors would hide where they stood.
         while True:
             time.sleep(60)

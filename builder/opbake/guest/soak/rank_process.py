@@ -20,6 +20,8 @@ _START = (
     "import sys; sys.path[:] = [sys.argv[2]] + [entry for entry in sys.path if entry];"
     f"from {__package__}.rank import main; main()"
 )
+# Reading torch's libraries from a cold disk is one long step.
+_IMPORT_SECONDS = 60
 _LONGEST_LOG_LINE = 8 << 10
 _LONGEST_MESSAGE = 64 << 10
 
@@ -65,7 +67,7 @@ class RankProcess:
         on_log: Callable[[str], None],
         on_sample: Callable[[dict[str, Any]], None],
     ) -> None:
-        self.number, self.last_beat = number, time.monotonic()
+        self.number, self._last_beat = number, time.monotonic()
         self._on_sample = on_sample
         self._told: dict[str, Any] = {"step": 0, "phase": PHASES[0]}
         self._seen = ""
@@ -91,11 +93,18 @@ class RankProcess:
         with contextlib.suppress(ValueError):
             message = json.loads(line)
             if "phase" in message:
-                self.last_beat = time.monotonic()
+                self._last_beat = time.monotonic()
             if "sample" in message:
                 self._on_sample({**message.pop("sample"), "rank": self.number})
             self._seen = message.pop("seen", self._seen)
             self._told.update(message)
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._last_beat
+
+    def is_overdue(self, stall: float) -> bool:
+        return self.silence > (max(stall, _IMPORT_SECONDS) if self._told["phase"] == PHASES[0] else stall)
 
     @property
     def is_done(self) -> bool:

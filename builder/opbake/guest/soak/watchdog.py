@@ -90,8 +90,9 @@ class Watchdog:
             if all(rank.is_done for rank in self.ranks):
                 return ""
             # A rank may rightly wait long for a slow one, but not when it has been stopped.
-            silent = [rank for rank in self.ranks if time.monotonic() - rank.last_beat > stall]
-            if len(silent) == len(self.ranks) or any(rank.is_stopped for rank in silent):
+            if all(rank.is_overdue(stall) for rank in self.ranks) or any(
+                rank.silence > stall and rank.is_stopped for rank in self.ranks
+            ):
                 return "stall"
 
     def listen(self, seconds: float) -> None:
