@@ -71,9 +71,12 @@ def assert_nothing_is_left(engine, pid):
 def blamed_on_rank_1(report, since=None):
     """The message, once it is known that the report came in time and with each rank's stack."""
     folder = Path(report["soak"]["evidence"])
-    seconds = report["ended"] - (since or float(log_in(folder).partition("fault at ")[2].split()[0]))
-    print(f"reported after {seconds:.1f} s")
-    assert seconds < STALL + 15
+    since = since or float(log_in(folder).partition("fault at ")[2].split()[0])
+    saved = (folder / "rank-1.stack").stat().st_mtime
+    print(f"named after {report['told_at'] - since:.1f} s, and ended after {report['ended'] - since:.1f} s")
+    # The end also waits for the engine, which another build on the machine can hold up.
+    assert max(report["told_at"], saved) - since < STALL + 15
+    assert report["told"].startswith("rank 1 failed first")
     assert (failing(report), report["soak"]["failed_first"]) == ({"soak"}, [1])
     assert "soaked" not in report["proof"].values()
     assert all("training.py" in (folder / f"rank-{rank}.stack").read_text() for rank in (0, 1))
@@ -100,7 +103,7 @@ class Verifying(Running):
         print(log_in(self.evidence), ran.stdout, ran.stderr)
         assert ran.status == (0 if ran.json["ok"] else 1)
         assert_nothing_is_left(self.engine, self.pid)
-        return ran.json | {"ended": ended}
+        return ran.json | {"ended": ended, "told": ran.stderr.splitlines()[-1], "told_at": self.stderr.stat().st_mtime}
 
 
 @pytest.fixture
@@ -120,9 +123,14 @@ def probed(builder, hooked):
 def soaked(builder, hooked, probed, tmp_path):
     """Only the soak, of an image that was probed once. It takes a fraction of the whole command's time."""
 
+    told = {}
+
+    def tell(stage):
+        told.update(told=stage, told_at=time.time())
+
     def report(seconds=1, config='{"zero_optimization": {"stage": 2}}', whole_trial=False, **fault):
         (tmp_path / "config").write_text(config)
-        trial = Trial(Gate(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",))
+        trial = Trial(Gate(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",), tell)
         variables = tuple(f"--env={name.upper()}={value}" for name, value in fault.items())
         place = InImage(builder, hooked, "python3", Sandbox.STRICT, variables)
         if whole_trial:
@@ -130,7 +138,7 @@ def soaked(builder, hooked, probed, tmp_path):
         else:
             facts = soak(place, probed, trial)
             verdict = replace(judge(replace(probed, soak=facts)), soak=summary(facts))
-        result = verdict.as_json() | {"ended": time.time()}
+        result = verdict.as_json() | told | {"ended": time.time()}
         print(log_in(trial.folder), checks(result)["soak"])
         assert_nothing_is_left(builder, os.getpid())
         return result
@@ -242,9 +250,7 @@ def test_a_run_that_ends_can_still_be_unsound(soaked, fault, told):
 def test_a_frozen_container_is_noticed_from_outside(endless, builder):
     endless.training_rank()
     subprocess.run([builder.name, "pause", *containers_of(builder, endless.pid)], check=True)
-    paused, report = time.time(), endless.report()
-    assert "no sign of life" in checks(report)["soak"]["message"]
-    assert report["ended"] - paused < STALL + 15
+    assert f"no sign of life for {STALL + 3} s" in checks(endless.report())["soak"]["message"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

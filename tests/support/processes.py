@@ -46,8 +46,8 @@ class Running:
 
     def __init__(self, folder, *arguments, env=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self._out, self._err = folder / "stdout", folder / "stderr"
-        with self._out.open("w") as out, self._err.open("w") as err:
+        self.stdout, self.stderr = folder / "stdout", folder / "stderr"
+        with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(
                 [*COMMAND, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
@@ -70,7 +70,7 @@ class Running:
 
     def until(self, condition):
         def checked():
-            assert self.process.poll() is None, self._err.read_text() + self._out.read_text()
+            assert self.process.poll() is None, self.stderr.read_text() + self.stdout.read_text()
             return condition()
 
         return wait_until(checked)
@@ -86,6 +86,6 @@ class Running:
         self.process.wait()
 
     def finish(self):
-        ran = Ran(self.process.wait(600), self._out.read_text(), self._err.read_text())
+        ran = Ran(self.process.wait(600), self.stdout.read_text(), self.stderr.read_text())
         assert "Traceback (most recent call last)" not in ran.stderr, ran.stderr
         return ran

@@ -12,6 +12,7 @@ from opbake.errors import BadInput
 from opbake.guest.soak import vendor
 from opbake.guest.soak.events import EVENT_MARK, MONITOR_SECONDS
 from opbake.host.process import capture
+from opbake.verify.gate import Gate, Trial
 from opbake.verify.soak import recording
 from opbake.verify.soak.blame import blame
 from opbake.verify.soak.facts import Outcome, RankState, RunFacts, Sample
@@ -133,7 +134,7 @@ def test_an_optimizer_that_cannot_train_the_model_is_refused(tmp_path):
 def recorder(tmp_path):
     (tmp_path / "out").mkdir()
     with (tmp_path / "out/soak.log").open("w") as log:
-        yield Recorder(tmp_path / "out", log, 2, {"hl-smi"}, start_seconds=60, stall=3)
+        yield Recorder(Trial(Gate(stall_seconds=3), tmp_path / "out"), log, 2, {"hl-smi"}, start_seconds=60)
 
 
 def send(recorder, **event):

@@ -173,7 +173,7 @@ class CommandLineEngine(ABC):
         leases.remove_abandoned_files()
         names = self._ask("ps", "--all", f"--filter=name={leases.PREFIX}", "--format={{.Names}}").split()
         for name in filter(leases.is_abandoned, names):
-            capture(self._command(*self._remove_container(), name), timeout=60)
+            capture(self._command(*self._remove_container(), name))
 
     def _remove_container(self) -> list[str]:
         return ["rm", "--force", "--volumes"]

@@ -10,7 +10,7 @@ from typing import Any
 from opbake.engines import buildah, leases
 from opbake.engines.command_line import SHARED_MEMORY, CommandLineEngine
 from opbake.engines.protocol import Sandbox
-from opbake.host.process import capture
+from opbake.host.process import PATIENCE_SECONDS, capture
 from opbake.references import Reference
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
@@ -60,7 +60,7 @@ class Podman(CommandLineEngine):
     def why_unusable(self, *, to_build: bool) -> str:
         if missing := self.missing_packages():
             return f"{missing[0]} is not installed"
-        result = capture(self._command("info"), timeout=60)
+        result = capture(self._command("info"), timeout=PATIENCE_SECONDS)
         return "" if result.ok else result.complaint
 
     def version(self) -> str:

@@ -13,7 +13,8 @@ from typing import IO, Any, Protocol
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
 _GRACE_SECONDS = 10
-_CLEANUP_SECONDS = 30
+# Podman holds its store's lock for minutes while any build commits a large layer.
+PATIENCE_SECONDS = 300
 # A process that is killed outright cleans nothing up, but the kernel closes its pipes. This waits for that.
 _KEEPER = """
 read -r group || exit
@@ -77,12 +78,12 @@ def _end(process: subprocess.Popen[bytes], cleanup: Sequence[str]) -> None:
     was_running = process.poll() is None
     try:
         _signal(process, signal.SIGTERM)
-        _clean(cleanup)
+        answered = _clean(cleanup)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
     finally:
         _signal(process, signal.SIGKILL)
-    if was_running:
+    if was_running and answered:
         # It may have been starting its work while that was being cleaned up.
         _clean(cleanup)
 
@@ -94,9 +95,8 @@ def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
         os.killpg(process.pid, signal.SIGCONT)
 
 
-def _clean(cleanup: Sequence[str]) -> None:
-    if cleanup:
-        capture(cleanup, timeout=_CLEANUP_SECONDS)
+def _clean(cleanup: Sequence[str]) -> bool:
+    return not (cleanup and capture(cleanup, timeout=PATIENCE_SECONDS).cut_short)
 
 
 def capture(

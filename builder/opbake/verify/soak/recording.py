@@ -11,6 +11,8 @@ from pydantic import ValidationError
 from opbake.files import write_atomically
 from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
 from opbake.text import printable
+from opbake.verify.gate import Trial
+from opbake.verify.soak.blame import blame
 from opbake.verify.soak.facts import EVENT, Event, LogLine, Outcome, Sample, Stack, VendorText
 
 MAX_LOG_BYTES = 64 << 20
@@ -31,9 +33,10 @@ class Recorder:
     """The image chooses no file's name: ranks and vendors' names count only if they were asked for."""
 
     def __init__(
-        self, folder: Path, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int, stall: int
+        self, trial: Trial, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int
     ) -> None:
-        self._folder, self._log, self._vendor_names, self._stall = folder, log, vendor_names, stall
+        self._folder, self._stall, self._announce = trial.folder, trial.gate.stall_seconds, trial.on_stage
+        self._log, self._vendor_names = log, vendor_names
         self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
         self.outcome: Outcome | None = None
         self._room = MAX_LOG_BYTES - log.tell()
@@ -68,6 +71,9 @@ class Recorder:
             case Outcome() if self.outcome is None and len(event.ranks) == len(self.samples):
                 self.outcome = event
                 self._allow(_WIND_UP_SECONDS)
+                if event.trouble:
+                    # The verdict waits for the container's removal, and so for an engine that may be busy.
+                    self._announce(printable(blame(event, self._stall).message[:500]))
             case Stack() if event.rank < len(self.samples):
                 self._save(stack_file(self._folder, event.rank), event.text)
             case VendorText() if event.name in self._vendor_names and event.text:

@@ -9,7 +9,7 @@ from opbake.accelerators import ACCELERATORS, Accelerator
 from opbake.errors import MachineLacks
 from opbake.files import write_atomically
 from opbake.guest.soak.events import FEWEST_STEPS, MAX_TEXT_BYTES, MONITOR_SECONDS
-from opbake.host.process import capture
+from opbake.host.process import PATIENCE_SECONDS, capture
 from opbake.text import printable
 from opbake.verify.device import NO_DEVICE, device_request, with_locked_memory
 from opbake.verify.evidence import Evidence
@@ -41,14 +41,12 @@ def soak(place: Place, evidence: Evidence, trial: Trial) -> SoakFacts:
     }
     if any(run.locks_memory for run in runs):
         place = with_locked_memory(place, accelerator)
-    done = []
+    done, start_seconds = [], seconds_per_question() + PATIENCE_SECONDS
     with _fresh_log(trial.folder) as log:
         for run in runs:
             trial.on_stage(f"soaking {ranks} rank(s) under {run.title}")
             print(f"[opbake] {run.title}, on {ranks} rank(s)", file=log)
-            recorder = Recorder(
-                trial.folder, log, ranks, _vendor_names(accelerator), seconds_per_question(), trial.gate.stall_seconds
-            )
+            recorder = Recorder(trial, log, ranks, _vendor_names(accelerator), start_seconds)
             done.append(_run(place, run, request, recorder, trial))
             if fault := fault_in(done[-1]):
                 print(printable(f"[opbake] {fault.message}"), file=log)
