@@ -90,7 +90,9 @@ def test_a_signal_in_each_stage_leaves_all_as_it_was_and_the_next_run_works(buil
     before = state(builder)
     for number, stage in enumerate(STAGES):
         sent = (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)[number % 3]
-        with subprocess.Popen([*COMMAND, "build", "--locked"], stderr=subprocess.PIPE, text=True) as build:
+        # A shell starts background jobs with SIGINT ignored.
+        command = ["env", "--default-signal=INT", *COMMAND, "build", "--locked"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as build:
             assert any(stage in line for line in build.stderr), Path("dist/full-faults/build.log").read_text()
             build.send_signal(sent)
             assert "Traceback" not in build.stderr.read()
