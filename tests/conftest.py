@@ -8,6 +8,7 @@ from opbake.engines import ENGINES, pick_engine
 from opbake.errors import MachineLacks
 from tests.support.daemon import private_dockerd
 from tests.support.registry import running_registry
+from tests.support.releases import built, push  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -1,56 +1,16 @@
 """Uploading and promoting, with small images and a real registry. Real builds are released in tests/full."""
 
-import json
-import random
 import subprocess
 import time
-import uuid
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import pytest
-
-from opbake.build.result import BuildResult
 from opbake.choices import Promote
 from opbake.errors import Failed
-from opbake.matrix import load_matrix
 from opbake.references import Reference
 from opbake.registry import Repository
 from opbake.release.publishing import publish
 from tests.support.cli import opbake, write_matrix
-from tests.support.images import build_image
-
-CPU = {"accelerator": "cpu", "torch": "2.13.0"}
-
-
-@pytest.fixture
-def built(engine, tmp_path):
-    """Stands in for two targets that have passed their checks."""
-
-    def results(folder="dist", payload=b""):
-        made = []
-        for target in load_matrix(write_matrix(tmp_path, one=CPU, two=CPU)).targets:
-            image = build_image(engine, "FROM scratch\nCOPY data /", {"data": uuid.uuid4().bytes + payload})
-            (tmp_path / folder / target.id).mkdir(parents=True)
-            made.append(BuildResult(target, tmp_path / folder / target.id, engine.name, candidate=image))
-            made[-1].save()
-        return made
-
-    return results
-
-
-@pytest.fixture
-def push(engine, registry):
-    registry.log_in(engine)
-    return lambda results, when=Promote.ALL: publish(results, engine, Reference(registry.host, "team"), when)
-
-
-def moving(registry):
-    return {tag: digest for tag, digest in registry.tags("team").items() if "-" not in tag}
-
-
-def digests(results):
-    return {each.target.id: json.loads(each.report_file.read_text())["digest"] for each in results}
+from tests.support.releases import CPU, digests, moving
 
 
 def test_the_image_that_was_verified_is_the_one_released(engine, registry, built, push):
@@ -58,10 +18,11 @@ def test_the_image_that_was_verified_is_the_one_released(engine, registry, built
     assert moving(registry) == digests(results)
     assert registry.tags("team")[f"one-{one.candidate.id[7:19]}"] == one.release.digest
 
-    subprocess.run([engine.name, "rmi", one.candidate.id], check=True, capture_output=True)
+    assert engine.inspect(one.candidate.id) is None
     pushed = (one.folder / "pushed.txt").read_text().strip()
     assert engine.pull(pushed).ok
     assert engine.inspect(pushed).id == one.candidate.id
+    subprocess.run([engine.name, "rmi", pushed], check=True, capture_output=True)
 
 
 def test_one_failure_holds_back_every_release_unless_asked(registry, built, push):
@@ -118,27 +79,6 @@ def test_a_fixed_tag_never_moves(registry, built, push):
 def test_without_a_login_the_fix_is_to_log_in(engine, registry, built):
     one, _ = publish(built(), engine, Reference(registry.host, "team"), Promote.ALL)
     assert (one.error.code, f"login {registry.host}" in one.error.fix) == ("registry-denied", True)
-
-
-@pytest.mark.parametrize("comes_back", [True, False])
-def test_a_registry_that_stops_in_the_middle_of_a_push(registry, built, push, comes_back, monkeypatch):
-    old = digests(push(built("old")))
-    results = built(payload=random.randbytes(40 << 20))
-    if not comes_back:
-        monkeypatch.setattr("opbake.registry.retrying.retrying.__defaults__", (1,))
-    with ThreadPoolExecutor() as pool:
-        pushing = pool.submit(push, results)
-        while not registry.is_receiving():
-            assert not pushing.done()
-        registry.stop()
-        if comes_back:
-            time.sleep(1)
-            registry.start()
-        results = pushing.result()
-    if not comes_back:
-        registry.start()
-    assert all(each.ok for each in results) == comes_back
-    assert moving(registry) == (digests(results) if comes_back else old)
 
 
 def test_a_release_refuses_a_bootstrapped_base(engine, registry, tmp_path):

@@ -28,9 +28,9 @@ class Registry:
 
     def start(self):
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
-                ["docker-registry", "serve", self.folder / "config.yml"], stdout=log, stderr=log
-            )
+            # It would read Podman's REGISTRY_AUTH_FILE as a setting of its own.
+            serve = ["env", "--unset=REGISTRY_AUTH_FILE", "docker-registry", "serve", self.folder / "config.yml"]
+            self._process = subprocess.Popen(serve, stdout=log, stderr=log)
         while True:
             assert self._process.poll() is None, (self.folder / "log").read_text()
             with contextlib.suppress(OSError):

@@ -1,0 +1,46 @@
+"""Small images on their way to a registry."""
+
+import json
+import uuid
+
+import pytest
+
+from opbake.build.result import BuildResult
+from opbake.choices import Promote
+from opbake.matrix import load_matrix
+from opbake.references import Reference
+from opbake.release.publishing import publish
+from tests.support.cli import write_matrix
+from tests.support.images import build_image
+
+CPU = {"accelerator": "cpu", "torch": "2.13.0"}
+
+
+@pytest.fixture
+def built(engine, tmp_path):
+    """Stands in for two targets that have passed their checks."""
+
+    def results(folder="dist", payload=b""):
+        made = []
+        for target in load_matrix(write_matrix(tmp_path, one=CPU, two=CPU)).targets:
+            image = build_image(engine, "FROM scratch\nCOPY data /", {"data": uuid.uuid4().bytes + payload})
+            (tmp_path / folder / target.id).mkdir(parents=True)
+            made.append(BuildResult(target, tmp_path / folder / target.id, engine.name, candidate=image))
+            made[-1].save()
+        return made
+
+    return results
+
+
+@pytest.fixture
+def push(engine, registry):
+    registry.log_in(engine)
+    return lambda results, when=Promote.ALL: publish(results, engine, Reference(registry.host, "team"), when)
+
+
+def moving(registry):
+    return {tag: digest for tag, digest in registry.tags("team").items() if "-" not in tag}
+
+
+def digests(results):
+    return {each.target.id: json.loads(each.report_file.read_text())["digest"] for each in results}
