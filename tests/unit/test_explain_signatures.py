@@ -12,7 +12,7 @@ from string import Formatter
 import pytest
 
 from opbake.explain import explain_stream
-from opbake.explain.messages import Message, Vocabulary
+from opbake.explain.messages import Digest, Message
 from opbake.explain.signatures import SIGNATURES
 
 DATA = Path(__file__).with_name("explain_data")
@@ -79,6 +79,6 @@ def test_a_signature_is_well_formed(signature):
 
 def test_a_message_is_ruled_out_only_by_words_that_it_must_have():
     message = Message("cannot open {name} for reading now")
-    assert message.may_be_in(Vocabulary(b"xcannot open a.txt for reading nowhere"))
-    assert not message.may_be_in(Vocabulary(b"cannot open a.txt for writing now"))
+    assert message.may_be_in(Digest(b"xcannot open a.txt for reading nowhere"))
+    assert not message.may_be_in(Digest(b"cannot open a.txt for writing now"))
     assert message.pattern.search(b"cannot\n  open a.txt for reading now")["name"] == b"a.txt"

@@ -12,27 +12,24 @@ A message starts with literal text, which makes the search for it many times fas
 
 import re
 from functools import cached_property
-from string import ascii_letters
+from string import ascii_letters, whitespace
 
 _HOLE = re.compile(r"\{(\.\.\.|[a-z_]+|[a-z_]*:(?:[^{}]|\{[\d,]+\})+)\}")
 _QUOTE = r"""(?:\\?['"`]|\xe2\x80[\x98\x99\x9c\x9d])"""
 _LITERAL_FORMS = {" ": r"\s{1,40}", "'": _QUOTE, '"': _QUOTE, "`": _QUOTE}
 _WORD = r"""[^\s'"`:,;()\\\x80-\xff]{1,200}"""
 _GAP = r"[^\r\n]{0,200}?"
+_SPACES_AND_QUOTES = (whitespace + "\\'\"`\u2018\u2019\u201c\u201d").encode()
 _ONLY_LETTERS = bytes(byte if chr(byte) in ascii_letters else ord(" ") for byte in range(256))
 
 
-class Vocabulary:
-    """The runs of letters in a text, which tell cheaply that most messages cannot be in it."""
+class Digest:
+    """What it takes to tell cheaply that most messages are not in a text."""
 
     def __init__(self, text: bytes) -> None:
-        self._in_order = text.translate(_ONLY_LETTERS).split()
-        self.words = set(self._in_order)
-        self.distinct = b" ".join(self.words)
-
-    @cached_property
-    def prose(self) -> bytes:
-        return b" ".join(self._in_order)
+        self.words = set(text.translate(_ONLY_LETTERS).split())
+        self.joined_words = b" ".join(self.words)
+        self.squeezed = text.translate(None, _SPACES_AND_QUOTES)
 
 
 class Message:
@@ -41,15 +38,16 @@ class Message:
         literals = [literal.encode().translate(_ONLY_LETTERS) for literal in self._parts[::2]]
         # A word at either end of a literal may be part of a longer one in the log.
         self._whole_words = {word for literal in literals for word in literal.split(b" ")[1:-1] if word}
-        self._word_parts = {word for literal in literals for word in literal.split()} - self._whole_words
-        self._phrases = [b" ".join(literal.split()) for literal in literals]
+        parts = {word for literal in literals for word in literal.split()} - self._whole_words
+        self._word_parts = sorted(parts, key=len, reverse=True)
+        self._phrases = [literal.encode().translate(None, _SPACES_AND_QUOTES) for literal in self._parts[::2]]
 
-    def may_be_in(self, vocabulary: Vocabulary) -> bool:
+    def may_be_in(self, digest: Digest) -> bool:
         """Three sieves, the cheapest first."""
         return (
-            self._whole_words <= vocabulary.words
-            and all(part in vocabulary.distinct for part in self._word_parts)
-            and all(phrase in vocabulary.prose for phrase in self._phrases)
+            self._whole_words <= digest.words
+            and all(part in digest.joined_words for part in self._word_parts)
+            and all(phrase in digest.squeezed for phrase in self._phrases)
         )
 
     @cached_property

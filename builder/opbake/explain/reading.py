@@ -15,7 +15,7 @@ import zstandard
 
 from opbake.errors import BadInput
 
-BLOCK_BYTES = 1 << 18
+BLOCK_BYTES = 1 << 19
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",

@@ -1,7 +1,7 @@
 """Find the signatures in a log in one pass, in constant memory.
 
-Hundreds of expressions cannot each read a gigabyte. A window is split into words once, and a message is searched for
-only where all its words occur. A signature that has matched `MAX_MATCHES` times has nothing more to tell, and retires.
+Hundreds of expressions cannot each read a gigabyte. A window is digested once, and a message is searched for only
+where all its literal text occurs. A signature that has matched `MAX_MATCHES` times is no longer looked for.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from opbake.explain.messages import Message, Vocabulary
+from opbake.explain.messages import Digest, Message
 from opbake.explain.signature import Kind, Signature
 from opbake.explain.window import MARGIN, Place, Window, shown, windows
 
@@ -49,10 +49,12 @@ class _Search:
         self._rivals = list(earlier) if signature.catch_all else []
         self._harmless: Counter[int] = Counter()
 
-    def matches(self, window: Window, vocabulary: Vocabulary) -> Iterator[re.Match[bytes]]:
-        possible = [each.pattern for each in self.messages if self.matches_left and each.may_be_in(vocabulary)]
+    def matches(self, window: Window, digest: Digest) -> Iterator[re.Match[bytes]]:
+        if not self.matches_left or (self.signature.only_at_end and not window.is_last):
+            return
+        possible = [message.pattern for message in self.messages if message.may_be_in(digest)]
         found = [match for pattern in possible for match in pattern.finditer(window.text, window.start)]
-        rivals = [rival.pattern for rival in self._rivals if rival.may_be_in(vocabulary)] if found else []
+        rivals = [rival.pattern for rival in self._rivals if rival.may_be_in(digest)] if found else []
         for match in sorted(found, key=re.Match.start):
             if match.start() >= window.stop or not self.matches_left:
                 return
@@ -87,8 +89,8 @@ def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Findi
 
     findings: dict[str, Finding] = {}
     for window in windows(blocks):
-        vocabulary = Vocabulary(window.text)
-        found = [(match, search.signature) for search in searches for match in search.matches(window, vocabulary)]
+        digest = Digest(window.text)
+        found = [(match, search.signature) for search in searches for match in search.matches(window, digest)]
         for match, signature in sorted(found, key=lambda pair: pair[0].start()):
             _record(findings, signature, window, match)
 

@@ -37,6 +37,8 @@ class Signature:
     explains: tuple[str, ...] = ()
     #: A catch-all leaves alone the text that an earlier entry of the table matches.
     catch_all: bool = False
+    #: The messages end in `\Z`, so the rest of the log need not be searched.
+    only_at_end: bool = False
     #: Regular expressions for the text that ends where a match starts, or starts where it ends.
     only_after: str = ""
     unless_after: str = ""

@@ -38,6 +38,10 @@ class Window:
     start: int
     stop: int
 
+    @property
+    def is_last(self) -> bool:
+        return self.stop == len(self.text)
+
     def place(self, index: int) -> Place:
         return self.origin.after(self.text, index)
 

@@ -140,6 +140,7 @@ SIGNATURES = (
         "The log ends with a Python exception that opbake has no signature for.",
         _READ_THE_TRACEBACK,
         catch_all=True,
+        only_at_end=True,
         unless_after=IGNORED,
     ),
     Signature(
