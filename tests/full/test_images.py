@@ -2,6 +2,7 @@
 
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ from opbake.binaries.elf import named_section
 from opbake.engines import Sandbox
 from opbake.ops import OPS, why_unavailable
 from tests.support.builds import CPU, CUDA, build, verify
-from tests.support.cli import checks, opbake
+from tests.support.cli import checks, opbake, write_matrix
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.images import shell
 
@@ -107,3 +108,24 @@ def test_docker_builds_and_verifies_too(docker, tmp_path):
     assert set(report["proof"].values()) == {"computed"}
     assert verify(docker, report["image"])["ok"]
     assert docker.run(report["image"], ["deepspeed", "--help"], Sandbox.STRICT).ok
+
+
+def test_a_gate_stands_before_the_tag(builder, cpu, cuda, tmp_path):
+    def gated(target, *options):
+        write_matrix(tmp_path, **{"full-gated": target})
+        ran = opbake("build", "--engine", builder.name, "--json", *options, cwd=tmp_path)
+        return ran.status, ran.json["targets"][0]
+
+    status, soaked = gated(CPU, "--soak", "10s")
+    assert (status, soaked["proof"]["fused_adam"]) == (0, "soaked")
+    if not Path("/dev/nvidiactl").exists():
+        status, refused = gated(CUDA, "--device")
+        assert (status, refused["error"]["code"]) == (3, "no-device")
+        assert builder.inspect(soaked["image"]).id == soaked["image_id"]
+
+
+def test_diff_puts_torch_first_and_reads_archs_from_the_binaries(builder, cpu, cuda):
+    changes = opbake("diff", cpu["image"], cuda["dist"], "--engine", builder.name, "--json").json["changes"]
+    assert changes[0] == {"kind": "torch", "name": "torch", "before": "2.13.0+cpu", "after": "2.14.1"}
+    assert {"kind": "archs", "name": "fused_adam", "before": None, "after": "compute_90 sm_80 sm_90"} in changes
+    assert any(each["kind"] == "collectives" and "nccl" in each["name"] for each in changes)

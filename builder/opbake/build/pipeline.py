@@ -1,6 +1,7 @@
 """Build, verify, and only then tag."""
 
 import re
+import shutil
 from dataclasses import dataclass, replace
 
 from opbake.build import reuse
@@ -112,11 +113,12 @@ class Pipeline:
         log.stage("verifying")
         target = result.target
         trial = Trial(self.options.gate, result.folder / "soak", target.configs, log.stage)
+        shutil.rmtree(trial.folder, ignore_errors=True)
         expected = Expectation.of_target(target, self.options.required)
         verdict = verify_image(self.engine, candidate, "python3", expected, trial)
         for check in verdict.checks:
             log.write(f"{check.status} {check.title}: {check.message}")
-        result = replace(result, candidate=candidate, verdict=verdict, error=verdict.error)
+        result = replace(result, candidate=candidate, verdict=verdict, error=verdict.error, causes=verdict.causes)
         if verdict.ok:
             contents = read_contents(self.engine, candidate, "python3")
             result = replace(result, contents=contents, wheel=save_wheel(self.engine, candidate, result.folder))

@@ -59,6 +59,7 @@ def run(
     from opbake.release.naming import repository_named
     from opbake.report.grid import grid_markdown
     from opbake.report.summary import print_summary, print_trouble
+    from opbake.verify.soak.runs import refuse_unsoakable
 
     if promote and push is None:
         raise BadInput("bad-option", "--promote does nothing by itself.", "Add --push REPO.")
@@ -70,6 +71,8 @@ def run(
     options = BuildOptions(pull, require, gate, refresh, locked or bool(destination), source)
     chosen = selected(matrix, accel, target)
     chosen.locks.check(chosen.targets, must_be_current=locked)
+    if gate.soak_seconds:
+        refuse_unsoakable([path for each in chosen.targets for path in each.configs])
     builder = Builder(pick_engine(engine, to_build=not source), Settings.of_machine(), ObjectStore.at(cache_dir))
 
     results = []

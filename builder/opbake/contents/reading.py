@@ -11,7 +11,8 @@ from opbake.contents.model import Contents, Software
 from opbake.engines import Engine, Image, Sandbox
 from opbake.errors import Failed
 from opbake.verify.facts import Library
-from opbake.verify.probing import _BOOT, _bundle, find_python
+from opbake.verify.place import InImage, seconds_per_question
+from opbake.verify.probing import find_python
 
 
 class _Inventory(Software, frozen=True):
@@ -19,9 +20,8 @@ class _Inventory(Software, frozen=True):
 
 
 def read_contents(engine: Engine, image: Image, python: str | None = None) -> Contents:
-    python = python or find_python(engine, image)
-    boot = _BOOT.split("    from opbake_guest")[0] + "    from opbake_guest.probe.inventory import main; main()"
-    finished = engine.run(image.id, [python, "-B", "-c", boot], Sandbox.AS_ROOT, stdin=_bundle())
+    place = InImage(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
+    finished = place.run("probe.inventory:main", {}, seconds_per_question())
     try:
         inventory = _Inventory.model_validate_json(finished.stdout.strip().rpartition(b"\n")[2])
     except ValidationError:

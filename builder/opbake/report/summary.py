@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from opbake.engines import Engine
+from opbake.engines.command_line import SHARED_MEMORY
 from opbake.report.causes import print_causes
 from opbake.report.grid import grid
 from opbake.report.terminal import plain_console, print_checks, print_error, print_note, print_table
@@ -45,7 +46,7 @@ def print_summary(results: Sequence["BuildResult"], engine: Engine) -> None:
 
 
 def _run_command(result: "BuildResult", engine: Engine) -> str:
-    flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), "--shm-size=8g"]
+    flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), f"--shm-size={SHARED_MEMORY}"]
     if result.seccomp_file and engine.aio_profile:
         flags.append(shlex.quote(f"--security-opt=seccomp={result.seccomp_file}"))
     return f"{engine.name} run --rm -it {' '.join(flags)} {result.target.image} bash"

@@ -82,5 +82,5 @@ def take_inventory() -> dict[str, Any]:
     }
 
 
-def main() -> None:
+def main(request: object) -> None:
     print(json.dumps(take_inventory()))
