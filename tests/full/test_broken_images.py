@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.builds import CPU, build, verify
 from tests.support.cli import checks, failing, opbake
-from tests.support.images import build_image, containers
+from tests.support.images import build_image, leftovers
 
 PACKAGES = "/opt/opbake/venv/lib/python3.11/site-packages"
 RECORD = f"{PACKAGES}/deepspeed/git_version_info_installed.py"
@@ -20,9 +20,8 @@ FUSED_ADAM = CPU_ADAM.replace("cpu_adam", "fused_adam")
 def broken(builder):
     def verify_after(report, instructions, *options, files=None, stages=""):
         image = build_image(builder, f"{stages}\nFROM {report['image']}\nUSER 0\n{instructions}", files)
-        before = containers(builder)
         verdict = verify(builder, image.id, *options)
-        assert containers(builder) == before
+        assert not leftovers(builder)
         return verdict
 
     return verify_after

@@ -14,7 +14,7 @@ import pytest
 from unearth import PackageFinder
 
 from tests.support.cli import COMMAND, opbake, write_matrix
-from tests.support.images import build_image, containers, debian
+from tests.support.images import build_image, debian, leftovers
 from tests.support.index import package_index, use_only
 
 TOKEN = f"token{uuid.uuid4().hex}"
@@ -83,7 +83,7 @@ def wait_until_nothing_runs():
 
 
 def state(builder):
-    return builder.inspect(IMAGE).id, Path("locks/full-faults").read_bytes(), containers(builder)
+    return builder.inspect(IMAGE).id, Path("locks/full-faults").read_bytes(), leftovers(builder)
 
 
 def test_a_signal_in_each_stage_leaves_all_as_it_was_and_the_next_run_works(builder, project):

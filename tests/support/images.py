@@ -9,6 +9,7 @@ from opbake.build.bases import acquire
 from opbake.build.log import BuildLog
 from opbake.choices import Pull
 from opbake.engines import Sandbox
+from opbake.engines.leases import is_abandoned
 from opbake.host.settings import Settings
 from opbake.report.progress import Progress
 
@@ -43,3 +44,9 @@ def shell(engine, image, script, sandbox=Sandbox.STRICT, **options):
 def containers(engine):
     command = [engine.name, "ps", "--all", "--quiet", "--filter=name=opbake-"]
     return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+
+def leftovers(engine):
+    """Containers whose opbake has ended. Another one may well be running on this machine."""
+    command = [engine.name, "ps", "--all", "--format={{.Names}}"]
+    return set(filter(is_abandoned, subprocess.check_output(command, text=True).split()))
