@@ -14,7 +14,7 @@ import pytest
 from unearth import PackageFinder
 
 from tests.support.cli import COMMAND, opbake, write_matrix
-from tests.support.images import build_image, containers, debian
+from tests.support.images import build_image, debian, leftovers
 from tests.support.index import package_index, use_only
 
 TOKEN = f"token{uuid.uuid4().hex}"
@@ -83,14 +83,16 @@ def wait_until_nothing_runs():
 
 
 def state(builder):
-    return builder.inspect(IMAGE).id, Path("locks/full-faults").read_bytes(), containers(builder)
+    return builder.inspect(IMAGE).id, Path("locks/full-faults").read_bytes(), leftovers(builder)
 
 
 def test_a_signal_in_each_stage_leaves_all_as_it_was_and_the_next_run_works(builder, project):
     before = state(builder)
     for number, stage in enumerate(STAGES):
         sent = (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)[number % 3]
-        with subprocess.Popen([*COMMAND, "build", "--locked"], stderr=subprocess.PIPE, text=True) as build:
+        # A shell starts background jobs with SIGINT ignored.
+        command = ["env", "--default-signal=INT", *COMMAND, "build", "--locked"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as build:
             assert any(stage in line for line in build.stderr), Path("dist/full-faults/build.log").read_text()
             build.send_signal(sent)
             assert "Traceback" not in build.stderr.read()
