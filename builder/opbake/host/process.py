@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -13,6 +14,8 @@ from typing import IO, Any, Protocol
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
 _GRACE_SECONDS = 10
+# Docker follows its reason with this.
+_SEE_HELP = re.compile(r"(Run|See) '.* --help'")
 # Podman holds its store's lock for minutes while any build commits a large layer.
 PATIENCE_SECONDS = 300
 # A process that is killed outright cleans nothing up, but the kernel closes its pipes. This waits for that.
@@ -38,7 +41,7 @@ class Finished:
 
     @property
     def complaint(self) -> str:
-        lines = self.stderr.strip().splitlines()
+        lines = [line for line in self.stderr.splitlines() if line.strip() and not _SEE_HELP.match(line)]
         return self.cut_short or (lines[-1].strip() if lines else f"exit status {self.status}")
 
 
