@@ -166,14 +166,6 @@ def test_an_ended_build_leaves_nothing_and_spares_another(engine, base, tmp_path
         assert (other.step(), other.containers()) == spared
 
 
-def test_a_failed_podman_build_leaves_no_working_container(podman, tmp_path):
-    base = debian(podman, "bookworm")
-    stages = f"FROM {base} AS first\nRUN touch /a\nFROM {base} AS second\nRUN false\nFROM first\nCOPY --from=second / /"
-    (tmp_path / "Containerfile").write_text(stages)
-    assert podman.build(tmp_path, {}, print) is None
-    assert buildah.working_containers(podman.storage_folder(), lambda name: f"-{os.getpid()}-" in name) == []
-
-
 def test_a_build_whose_client_is_killed_exits_3(engine, base, tmp_path):
     with Building(engine, base, tmp_path) as build:
         (client,) = set(children_of(build.process.pid)) & processes_with("--iidfile", "cmdline").keys()

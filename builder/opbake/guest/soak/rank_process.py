@@ -44,13 +44,13 @@ class _Lines:
 
 def _environment(number: int, request: Request, scratch: Path) -> dict[str, str]:
     defaults = {"DS_ACCELERATOR": request["device"], "OMP_NUM_THREADS": "1"}
-    defaults.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"))
     place = dict.fromkeys(("RANK", "LOCAL_RANK"), str(number))
     place.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(request["ranks"])))
+    place.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"))
     # The ranks meet through a file, so nothing listens here. DeepSpeed names its shared memory after it.
     place.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=_port())
     if request["log_variable"]:
-        place[request["log_variable"]] = str(scratch / "vendor")
+        place[request["log_variable"]] = str(scratch)
     return {**defaults, **os.environ, **place}
 
 

@@ -96,7 +96,7 @@ def _torch(model: Any, request: Request) -> Trainer:
     run = request["run"]
     torch.distributed.init_process_group(request["backend"], **_meeting())
     wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run["framework"]](model, request)
-    optimizer = torch.optim.AdamW(wrapped.parameters(), lr=run["settings"]["lr"])
+    optimizer = torch.optim.AdamW(wrapped.parameters(), **run["settings"]["adamw"])
     # FSDP casts by itself.
     casts = run["framework"] == "ddp" and run["precision"] != "fp32"
 

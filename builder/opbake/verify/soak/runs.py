@@ -34,6 +34,12 @@ _SHM_COMM = "deepspeed_shm_comm"
 SOAKABLE_OPS = frozenset({*_LEADS_TO, "reflow_cpu_adam", "reflow_cpu_lion", "async_io", "gds", "pin_memory"})
 
 
+def _parameters(optimizer: str) -> dict[str, float]:
+    # Left alone, the noise would make the weights grow until a long soak overflows fp16.
+    decay = {"weight_decay": 0.1} if optimizer in ("adam", "adamw", "lion", "lamb") else {}
+    return {"lr": _RATES[optimizer], **decay}
+
+
 @dataclass(frozen=True)
 class Run:
     title: str
@@ -69,7 +75,7 @@ class _Zero:
             if device != "none":
                 zero[f"offload_{name}"] = {"device": device, **({"nvme_path": "nvme"} if device == "nvme" else {})}
                 title += f", offload_{name} {device}"
-        parameters = {"lr": _RATES[self.optimizer.lower()], **({"torch_adam": True} if self.torch_adam else {})}
+        parameters = {**_parameters(self.optimizer.lower()), **({"torch_adam": True} if self.torch_adam else {})}
         settings = {
             _ZERO: zero,
             "optimizer": {"type": self.optimizer, "params": parameters},
@@ -159,11 +165,11 @@ def _zero_of(config: Config, path: Path) -> _Zero:
 
 def _without_deepspeed(accelerate: Config, precision: str) -> Run:
     if accelerate.word("distributed_type") != "fsdp":
-        return Run("DDP", "ddp", precision, {"lr": _RATES["adamw"]})
+        return Run("DDP", "ddp", precision, {"adamw": _parameters("adamw")})
     version = 2 if accelerate.word("fsdp_config.fsdp_version") == "2" else 1
     strategy = {accelerate.word(f"fsdp_config.fsdp_{key}") for key in ("sharding_strategy", "reshard_after_forward")}
     settings = {
-        "lr": _RATES["adamw"],
+        "adamw": _parameters("adamw"),
         # Older files number the strategies, and 2 is SHARD_GRAD_OP.
         "reshard": not strategy & {"false", "2", "shard_grad_op"},
         "offload": accelerate.is_on("fsdp_config.fsdp_offload_params"),
