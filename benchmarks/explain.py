@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import resource
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -46,11 +47,18 @@ def large_logs() -> Iterator[Figure]:
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "train.log")
             _write(log, _filled(lines), encode)
+            before = _processor_seconds()
             timed = time_opbake("explain", log, "--json")
         if "device-out-of-memory" not in [cause["id"] for cause in json.loads(timed.output)["causes"][:1]]:
             raise SystemExit(f"explain missed the root cause in: {name}")
         yield Figure(f"explain, 1 GB, {name}", timed.seconds, "s", at_most=60)
+        yield Figure(f"explain, 1 GB, {name}: processor time", _processor_seconds() - before, "s")
         yield Figure(f"explain, 1 GB, {name}: memory", timed.megabytes, "MB", at_most=100)
+
+
+def _processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _filled(lines: tuple[str, ...]) -> str:

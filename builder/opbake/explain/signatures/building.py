@@ -98,16 +98,16 @@ SIGNATURES = (
     ),
     Signature(
         "compile-error",
-        Kind.ERROR,
+        Kind.SYMPTOM,
         (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
         "The compiler rejected the source.",
         "Start from this first error. Inside torch's or CUDA's headers it usually means that the package, torch and "
         "the toolkit are from different times: try the versions that the package was released with.",
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,
-        only_after=r"\.\w{1,3}(?::\d+:\d+|:\d+|\(\d+\))",
+        only_after=r"\.(?:c|cc|cpp|cu|cuh|h|hpp|hip|inl)(?::\d+:\d+|:\d+|\(\d+\))",
         # DeepSpeed and setuptools compile small programs to learn what a machine has.
-        unless_after=r"(?:\btest\.c|flagcheck\.cpp):[\d:]*",
+        unless_after=r"(?:\b(?:conf)?test\.c|flagcheck\.cpp):[\d:]*",
     ),
     Signature(
         "link-error",

@@ -87,8 +87,8 @@ SIGNATURES = (
     Signature(
         "arch-not-in-torch",
         Kind.WARNING,
-        ("with CUDA capability {arch} is not compatible with the current PyTorch",),
-        "This build of torch has no device code for the GPU, which is `{arch}`.",
+        ("is not compatible with the current PyTorch installation", "does not include kernels for this GPU"),
+        "This build of torch has no device code for this GPU's architecture.",
         "Install a torch built for it; `torch.cuda.get_arch_list()` shows what one has. Then rebuild the ops.",
         explains=("no-kernel-image",),
     ),

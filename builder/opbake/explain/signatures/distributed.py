@@ -65,6 +65,7 @@ SIGNATURES = (
             "Timed out initializing process group",
             "rendezvous.api.RendezvousTimeoutError",
             "via c10d key-value store by key",
+            r"Error: wait timeout after {:\d+}ms, keys",
             "Error: Socket Timeout",
             "Error: connect() timed out",
         ),
