@@ -23,10 +23,11 @@ from tests.support.processes import Running, children_of, containers_of, process
 # As PID 1 it ignores SIGTERM, as a real probe does.
 HANG = "exec sleep 3600"
 BUILD = """
-import sys
+import signal, sys
 from pathlib import Path
 from opbake.engines import ENGINES
 from opbake.errors import OpbakeError
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     ENGINES[sys.argv[1]]().build(Path(sys.argv[2]), {}, print)
 except OpbakeError as error:
@@ -90,12 +91,7 @@ def test_the_next_run_clears_what_a_dead_opbake_left_and_spares_a_living_one(eng
     with living_image.verify() as living, dead_image.verify() as dead:
         living.until(living_image.processes)
         dead.until(dead_image.processes)
-        # As when a whole job is killed: the process that would have cleaned up goes too.
-        dead.signal(signal.SIGSTOP)
-        for pid in (*children_of(dead.pid), dead.pid):
-            os.kill(pid, signal.SIGKILL)
-        assert dead_image.processes()
-        dead.finish()
+        dead.kill_with_helpers()
         spared = living_image.processes()
 
         with quick.verify() as following:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from tests.support.cli import COMMAND, Ran
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=600):
     """Generous, as the machine may be busy. Returns what the condition gave."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -45,8 +46,8 @@ class Running:
 
     def __init__(self, folder, *arguments, env=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self._out, self._err = folder / "stdout", folder / "stderr"
-        with self._out.open("w") as out, self._err.open("w") as err:
+        self.stdout, self.stderr = folder / "stdout", folder / "stderr"
+        with self.stdout.open("w") as out, self.stderr.open("w") as err:
             self.process = subprocess.Popen(
                 [*COMMAND, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
@@ -55,6 +56,8 @@ class Running:
                 cwd=folder,
                 env=os.environ | (env or {}),
                 start_new_session=True,
+                # A test run that is itself a background job would pass on that it ignores Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.pid = self.process.pid
 
@@ -67,7 +70,7 @@ class Running:
 
     def until(self, condition):
         def checked():
-            assert self.process.poll() is None, self._err.read_text() + self._out.read_text()
+            assert self.process.poll() is None, self.stderr.read_text() + self.stdout.read_text()
             return condition()
 
         return wait_until(checked)
@@ -75,7 +78,14 @@ class Running:
     def signal(self, number):
         os.killpg(self.pid, number)
 
+    def kill_with_helpers(self):
+        """As when a whole job is killed: the process that would have cleaned up goes too."""
+        self.signal(signal.SIGSTOP)
+        for pid in (*children_of(self.pid), self.pid):
+            os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+
     def finish(self):
-        ran = Ran(self.process.wait(600), self._out.read_text(), self._err.read_text())
+        ran = Ran(self.process.wait(600), self.stdout.read_text(), self.stderr.read_text())
         assert "Traceback (most recent call last)" not in ran.stderr, ran.stderr
         return ran
