@@ -98,10 +98,10 @@ def test_bake_builds_and_opbake_verifies_and_releases(docker, registry, project)
     wheelhouse.stage(wheelhouse.usable_files(small, settings.wheel_folders), project / "out/small")
     buildx = ["docker-buildx"] if shutil.which("docker-buildx") else ["docker", "buildx"]
     with settings.secrets() as secrets:
-        options = ["--allow=network.host", "--set=*.network=host"]
+        options = ["--allow=network.host"]
         for name, path in secrets.items():
             options += [f"--allow=fs.read={path}", f"--set=*.secrets+=id={name},src={path}"]
-        env = os.environ | {"STAGING": staging}
+        env = os.environ | {"STAGING": staging, "NETWORK": "host"}
         subprocess.run([*buildx, "bake", "--push", *options], cwd=project / "out", env=env, check=True)
 
     release = ["build", "--target", "small", "--prebuilt", staging, "--push", f"{registry.host}/release", "--json"]

@@ -89,10 +89,11 @@ def bake_file(targets: Iterable[Target]) -> str:
         target.id.replace(".", "_"): {
             "context": target.id,
             "dockerfile": "Containerfile",
+            "network": "${NETWORK}",
             "tags": [f"${{STAGING}}:{target.id}"],
         }
         for target in targets
     }
-    variables = {"STAGING": {"default": "localhost/opbake-unverified"}}
+    variables = {"STAGING": {"default": "localhost/opbake-unverified"}, "NETWORK": {"default": "default"}}
     bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
     return json.dumps(bake, indent=2) + "\n"
