@@ -20,6 +20,7 @@ from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts
 from opbake.verify.judge import judge
+from opbake.verify.soak.running import count_ranks
 from tests.support.compilers import cpu_library, cuda_library
 
 BUILT = replace(
@@ -228,3 +229,10 @@ def test_an_absent_card_is_the_machines_lack_and_a_failing_one_is_a_check(sound,
         assert lack and lack in raised.message
     else:
         assert lack is None
+
+
+def test_each_rank_needs_a_card(sound):
+    two = Evidence(parse(sound), BUILT, device=parse(A100 | {"cards": ok([card(8, 0)] * 2)}, DeviceFacts))
+    assert (count_ranks(None, two), count_ranks(1, two)) == (2, 1)
+    with pytest.raises(MachineLacks, match="there are 2 cuda card"):
+        count_ranks(3, two)
