@@ -117,9 +117,9 @@ def capture(
         given.write(stdin)
         given.seek(0)
         deadline, cut_short = time.monotonic() + timeout, ""
-        source = subprocess.PIPE if watcher else given
+        source = given if watcher is None else subprocess.PIPE
         with _owned(command, cleanup, stdin=source, stdout=out, stderr=err, env=env) as process:
-            exchange = watcher and _Exchange(process, stdin, out, watcher)
+            exchange = None if watcher is None else _Exchange(process, stdin, out, watcher)
             while not cut_short:
                 exited = _exited(process)
                 if sum(os.fstat(file.fileno()).st_size for file in (out, err)) > max_output:
@@ -132,7 +132,7 @@ def capture(
                     cut_short = f"no answer within {timeout:.0f} s"
         out.seek(0)
         err.seek(max(0, os.fstat(err.fileno()).st_size - (64 << 10)))
-        stdout = b"" if watcher else out.read(max_output)
+        stdout = b"" if exchange else out.read(max_output)
         return Finished(process.returncode, stdout, err.read(64 << 10).decode(errors="replace"), cut_short)
 
 
