@@ -42,6 +42,7 @@ def test_a_sound_image_passes_with_no_labels_no_shell_and_no_python_on_its_path(
     """
     report = verify(builder, build_image(builder, bare).id, "--junit", tmp_path / "junit.xml")
     assert (report["ok"], report["proof"]) == (True, {"fused_adam": "computed"})
+    assert report["contents"]["python_packages"]["deepspeed"] == "0.20.3"
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
     assert (suite.get("tests"), suite.get("failures")) == (str(len(report["checks"])), "0")
 

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from opbake.choices import EngineName, Pull, Required
+from opbake.choices import Pull, Required
 from opbake.cli.gate_options import DeviceOption, RanksOption, SoakOption, StallOption, gate_of
 from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
-from opbake.errors import BadInput
+from opbake.errors import BadInput, Failed
 
 if TYPE_CHECKING:
-    from opbake.verify.expectation import Wishes
-    from opbake.verify.gate import Trial
+    from opbake.engines import Engine, Image
     from opbake.verify.verdict import Verdict
 
 
@@ -45,11 +44,14 @@ def run(
     from opbake.accelerators import find_accelerator
     from opbake.baselines import find_baseline
     from opbake.configs import read_needs
+    from opbake.engines import pick_engine
+    from opbake.engines.pulling import obtain
     from opbake.ops import find_op
     from opbake.report.causes import print_causes
     from opbake.report.junit import junit_xml
     from opbake.report.terminal import plain_console, print_checks, print_table
-    from opbake.verify.expectation import Wishes
+    from opbake.verify import verify_image, verify_python
+    from opbake.verify.expectation import Expectation, Wishes
     from opbake.verify.gate import Trial
     from opbake.verify.soak.runs import refuse_unsoakable
 
@@ -66,12 +68,21 @@ def run(
         refuse_unsoakable(config or ())
     folder = evidence or Path("dist/verify", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     trial = Trial(gate, folder, tuple(config or ()), plain_console(stderr=True).print)
-    verdict = _of_image(image, python, wishes, trial, engine, pull) if image else _of_python(python, wishes, trial)
+    if image:
+        holder = pick_engine(engine, to_build=False, holding=image)
+        found = obtain(image, holder, pull)
+        verdict = verify_image(holder, found, python, wishes.over(Expectation.of_labels(found.labels)), trial)
+        contents = _contents(holder, found, python, verdict) if json else None
+    elif python:
+        verdict, contents = verify_python(interpreter(python), wishes.over(Expectation()), trial), None
+    else:
+        raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(junit_xml(image or python or "", verdict.checks))
     if json:
-        print_json(verdict.as_json() | ({"error": verdict.error.as_json()} if verdict.error else {}))
+        error = {"error": verdict.error.as_json()} if verdict.error else {}
+        print_json({**verdict.as_json(), **error, "contents": contents})
     else:
         console = plain_console()
         print_checks(console, verdict.checks)
@@ -84,23 +95,13 @@ def run(
     return 0 if verdict.ok else 1
 
 
-def _of_image(
-    name: str, python: str | None, wishes: "Wishes", trial: "Trial", only: EngineName | None, pull: Pull
-) -> "Verdict":
-    from opbake.engines import pick_engine
-    from opbake.engines.pulling import obtain
-    from opbake.verify import verify_image
-    from opbake.verify.expectation import Expectation
+def _contents(engine: "Engine", image: "Image", python: str | None, verdict: "Verdict") -> dict[str, object] | None:
+    """With these, `diff` can read the saved output."""
+    from opbake.contents.reading import read_contents
 
-    engine = pick_engine(only, to_build=False, holding=name)
-    image = obtain(name, engine, pull)
-    return verify_image(engine, image, python, wishes.over(Expectation.of_labels(image.labels)), trial)
-
-
-def _of_python(typed: str | None, wishes: "Wishes", trial: "Trial") -> "Verdict":
-    from opbake.verify import verify_python
-    from opbake.verify.expectation import Expectation
-
-    if not typed:
-        raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
-    return verify_python(interpreter(typed), wishes.over(Expectation()), trial)
+    if any(check.id == "import" and check.status == "fail" for check in verdict.checks):
+        return None
+    try:
+        return read_contents(engine, image, python).model_dump()
+    except Failed:
+        return None
