@@ -17,6 +17,14 @@ os.environ["OPBAKE_PULL"] = "never"
 os.environ.pop("OPBAKE_ENGINE", None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests on engines count containers, so one worker runs them all while the other takes the unit tests."""
+    for item in items:
+        if item.path.parent.name == "engines":
+            item.add_marker(pytest.mark.xdist_group("engines"))
+
+
 def _unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(f"CI needs both engines: {reason}")
