@@ -8,10 +8,8 @@ from opbake.engines import Engine, Image, Sandbox
 from opbake.errors import Failed
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
-from opbake.verify.place import BOOT, GUEST, InImage, OnMachine, Place, bundle, seconds_per_question
+from opbake.verify.place import GUEST, InImage, OnMachine, Place, seconds_per_question
 
-# The names by which contents/ starts guest code.
-_BOOT, _bundle = BOOT, bundle
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
