@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -101,6 +102,8 @@ def test_a_signal_in_each_stage_leaves_all_as_it_was_and_the_next_run_works(buil
         assert state(builder) == before, stage
     assert opbake("build", "--locked").status == 0
     assert not list(Path("dist/full-faults").glob("context-*"))
+    scratch = [path for path in Path(tempfile.gettempdir()).glob("opbake-*") if path.is_file()]
+    assert not any(TOKEN.encode() in path.read_bytes() for path in scratch)
 
 
 def test_the_token_is_nowhere(builder, project):

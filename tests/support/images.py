@@ -9,7 +9,7 @@ from opbake.build.bases import acquire
 from opbake.build.log import BuildLog
 from opbake.choices import Pull
 from opbake.engines import Sandbox
-from opbake.engines.leases import is_abandoned
+from opbake.host.leases import is_abandoned
 from opbake.host.settings import Settings
 from opbake.report.progress import Progress
 

@@ -1,7 +1,7 @@
 import os
 import subprocess
 
-from opbake.engines import leases
+from opbake.host import leases
 
 DAY = 24 * 3600
 

@@ -8,15 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from opbake.engines import leases
 from opbake.engines.protocol import ARBITRARY_UID, Image, Sandbox
 from opbake.errors import MachineLacks
+from opbake.host import leases
 from opbake.host.process import Finished, Watcher, capture, stream_status
 
 # NCCL, RCCL and DeepSpeed's own all-reduce pass data through it, and the engines' default is 64 MiB.
 SHARED_MEMORY = "8g"
 _TRANSFER_SECONDS = 4 * 3600
-_BUILD_SECONDS = 7 * 24 * 3600
 _NO_SUCH_PROGRAM = 127
 _ABSENT = re.compile("no such image|image not known", re.IGNORECASE)
 _ROOTFS_DEFAULTS = ("ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 'CMD ["bash"]')
@@ -104,7 +103,7 @@ class CommandLineEngine(ABC):
 
     def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
         self._clear_once()
-        name = leases.new_name(_BUILD_SECONDS)
+        name = leases.new_name(leases.BUILD_SECONDS)
         mark, cleanup = self._own_build(name, context)
         with tempfile.TemporaryDirectory(prefix=f"{name}.") as scratch:
             id_file = Path(scratch, "id")

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opbake.engines import buildah, leases
+from opbake.engines import buildah
 from opbake.engines.command_line import SHARED_MEMORY, CommandLineEngine
 from opbake.engines.protocol import Sandbox
+from opbake.host import leases
 from opbake.host.process import PATIENCE_SECONDS, capture
 from opbake.references import Reference
 

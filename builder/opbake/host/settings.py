@@ -16,6 +16,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from opbake.host import leases
+
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _PASSED_ON = (*_PROXIES, *map(str.upper, _PROXIES), "OPBAKE_TORCH_MIRROR", "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
 _PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)")
@@ -66,7 +68,8 @@ class Settings:
     def secrets(self, **more: str) -> Iterator[dict[str, Path]]:
         """The files to mount, by secret id. `more` holds further variables."""
         variables = {**self.variables, **more}
-        with tempfile.NamedTemporaryFile("w", prefix="opbake-") as script:
+        # Should opbake be killed outright, this name has its next run remove the file.
+        with tempfile.NamedTemporaryFile("w", prefix=f"{leases.new_name(leases.BUILD_SECONDS)}.") as script:
             script.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             script.flush()
             yield {"settings": Path(script.name), **self.files}

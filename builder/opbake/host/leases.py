@@ -16,6 +16,7 @@ PREFIX = "opbake-"
 NAME = re.compile(rf"{PREFIX}(?P<place>[0-9a-f]{{8}})-(?P<pid>\d{{1,7}})-(?P<until>\d{{1,12}})-[0-9a-f]{{6}}")
 # The machines that share a remote engine may disagree about the time.
 _SLACK_SECONDS = 24 * 3600
+BUILD_SECONDS = 7 * 24 * 3600
 
 
 @functools.cache
