@@ -62,7 +62,7 @@ def test_the_image_that_shipped_is_rejected(builder, toolkit, old):
     """It had nvcc, no cusparse.h where nvcc looks, and fused_adam left to JIT."""
     shipped = f"""
         FROM {toolkit} AS toolkit
-        {WITHOUT_CUSPARSE} && find {TOOLKIT} -name 'libcu[bsr]*' -delete
+        {WITHOUT_CUSPARSE} && find {TOOLKIT} -name 'libcu[bsr]*' ! -type d -delete
         FROM {old["image"]}
         USER 0
         COPY --from=toolkit {TOOLKIT} {TOOLKIT}
