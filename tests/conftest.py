@@ -19,8 +19,10 @@ os.environ.pop("OPBAKE_ENGINE", None)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests on engines count containers, so one worker runs them all while the other takes the unit tests."""
     for item in items:
+        if item.path.parent.name == "full":
+            item.add_marker(pytest.mark.slow)
+        # Tests on engines count containers, so one worker runs them all while the other takes the unit tests.
         if item.path.parent.name == "engines":
             item.add_marker(pytest.mark.xdist_group("engines"))
 

@@ -50,6 +50,7 @@ def _without_comments(path: Path) -> list[str]:
     return [line.rstrip() for line in lines if line.strip()]
 
 
+@functools.cache
 def _python_lines(text: str) -> list[str]:
     """The text itself is kept, as each Python prints a syntax tree in its own way."""
     lines = text.split("\n")

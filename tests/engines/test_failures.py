@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from tests.support.cli import COMMAND, opbake, write_matrix
 from tests.support.images import build_image
 
@@ -46,6 +48,7 @@ def test_an_interrupted_build_exits_130_with_no_tag(engine, base, unique, tmp_pa
     assert [path.name for path in (tmp_path / "dist/never").iterdir()] == ["build.log"]
 
 
+@pytest.mark.slow
 def test_an_image_with_no_python_fails_verification(engine, base):
     ran = opbake("verify", base, "--engine", engine.name, "--json")
     assert (ran.status, ran.json["proof"]) == (1, {"fused_adam": "none"})

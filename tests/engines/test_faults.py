@@ -20,6 +20,8 @@ from tests.support.daemon import private_dockerd
 from tests.support.images import build_image, debian
 from tests.support.processes import Running, children_of, containers_of, processes_with, wait_until
 
+pytestmark = pytest.mark.slow
+
 # As PID 1 it ignores SIGTERM, as a real probe does.
 HANG = "exec sleep 3600"
 BUILD = """

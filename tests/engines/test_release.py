@@ -4,6 +4,8 @@ import subprocess
 import time
 from dataclasses import replace
 
+import pytest
+
 from opbake.choices import Promote
 from opbake.errors import Failed
 from opbake.references import Reference
@@ -34,6 +36,7 @@ def test_one_failure_holds_back_every_release_unless_asked(registry, built, push
     assert moving(registry).keys() == {"one"}
 
 
+@pytest.mark.slow
 def test_separate_runners_release_together_and_old_reports_roll_back(registry, built, push, tmp_path):
     old = digests(push(built("old")))
     one, two = built("new")

@@ -50,11 +50,13 @@ def test_pins_move_and_are_locked_and_nothing_else_changes(newer):
     assert opbake("bump", "--json").json["changed"] is False
 
 
+@pytest.mark.slow
 def test_a_dry_run_writes_nothing(newer):
     assert "0.20.3" in bump(TYPED, "--dry-run")
     assert (list(Path().iterdir()), MATRIX.read_text()) == ([MATRIX], TYPED)
 
 
+@pytest.mark.slow
 def test_a_version_that_does_not_fit_is_held_back_with_its_reason(newer):
     standin_wheel(newer.folder, "kernels", "1.0", "torch<2.13")
     standin_deepspeed(newer.folder, "0.20.4", "numpy>=7")
@@ -70,6 +72,7 @@ def test_a_hold_and_only_are_obeyed(newer):
     assert MATRIX.read_text() == held
 
 
+@pytest.mark.slow
 def test_an_axis_keeps_its_spread_its_exclusions_and_its_locks(newer):
     standin_deepspeed(newer.folder, "0.19.1")
     standin_deepspeed(newer.folder, "0.19.10")

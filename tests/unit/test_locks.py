@@ -56,6 +56,7 @@ def test_a_deepspeed_bump_leaves_the_other_pins_and_layers_alone(index):
     assert lock("--upgrade", deepspeed="0.20.3")["packages"]["numpy"]["version"] == "2.0"
 
 
+@pytest.mark.slow
 def test_a_pin_moves_when_the_matrix_needs_it_to(index):
     lock()
     standin_wheel(index.folder, "numpy", "2.0")
@@ -88,6 +89,7 @@ def test_an_index_that_refuses_is_the_machines_lack_and_its_token_stays_hidden(i
     assert not LOCK.exists()
 
 
+@pytest.mark.slow
 def test_an_extra_from_a_url_is_hashed_and_its_url_stays_in_the_matrix(index):
     wheel = standin_wheel(index.folder / "elsewhere", "plugin", "3.0")
     assert lock(pip=[f"plugin @ {wheel.as_uri()}"])["packages"]["plugin"]["sha256"] == [sha256(wheel)]
@@ -137,6 +139,7 @@ def test_the_committed_locks_are_current():
     assert not any(lock.drift(target) for target, lock in locks.values())
 
 
+@pytest.mark.slow
 def test_a_short_commit_is_locked_in_full(index, tmp_path):
     subprocess.run(["tar", "xf", index.folder / "deepspeed-0.20.2.tar.gz", "-C", tmp_path], check=True)
     with served_repository(tmp_path / "deepspeed-0.20.2") as (url, commit):
