@@ -77,6 +77,8 @@ def run_setup(request: Request, cache: CompilerCache) -> list[Job]:
                 unity.add(extension.name)
         for extension in extensions:
             spare_work(extension)
+        # setup.py lists the `all` extra from a set, whose order would make each wheel's metadata different.
+        arguments["extras_require"] = {name: sorted(needs) for name, needs in arguments["extras_require"].items()}
         commands["build_ext"] = planning(commands["build_ext"], unity, WORKSPACE / "merged", cache.run, jobs)
         stage("compiling")
         setup(**arguments)
