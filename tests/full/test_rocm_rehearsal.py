@@ -68,6 +68,7 @@ def test_a_base_with_rocm_and_no_torch_is_refused(builder, tmp_path):
 def test_real_offload_bundles_are_read(builder, target, compiler, magic):
     script = f"""
         cd /tmp
+        PATH=$PATH:/usr/lib/llvm-17/bin  # for llvm-objcopy, which Clang 19's bundler looks for
         for name in one two; do
             printf '#include <hip/hip_runtime.h>\\n__global__ void %s(float* x) {{ *x *= 2; }}' $name > $name.hip
         done
