@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -125,9 +126,12 @@ def test_archs_follow_cudas_rules(builder, cuda, arch, of_op, of_torch):
 
 
 def test_avx512_in_an_image_for_older_cpus(builder, tmp_path):
-    wide = build(builder, tmp_path, "cpu-v4", CPU | {"cpu_baseline": "x86-64-v4", "ops": ["cpu_adam"]})
-    report = verify(builder, wide["image"], "--cpu-baseline", "x86-64-v3")
-    assert failing(report) == {"cpu-baseline cpu_adam"}
+    """Where this machine lacks AVX-512, the op crashes as well, and the image gets no tag."""
+    crashing = set() if "avx512f" in Path("/proc/cpuinfo").read_text() else {"prebuilt cpu_adam"}
+    target = CPU | {"cpu_baseline": "x86-64-v4", "ops": ["cpu_adam"]}
+    wide = build(builder, tmp_path, "cpu-v4", target, status=1 if crashing else 0)
+    report = verify(builder, wide["image_id"], "--cpu-baseline", "x86-64-v3")
+    assert failing(report) == {"cpu-baseline cpu_adam", *crashing}
     assert "AVX512F" in message(report, "cpu-baseline cpu_adam")
 
 

@@ -1,5 +1,6 @@
 """Faults in a real, locked build whose packages all come from an index that wants a token."""
 
+import itertools
 import json
 import os
 import shutil
@@ -88,13 +89,15 @@ def state(builder):
 
 
 def test_a_signal_in_each_stage_leaves_all_as_it_was_and_the_next_run_works(builder, project):
-    before = state(builder)
-    for number, stage in enumerate(STAGES):
-        sent = (signal.SIGINT, signal.SIGKILL, signal.SIGTERM)[number % 3]
+    before, pending = state(builder), set(STAGES)
+    for sent in itertools.islice(itertools.cycle([signal.SIGINT, signal.SIGKILL, signal.SIGTERM]), len(STAGES)):
         # A shell starts background jobs with SIGINT ignored.
         command = ["env", "--default-signal=INT", *COMMAND, "build", "--locked"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as build:
-            assert any(stage in line for line in build.stderr), Path("dist/full-faults/build.log").read_text()
+            # The engine chooses the order of independent stages.
+            stage = next((stage for line in build.stderr for stage in pending if stage in line), None)
+            assert stage, f"The build ended without {pending}."
+            pending.remove(stage)
             build.send_signal(sent)
             assert "Traceback" not in build.stderr.read()
         assert build.returncode == (-sent if sent == signal.SIGKILL else 130)
