@@ -61,9 +61,13 @@ def test_a_pin_moves_when_the_matrix_needs_it_to(index):
     lock()
     standin_wheel(index.folder, "numpy", "2.0")
     standin_wheel(index.folder, "trainer", "1.0", "numpy>=2", "deepspeed", "torch")
-    packages = lock(pip=["trainer"])["packages"]
+    write_matrix(Path(), cpu=CPU | {"pip": ["trainer"]})
+    assert "numpy 1.0 to 2.0, trainer 1.0 added" in opbake("lock").stdout
+    packages = json.loads(LOCK.read_text())["packages"]
     assert (packages["numpy"]["version"], packages["trainer"]["layers"]) == ("2.0", ["extras"])
     assert "deepspeed" not in packages
+    write_matrix(Path(), cpu=CPU)
+    assert "trainer 1.0 removed" in opbake("lock").stdout
 
 
 def test_swapped_files_are_not_locked_again(index):

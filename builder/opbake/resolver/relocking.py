@@ -8,6 +8,12 @@ from opbake.resolver.locking import Resolver
 from opbake.target import Target
 
 
+def _in_words(name: str, old: str | None, new: str | None) -> str:
+    if old and new:
+        return f"{name} {old} to {new}"
+    return f"{name} {new} added" if new else f"{name} {old} removed"
+
+
 @dataclass(frozen=True)
 class Relocked:
     target: Target
@@ -27,10 +33,7 @@ class Relocked:
             return "not locked, as an index is out of reach"
         if not self.earlier:
             return f"{len(self.lock.versions())} pins"
-        return (
-            ", ".join(f"{name} {old or 'none'} to {new or 'none'}" for name, old, new in self.changes)
-            or "no pin changed"
-        )
+        return ", ".join(_in_words(*change) for change in self.changes) or "no pin changed"
 
     def as_json(self) -> dict[str, object]:
         return {
