@@ -3,11 +3,16 @@ import uuid
 
 import pytest
 
+from opbake.engines import pick_engine
 from tests.support.images import debian
 
 
 @pytest.fixture(scope="session")
 def base(engine):
+    # A second bootstrap would take a minute. The full suite has each engine make its own.
+    if (first := pick_engine()).name != engine.name:
+        archive = subprocess.check_output([first.name, "save", debian(first, "bookworm")])
+        subprocess.run([engine.name, "load"], input=archive, check=True)
     return debian(engine, "bookworm")
 
 
