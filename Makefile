@@ -1,5 +1,6 @@
 ACCEL ?= cuda
 PYTHON ?= python3
+TESTS ?= tests
 
 # Allows missing system packages, such as Podman, to be installed. On a terminal you are asked first.
 export OPBAKE_INSTALL ?= 1
@@ -15,7 +16,7 @@ test: .venv/ready
 
 test-full: .venv/ready
 	.venv/bin/python scripts/install_test_tools.py
-	.venv/bin/tox run -e full
+	.venv/bin/tox run -e full -- $(TESTS)
 
 benchmark: .venv/ready
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -18,6 +18,7 @@ jobs:
         with:
           persist-credentials: false
       - run: make test
+      - run: make test-full TESTS="tests/unit tests/engines"
 
   workflows:
     runs-on: ubuntu-24.04

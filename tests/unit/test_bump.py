@@ -38,6 +38,7 @@ def bump(text, *options):
     return ran.stdout
 
 
+@pytest.mark.slow
 def test_pins_move_and_are_locked_and_nothing_else_changes(newer):
     MATRIX.write_text(TYPED)
     opbake("lock")

@@ -54,6 +54,7 @@ def ours(tmp_path):
         ("matrix.yaml", '"0.20.3"', '"0.20.2"', EVERY),
     ],
 )
+@pytest.mark.slow
 def test_a_change_selects_what_it_affects(ours, file, old, new, selected):
     edit(ours / file, old, new)
     assert changed(ours).keys() == selected
@@ -80,6 +81,7 @@ def test_a_config_counts_with_the_file_that_it_names(tmp_path):
     assert changed(tmp_path, "HEAD", "--matrix", "images/matrix.yaml") == {"cpu": ["configs"]}
 
 
+@pytest.mark.slow
 def test_in_a_users_repository_the_locks_tell_what_an_upgrade_affects(tmp_path):
     shutil.copytree(ROOT / "locks", tmp_path / "locks")
     shutil.copy(ROOT / "matrix.yaml", tmp_path)

@@ -63,6 +63,7 @@ def test_render_writes_the_selected_contexts_and_a_bake_file(tmp_path):
         ("doctor --python absent", "bad-option"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_exits_2_with_a_cause_and_a_fix(arguments, code, tmp_path):
     ran = opbake(*arguments.split(), "--json", cwd=tmp_path)
     assert (ran.status, ran.json["error"]["code"]) == (2, code)

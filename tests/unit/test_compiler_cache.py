@@ -52,6 +52,7 @@ def server(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", [HOST, DEVICE], ids=["c++", "nvcc"])
+@pytest.mark.slow
 def test_the_same_file_hits_and_a_changed_header_flag_or_torch_misses(compile_afresh, server, command, tmp_path):
     assert [compile_afresh(command), compile_afresh(command)] == [0, 1]
     assert compile_afresh((*command, "-DMORE")) == 0
@@ -64,6 +65,7 @@ def test_the_same_file_hits_and_a_changed_header_flag_or_torch_misses(compile_af
 @pytest.mark.parametrize(
     ("command", "arch"), [(HOST, "-march=x86-64-v3"), (DEVICE, "-gencode=arch=compute_90,code=sm_90")]
 )
+@pytest.mark.slow
 def test_a_changed_arch_misses(compile_afresh, server, command, arch):
     assert [compile_afresh(command), compile_afresh((*command, arch))] == [0, 0]
 

@@ -82,6 +82,7 @@ def test_the_undamaged_bundles_are_read(sound):
 )
 @settings(max_examples=300)
 @given(data=st.data())
+@pytest.mark.slow
 def test_damage_gives_archs_or_a_clean_refusal(sound, name, section, card, data):
     library, accelerator = bytearray(sound[name]), ACCELERATORS[name]
     code, (table,) = library.index(named_section(sound[name], section)), struct.unpack_from("<Q", library, 40)

@@ -38,6 +38,7 @@ def test_a_lock_has_the_files_own_hashes_and_no_url(index):
     assert not any(text in LOCK.read_text() for text in ("://", "127.0.0.1", "t0ken"))
 
 
+@pytest.mark.slow
 def test_a_deepspeed_bump_leaves_the_other_pins_and_layers_alone(index):
     before = lock()
     opbake("render", "-o", "before")
@@ -70,6 +71,7 @@ def test_a_pin_moves_when_the_matrix_needs_it_to(index):
     assert "trainer 1.0 removed" in opbake("lock").stdout
 
 
+@pytest.mark.slow
 def test_swapped_files_are_not_locked_again(index):
     before = lock()
     standin_wheel(index.folder, "numpy", "1.0", "tqdm")
@@ -78,6 +80,7 @@ def test_swapped_files_are_not_locked_again(index):
     assert lock(status=2)["code"] == "hash-mismatch"
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_cause_and_keeps_the_lock(index):
     before = lock()
     standin_wheel(index.folder, "old-trainer", "1.0", "torch==2.5.1")
@@ -103,6 +106,7 @@ def test_an_extra_from_a_url_is_hashed_and_its_url_stays_in_the_matrix(index):
     assert pins == {"plugin": f"plugin @ {wheel.as_uri()} --hash=sha256:{sha256(wheel)}"}
 
 
+@pytest.mark.slow
 def test_locked_names_what_is_missing_or_has_drifted(index):
     lock()
     write_matrix(Path(), cpu=CPU | {"deepspeed": "0.20.3", "pip": ["six"]}, other=CPU | {"accelerator": "cpu"})
@@ -112,6 +116,7 @@ def test_locked_names_what_is_missing_or_has_drifted(index):
     assert "deepspeed is 0.20.3 in the matrix and 0.20.2 in the lock; pip is six in the matrix" in ran.stderr
 
 
+@pytest.mark.slow
 def test_what_needs_no_other_package_leaves_a_lock_current(index):
     lock()
     LOCK.write_bytes(b"\xef\xbb\xbf" + LOCK.read_bytes().replace(b"\n", b"\r\n"))
