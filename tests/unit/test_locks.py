@@ -62,13 +62,20 @@ def test_a_pin_moves_when_the_matrix_needs_it_to(index):
     lock()
     standin_wheel(index.folder, "numpy", "2.0")
     standin_wheel(index.folder, "trainer", "1.0", "numpy>=2", "deepspeed", "torch")
-    write_matrix(Path(), cpu=CPU | {"pip": ["trainer"]})
-    assert "numpy 1.0 to 2.0, trainer 1.0 added" in opbake("lock").stdout
-    packages = json.loads(LOCK.read_text())["packages"]
+    packages = lock(pip=["trainer"])["packages"]
     assert (packages["numpy"]["version"], packages["trainer"]["layers"]) == ("2.0", ["extras"])
     assert "deepspeed" not in packages
-    write_matrix(Path(), cpu=CPU)
-    assert "trainer 1.0 removed" in opbake("lock").stdout
+
+
+@pytest.mark.slow
+def test_what_moved_is_told_in_words(index):
+    lock()
+    standin_wheel(index.folder, "numpy", "2.0")
+    standin_wheel(index.folder, "trainer", "1.0", "numpy>=2")
+    for pip, told in ((["trainer"], "numpy 1.0 to 2.0, trainer 1.0 added"), ([], "trainer 1.0 removed")):
+        write_matrix(Path(), cpu=CPU | {"pip": pip})
+        ran = opbake("lock")
+        assert (ran.status, told in ran.stdout) == (0, True), ran.stdout + ran.stderr
 
 
 @pytest.mark.slow
