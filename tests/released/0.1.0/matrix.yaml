@@ -1,0 +1,61 @@
+# One image for each target. `opbake list` shows them; `opbake build --accel NAME` builds them.
+version: 1
+
+defaults:
+  deepspeed: "0.20.3"
+  python: "3.11"
+  ops: [fused_adam, cpu_adam]
+  cpu_baseline: x86-64-v3 # the oldest CPU that the image must run on
+
+targets:
+  cuda:
+    accelerator: cuda
+    base: docker.io/library/debian:bookworm-slim
+    torch: "2.14.1"
+    cuda: "13.0"
+    archs: ["8.0", "9.0+PTX"] # A100 and H100; newer cards compile the PTX on first use
+
+  rocm:
+    accelerator: rocm
+    base: docker.io/library/ubuntu:24.04 # torch's wheel brings ROCm's libraries
+    build_base: docker.io/rocm/dev-ubuntu-24.04:7.2.3-complete
+    python: "3.12"
+    torch: "2.14.0"
+    rocm: "7.2"
+    archs: [gfx90a, gfx942] # MI200 and MI300
+
+  gaudi:
+    accelerator: gaudi
+    base: vault.habana.ai/gaudi-docker/1.21.0/ubuntu22.04/habanalabs/pytorch-installer-2.6.0:latest
+    python: "3.10"
+    torch: "2.6.0" # the base's own, left untouched
+    gaudi: "1.21.0"
+
+  cpu:
+    accelerator: cpu
+    base: docker.io/library/debian:bookworm-slim
+    torch: "2.13.0"
+
+  team:
+    accelerator: cpu
+    base: localhost/opbake-base:12
+    torch: "2.13.0"
+    configs: [zero2.json]
+    pip: ["six>=1.16", "idna; python_version >= '3'"]
+    system: [less]
+    env: {GREETING: "$HOME stays text"}
+    labels: {com.example.team: café}
+
+  axes:
+    accelerator: nvidia
+    base: debian:12
+    deepspeed: ["0.19.9", {git: "https://github.com/HabanaAI/DeepSpeed", ref: ad4a2d0f7fed}]
+    torch: [2.8.0, 2.10]
+    exclude: [{deepspeed: "0.19.9", torch: "2.10"}]
+    build_base: nvidia/cuda:12.9.1-devel-ubuntu24.04
+    toolchain: base
+    cuda: 12.8
+    torch_index: cu128
+    archs: "sm_80;9.0a"
+    ops: [FusedLamb, async_io]
+    cpu_baseline: v2
