@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import DEFAULT_OPS, STACK, Figure, time_opbake, write_matrix
-from opbake.engines import pick_engine
+from opbake.host.engines import pick_engine
 
 
 def _layers(engine: str, image: str) -> list[str]:

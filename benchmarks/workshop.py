@@ -8,16 +8,16 @@ import time
 from pathlib import Path
 
 from benchmarks.common import STACK, TRAINING_SET, write_matrix
-from opbake.build.bases import acquire_bases
-from opbake.build.log import BuildLog
-from opbake.choices import Pull
-from opbake.engines import Sandbox, pick_engine
+from opbake.cli.output.progress import Progress
+from opbake.host.engines import Sandbox, pick_engine
 from opbake.host.settings import Settings
 from opbake.matrix import load_matrix
-from opbake.render import context_files, write_context
-from opbake.render.requests import step_requests
-from opbake.report.progress import Progress
-from opbake.target import Target
+from opbake.model.choices import Pull
+from opbake.model.target import Target
+from opbake.pipeline.bases import acquire_bases
+from opbake.pipeline.log import BuildLog
+from opbake.pipeline.render import context_files, write_context
+from opbake.pipeline.render.requests import step_requests
 
 # The peers get the toolkit ready-made, and no ccache: cold, it would only slow them down.
 _TAIL = """
@@ -60,8 +60,8 @@ def run(script: str, stdin: str = "") -> tuple[float, str]:
 
 
 def opbake_recipe(ops: list[str]) -> str:
-    request = json.dumps(step_requests(target_with(ops))["compile"])
-    return f"cd /opt/opbake; echo '{request}' > request.json; python3 -u -m guest.compile request.json"
+    request = json.dumps(step_requests(target_with(ops), None, {})["compile"])
+    return f"cd /opt/opbake; echo '{request}' > request.json; python3 -u -m guest.steps.compile request.json"
 
 
 def documented_recipe(ops: list[str], *, ninja: bool) -> str:

@@ -3,10 +3,10 @@
 import shutil
 import sys
 
-from opbake.engines import pick_engine
-from opbake.errors import OpbakeError
+from opbake.cli.output.terminal import print_error
 from opbake.host import packages
-from opbake.report.terminal import print_error
+from opbake.host.engines import pick_engine
+from opbake.model.errors import OpbakeError
 
 # Each program's package, on Debian and elsewhere.
 PACKAGES = {

@@ -6,7 +6,7 @@ import shutil
 import sys
 import venv
 
-from opbake.errors import MachineLacks, OpbakeError
+from opbake.model.errors import OpbakeError, Unavailable
 
 OLDEST_MINOR = 11
 
@@ -16,7 +16,7 @@ def restart_under_newer_python() -> None:
         python = shutil.which(f"python3.{minor}")
         if python:
             os.execv(python, [python, *sys.argv])
-    raise MachineLacks(
+    raise Unavailable(
         "python-too-old",
         f"opbake needs Python 3.{OLDEST_MINOR} or later, and {sys.executable} is 3.{sys.version_info.minor}.",
         "Install a newer Python, or name one: make PYTHON=/path/to/python3",

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from opbake.engines import ENGINES, pick_engine
-from opbake.errors import MachineLacks
+from opbake.host.engines import ENGINES, pick_engine
+from opbake.model.errors import Unavailable
 from tests.support.daemon import private_dockerd
 from tests.support.registry import running_registry
 from tests.support.releases import built, push  # noqa: F401
@@ -38,7 +38,7 @@ def podman():
     # One engine may be absent, outside CI. Both may not.
     try:
         pick_engine()
-    except MachineLacks as error:
+    except Unavailable as error:
         pytest.fail(f"{error.message} {error.fix}")
     engine = ENGINES["podman"]()
     if reason := engine.why_unusable(to_build=True):

@@ -16,6 +16,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0
           persist-credentials: false
       - run: make test
       - run: make test-full TESTS="tests/unit tests/engines"

@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from opbake.engines import pick_engine
+from opbake.host.engines import pick_engine
 from tests.support.images import debian
 
 

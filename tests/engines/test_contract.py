@@ -6,11 +6,11 @@ import uuid
 
 import pytest
 
-from opbake.choices import Pull
-from opbake.engines import Sandbox, pick_engine
-from opbake.engines.pulling import obtain
-from opbake.errors import MachineLacks
-from opbake.render.quoting import assignments
+from opbake.host.engines import Sandbox, pick_engine
+from opbake.host.engines.pulling import ensure_image
+from opbake.model.choices import Pull
+from opbake.model.errors import Unavailable
+from opbake.pipeline.render.quoting import assignments
 from tests.support.images import build_image, shell
 from tests.support.processes import containers_of
 
@@ -102,18 +102,18 @@ def test_a_watcher_gets_lines_as_they_come_while_stdin_stays_open(engine, base):
 
     lines, script = Lines(), "head -c 300000 | wc -c; timeout 2 cat; echo $?; sleep 3600"
     finished = engine.run(base, ["sh", "-c", script], Sandbox.STRICT, stdin=bytes(300_000), timeout=600, watcher=lines)
-    assert (lines, finished.cut_short) == ([b"300000", b"124"], "seen enough")
+    assert (lines, finished.stop_reason) == ([b"300000", b"124"], "seen enough")
     assert containers_of(engine, os.getpid()) == []
 
 
 def test_an_absent_image_is_named(engine):
-    with pytest.raises(MachineLacks, match=r"example\.invalid/absent:1"):
-        obtain("example.invalid/absent:1", engine, Pull.NEVER)
+    with pytest.raises(Unavailable, match=r"example\.invalid/absent:1"):
+        ensure_image("example.invalid/absent:1", engine, Pull.NEVER)
 
 
 def test_a_failed_pull_is_named(engine):
-    with pytest.raises(MachineLacks, match=r"Cannot get the image \S+/absent"):
-        obtain("127.0.0.1:1/absent", engine, Pull.MISSING)
+    with pytest.raises(Unavailable, match=r"Cannot get the image \S+/absent"):
+        ensure_image("127.0.0.1:1/absent", engine, Pull.MISSING)
 
 
 def test_the_engine_that_holds_an_image_is_picked(engine, base, unique):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from opbake.engines import Sandbox, buildah
+from opbake.host.engines import Sandbox, buildah
 from opbake.host.process import MAX_OUTPUT_BYTES
 from tests.support.cli import failing
 from tests.support.daemon import private_dockerd
@@ -23,12 +23,12 @@ from tests.support.processes import Running, children_of, containers_of, process
 pytestmark = pytest.mark.slow
 
 # As PID 1 it ignores SIGTERM, as a real probe does.
-HANG = "exec sleep 3600"
+HANG = "exec sleep 3600 $TEST_MARK"
 BUILD = """
 import signal, sys
 from pathlib import Path
-from opbake.engines import ENGINES
-from opbake.errors import OpbakeError
+from opbake.host.engines import ENGINES
+from opbake.model.errors import OpbakeError
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     ENGINES[sys.argv[1]]().build(Path(sys.argv[2]), {}, print)
@@ -39,9 +39,18 @@ except KeyboardInterrupt:
 """
 
 
+def sleep_mark():
+    """A unique extra argument for `sleep`. Unlike a process's environment, any user can read its arguments."""
+    return f"0.{uuid.uuid4().int}"
+
+
+def sleeping(mark):
+    return {pid for pid, words in processes_with(mark).items() if words[0] == "sleep"}
+
+
 class Scripted:
     def __init__(self, engine, base, folder, script):
-        self.engine, self.folder, self.mark = engine, folder, uuid.uuid4().hex
+        self.engine, self.folder, self.mark = engine, folder, sleep_mark()
         recipe = f"FROM {base}\nCOPY python3 /usr/bin/\nRUN chmod 755 /usr/bin/python3\nENV TEST_MARK={self.mark}"
         self.image = build_image(engine, recipe, {"python3": f"#!/bin/sh\n{script}\n"}).id
 
@@ -50,7 +59,7 @@ class Scripted:
         return Running(self.folder / uuid.uuid4().hex, "verify", self.image, *options, env=env)
 
     def processes(self):
-        return {pid for pid, words in processes_with(self.mark).items() if words[0] == "sleep"}
+        return sleeping(self.mark)
 
 
 @pytest.fixture
@@ -85,7 +94,7 @@ def test_killed_outright_its_container_goes_by_itself(engine, scripted):
         helpers = children_of(run.pid)
         run.signal(signal.SIGKILL)
     wait_until(lambda: not image.processes() and not containers_of(engine, run.pid), 60)
-    wait_until(lambda: not set(helpers) & processes_with("", "cmdline").keys(), 60)
+    wait_until(lambda: not set(helpers) & processes_with("").keys(), 60)
 
 
 def test_the_next_run_clears_what_a_dead_opbake_left_and_spares_a_living_one(engine, scripted):
@@ -114,7 +123,7 @@ def test_a_probe_that_hangs_fails_in_bounded_time(engine, scripted):
 
 def test_a_flood_of_output_is_cut_off(engine, base):
     finished = engine.run(base, ["yes", "y" * 4000], Sandbox.STRICT, timeout=600)
-    assert (finished.cut_short, len(finished.stdout) <= MAX_OUTPUT_BYTES) == ("more than 512 MiB of output", True)
+    assert (finished.stop_reason, len(finished.stdout) <= MAX_OUTPUT_BYTES) == ("more than 512 MiB of output", True)
     assert containers_of(engine, os.getpid()) == []
 
 
@@ -122,7 +131,7 @@ def test_a_killed_client_is_the_engines_fault_and_not_the_images(engine, scripte
     image = scripted(HANG)
     with image.verify() as run:
         run.until(image.processes)
-        (client,) = set(children_of(run.pid)) & processes_with("--entrypoint", "cmdline").keys()
+        (client,) = set(children_of(run.pid)) & processes_with("--entrypoint").keys()
         os.kill(client, signal.SIGKILL)
         ran = run.finish()
     assert (ran.status, ran.json["error"]["code"]) == (3, "engine-failed")
@@ -133,10 +142,10 @@ class Building:
     """The engine's build in a process of its own, held in the last of two stages."""
 
     def __init__(self, engine, base, folder):
-        self.engine, self.mark = engine, uuid.uuid4().hex
+        self.engine, self.mark = engine, sleep_mark()
         (folder / self.mark).mkdir()
         stages = f"FROM {base} AS first\nRUN touch /{self.mark}\nFROM {base}\nCOPY --from=first /{self.mark} /\n"
-        (folder / self.mark / "Containerfile").write_text(f"{stages}RUN env TEST_MARK={self.mark} sleep 3600")
+        (folder / self.mark / "Containerfile").write_text(f"{stages}RUN exec sleep 3600 {self.mark}")
         self.process = subprocess.Popen([sys.executable, "-c", BUILD, engine.name, folder / self.mark])
 
     def __enter__(self):
@@ -149,7 +158,7 @@ class Building:
         self.process.wait()
 
     def step(self):
-        return processes_with(self.mark)
+        return sleeping(self.mark)
 
     def containers(self):
         if self.engine.name != "podman":
@@ -170,7 +179,7 @@ def test_an_ended_build_leaves_nothing_and_spares_another(engine, base, tmp_path
 
 def test_a_build_whose_client_is_killed_exits_3(engine, base, tmp_path):
     with Building(engine, base, tmp_path) as build:
-        (client,) = set(children_of(build.process.pid)) & processes_with("--iidfile", "cmdline").keys()
+        (client,) = set(children_of(build.process.pid)) & processes_with("--iidfile").keys()
         os.killpg(client, signal.SIGKILL)
         assert build.process.wait(120) == 3
         wait_until(lambda: not build.step() and not build.containers(), 60)

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from opbake.choices import Promote
-from opbake.errors import Failed
-from opbake.references import Reference
-from opbake.registry import Repository
+from opbake.cli.output.reporter import TerminalReporter
+from opbake.host.registry import Repository
+from opbake.model.choices import Promote
+from opbake.model.errors import Failed
+from opbake.model.references import Reference
 from opbake.release.publishing import publish
 from tests.support.cli import opbake, write_matrix
 from tests.support.releases import CPU, digests, moving
@@ -80,7 +81,7 @@ def test_a_fixed_tag_never_moves(registry, built, push):
 
 
 def test_without_a_login_the_fix_is_to_log_in(engine, registry, built):
-    one, _ = publish(built(), engine, Reference(registry.host, "team"), Promote.ALL)
+    one, _ = publish(built(), engine, Reference(registry.host, "team"), Promote.ALL, TerminalReporter())
     assert (one.error.code, f"login {registry.host}" in one.error.fix) == ("registry-denied", True)
 
 

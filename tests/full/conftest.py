@@ -2,7 +2,7 @@
 
 import pytest
 
-from opbake.engines import pick_engine
+from opbake.host.engines import pick_engine
 from tests.support.builds import CPU, CUDA, build
 
 

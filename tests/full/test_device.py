@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from opbake.accelerators.rocm import Rocm
-from opbake.engines import Sandbox
-from opbake.verify.device import device_request, hand_over
+from opbake.host.engines import Sandbox
+from opbake.model.accelerators.rocm import Rocm
+from opbake.verify.device import attach_device, device_request
 from opbake.verify.facts import DeviceFacts
-from opbake.verify.place import InImage
+from opbake.verify.runners import ImageRunner
 from tests.support.builds import verify
 from tests.support.cli import checks, failing, opbake
 from tests.support.images import build_image
@@ -69,10 +69,10 @@ def test_the_group_of_a_device_is_found_and_joined(builder, cpu, tmp_path):
     class StandIn(Rocm):
         device_nodes = ("/dev/kfd",)
 
-        def hand_overs(self, engine):
+        def device_flag_choices(self, engine):
             return (("--device=/dev/absent",), (f"--device={node}:/dev/kfd",))
 
-    place = hand_over(InImage(builder, builder.inspect(cpu["image"]), "python3", Sandbox.STRICT), StandIn())
-    assert place.hand_over == (f"--device={node}:/dev/kfd", "--group-add=4242")
-    nodes = DeviceFacts.parse(place.run("probe.on_device:find_nodes", device_request(StandIn()), 120).stdout, "").nodes
+    runner = attach_device(ImageRunner(builder, builder.inspect(cpu["image"]), "python3", Sandbox.STRICT), StandIn())
+    assert runner.device_flags == (f"--device={node}:/dev/kfd", "--group-add=4242")
+    nodes = DeviceFacts.parse(runner.run("probe.on_device:find_nodes", device_request(StandIn()), 120).stdout, "").nodes
     assert (nodes.present, nodes.closed) == (True, [])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opbake.engines import Sandbox
+from opbake.host.engines import Sandbox
 from tests.support.builds import assemble, build, verify
 from tests.support.cli import checks, failing
 from tests.support.images import build_image, debian

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from opbake.binaries.elf import named_section
-from opbake.engines import Sandbox
-from opbake.ops import OPS, why_unavailable
+from opbake.host.engines import Sandbox
+from opbake.model.ops import OPS, why_unavailable
+from opbake.verify.binaries.elf import named_section
 from tests.support.builds import CPU, CUDA, build, verify
 from tests.support.cli import checks, opbake, write_matrix
 from tests.support.compilers import CUDA_WHEELS
@@ -90,11 +90,11 @@ def test_extras_arrive(builder, cpu, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("extras", "complaint"),
+    ("extras", "told"),
     [({"pip": ["xformers==0.0.28.post3"]}, "torch==2.5.1"), ({"system": ["no-such-package"]}, "no-such-package")],
 )
-def test_a_bad_extra_is_named(builder, cpu, tmp_path, extras, complaint):
-    assert complaint in build(builder, tmp_path, "cpu-bad-extra", CPU | extras, status=1)["error"]["message"]
+def test_a_bad_extra_is_named(builder, cpu, tmp_path, extras, told):
+    assert told in build(builder, tmp_path, "cpu-bad-extra", CPU | extras, status=1)["error"]["message"]
 
 
 def test_the_training_set_builds_on_cuda(builder, tmp_path):

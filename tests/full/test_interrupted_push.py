@@ -14,7 +14,7 @@ def test_a_registry_that_stops_in_the_middle_of_a_push(registry, built, push, co
     old = digests(push(built("old")))
     results = built(payload=random.randbytes(40 << 20))
     if not comes_back:
-        monkeypatch.setattr("opbake.registry.retrying.retrying.__defaults__", (1,))
+        monkeypatch.setattr("opbake.host.registry.retrying.retrying.__defaults__", (1,))
     with ThreadPoolExecutor() as pool:
         pushing = pool.submit(push, results)
         while not registry.is_receiving():

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from opbake import guest
-from opbake.binaries.offload_bundle import gfx_targets
-from opbake.engines import Sandbox
+from opbake.host.engines import Sandbox
+from opbake.verify.binaries.offload_bundle import gfx_targets
 from tests.support.builds import BASES, assemble, build, unpack_release, verify
 from tests.support.cli import checks, failing
 from tests.support.images import build_image, debian, shell

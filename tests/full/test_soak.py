@@ -12,16 +12,16 @@ from pathlib import Path
 
 import pytest
 
-from opbake.engines import Sandbox, pick_engine
+from opbake.host.engines import Sandbox, pick_engine
+from opbake.verify.device_checks import conclude
+from opbake.verify.device_options import DeviceOptions, DeviceRun
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
-from opbake.verify.gate import Gate, Trial
 from opbake.verify.judge import judge
-from opbake.verify.place import InImage
 from opbake.verify.probing import probe_image
 from opbake.verify.rules.soak import summary
-from opbake.verify.soak.running import soak
-from opbake.verify.trial import conclude
+from opbake.verify.runners import ImageRunner
+from opbake.verify.soaking import soak
 from tests.support.cli import checks, failing
 from tests.support.images import build_image
 from tests.support.processes import Running, containers_of, processes_with, wait_until
@@ -65,7 +65,7 @@ def log_in(folder):
 
 
 def assert_nothing_is_left(engine, pid):
-    assert (containers_of(engine, pid), processes_with(MARK)) == ([], {})
+    assert (containers_of(engine, pid), processes_with(MARK, "environ")) == ([], {})
 
 
 def blamed_on_rank_1(report, since=None):
@@ -93,7 +93,7 @@ class Verifying(Running):
 
     def training_rank(self):
         self.until(lambda: "fault at" in log_in(self.evidence))
-        (pid,) = (pid for pid, words in processes_with(MARK).items() if "opbake-rank-1" in words)
+        (pid,) = (pid for pid, words in processes_with(MARK, "environ").items() if "opbake-rank-1" in words)
         # The sampler must have seen it train, as a killed rank cannot be asked.
         time.sleep(2)
         return pid
@@ -130,16 +130,18 @@ def soaked(builder, hooked, probed, tmp_path):
 
     def report(seconds=1, config='{"zero_optimization": {"stage": 2}}', whole_trial=False, **fault):
         (tmp_path / "config").write_text(config)
-        trial = Trial(Gate(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",), tell)
+        device_run = DeviceRun(
+            DeviceOptions(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",), tell
+        )
         variables = tuple(f"--env={name.upper()}={value}" for name, value in fault.items())
-        place = InImage(builder, hooked, "python3", Sandbox.STRICT, variables)
+        place = ImageRunner(builder, hooked, "python3", Sandbox.STRICT, variables)
         if whole_trial:
-            verdict = conclude(place, probed, trial)
+            verdict = conclude(place, probed, device_run)
         else:
-            facts = soak(place, probed, trial)
+            facts = soak(place, probed, device_run)
             verdict = replace(judge(replace(probed, soak=facts)), soak=summary(facts))
         result = verdict.as_json() | told | {"ended": time.time()}
-        print(log_in(trial.folder), checks(result)["soak"])
+        print(log_in(device_run.folder), checks(result)["soak"])
         assert_nothing_is_left(builder, os.getpid())
         return result
 
@@ -264,7 +266,7 @@ def test_interrupting_opbake_ends_the_soak(endless, builder, number):
 def test_the_soak_ends_by_itself_when_opbake_and_its_helpers_are_killed(endless, builder, hooked):
     endless.training_rank()
     endless.kill_with_helpers()
-    wait_until(lambda: not processes_with(MARK), 60)
+    wait_until(lambda: not processes_with(MARK, "environ"), 60)
     assert pick_engine(builder.name).run(hooked.id, ["true"], Sandbox.STRICT).ok
     assert_nothing_is_left(builder, endless.pid)
 

@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from opbake.engines import ENGINES
+from opbake.host.engines import ENGINES
 from tests.support.builds import CPU, build
 from tests.support.daemon import private_dockerd
 from tests.support.redis import redis_server

@@ -12,9 +12,9 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 from ruamel.yaml import YAML
 
+from opbake.host import wheelhouse
 from opbake.host.settings import Settings
 from opbake.matrix import load_matrix
-from opbake.render import wheelhouse
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all
 from tests.support.images import debian

@@ -5,13 +5,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from opbake.build.bases import acquire
-from opbake.build.log import BuildLog
-from opbake.choices import Pull
-from opbake.engines import Sandbox
+from opbake.cli.output.progress import Progress
+from opbake.host.engines import Sandbox
 from opbake.host.leases import is_abandoned
 from opbake.host.settings import Settings
-from opbake.report.progress import Progress
+from opbake.model.choices import Pull
+from opbake.pipeline.bases import acquire
+from opbake.pipeline.log import BuildLog
 
 SECRETS = "--mount=type=secret,id=settings,mode=0444 --mount=type=secret,id=ca,mode=0444"
 # Starts a RUN that needs the machine's index or proxy.

@@ -19,8 +19,8 @@ def wait_until(condition, seconds=600):
     return result
 
 
-def processes_with(mark, part="environ"):
-    """Each living process that has this text in its environment or `cmdline`, with its arguments."""
+def processes_with(mark, part="cmdline"):
+    """Each living process that has this text in that part, with its arguments. Only root sees every `environ`."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

@@ -5,10 +5,11 @@ import uuid
 
 import pytest
 
-from opbake.build.result import BuildResult
-from opbake.choices import Promote
+from opbake.cli.output.reporter import TerminalReporter
 from opbake.matrix import load_matrix
-from opbake.references import Reference
+from opbake.model.choices import Promote
+from opbake.model.references import Reference
+from opbake.pipeline.result import BuildResult
 from opbake.release.publishing import publish
 from tests.support.cli import write_matrix
 from tests.support.images import build_image
@@ -26,7 +27,7 @@ def built(engine, tmp_path):
             image = build_image(engine, "FROM scratch\nCOPY data /", {"data": uuid.uuid4().bytes + payload})
             (tmp_path / folder / target.id).mkdir(parents=True)
             made.append(BuildResult(target, tmp_path / folder / target.id, engine.name, candidate=image))
-            made[-1].save()
+            TerminalReporter().save(made[-1])
         return made
 
     return results
@@ -35,7 +36,9 @@ def built(engine, tmp_path):
 @pytest.fixture
 def push(engine, registry):
     registry.log_in(engine)
-    return lambda results, when=Promote.ALL: publish(results, engine, Reference(registry.host, "team"), when)
+    return lambda results, when=Promote.ALL: publish(
+        results, engine, Reference(registry.host, "team"), when, TerminalReporter()
+    )
 
 
 def moving(registry):

@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from opbake.matrix import load_matrix
-from opbake.problems import InvalidFile
+from opbake.model.problems import InvalidFile
 from tests.support.index import package_index, standin_deepspeed, standin_wheel, use_only
 
 STANDINS = "einops hjson msgpack ninja numpy packaging psutil py-cpuinfo setuptools sympy tqdm wheel"

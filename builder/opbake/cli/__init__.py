@@ -26,7 +26,9 @@ from opbake.cli import (
     verify,
 )
 from opbake.cli.options import print_json
-from opbake.errors import BadInput, MachineLacks, Mistake, OpbakeError
+from opbake.model.errors import BadInput, InvalidValue, OpbakeError, Unavailable
+
+_VERBOSE = ("--verbose", "-v")
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -59,6 +61,9 @@ def _print_version(asked: bool) -> None:
 def _opbake(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
+    verbose: Annotated[
+        bool, typer.Option(*_VERBOSE, help="Show each outside command, its output and its time.")
+    ] = False,
 ) -> None:
     """Build container images with DeepSpeed's ops precompiled, and prove that they load."""
 
@@ -66,20 +71,24 @@ def _opbake(
 def _explained(caught: Exception) -> OpbakeError:
     if isinstance(caught, OpbakeError):
         return caught
-    if isinstance(caught, Mistake):
+    if isinstance(caught, InvalidValue):
         return BadInput("bad-option", caught.message, caught.hint)
     if isinstance(caught, typer.TyperException):
         return BadInput("bad-option", caught.format_message(), "See `opbake COMMAND --help`.")
     if isinstance(caught, OSError):
-        return MachineLacks("os-error", str(caught), "Check the path, its permissions and the free disk space.")
+        return Unavailable("os-error", str(caught), "Check the path, its permissions and the free disk space.")
     message = f"opbake has a bug: {type(caught).__name__}: {caught}"
     return OpbakeError("internal-error", message, "Run it again with --debug, and report what that prints.")
 
 
 def run(arguments: Sequence[str]) -> int:
-    # People put --debug anywhere on the line.
-    others = [each for each in arguments if each != "--debug"]
+    # People put these anywhere on the line.
+    others = [each for each in arguments if each not in ("--debug", *_VERBOSE)]
     try:
+        if any(flag in arguments for flag in _VERBOSE):
+            from opbake.cli.output.verbose import show_log
+
+            show_log()
         return int(app(others or ["--help"], prog_name="opbake", standalone_mode=False) or 0)
     except KeyboardInterrupt:
         return 130
@@ -87,7 +96,7 @@ def run(arguments: Sequence[str]) -> int:
         if "--debug" in arguments:
             traceback.print_exc()
         error = _explained(caught)
-    from opbake.report.terminal import print_error
+    from opbake.cli.output.terminal import print_error
 
     print_error(error)
     if "--json" in arguments:

@@ -3,8 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.choices import Promote, Pull, Required
-from opbake.cli.gate_options import DeviceOption, RanksOption, SoakOption, StallOption, gate_of
+from opbake.cli.device_options import DeviceOption, RanksOption, SoakOption, StallOption, device_options
 from opbake.cli.options import (
     AccelOption,
     CacheOption,
@@ -19,7 +18,8 @@ from opbake.cli.options import (
     print_json,
     selected,
 )
-from opbake.errors import BadInput
+from opbake.model.choices import Promote, Pull, Required
+from opbake.model.errors import BadInput
 
 
 def run(
@@ -28,38 +28,43 @@ def run(
     target: TargetOption = None,
     locked: LockedOption = False,
     refresh: RefreshOption = False,
-    push: Annotated[str | None, Option(metavar="REPO", help="Publish the verified images there.")] = None,
+    push: Annotated[str | None, Option(metavar="REPO", help="Publish the verified images to this repository.")] = None,
     promote: Annotated[
         Promote | None,
         Option(
-            case_sensitive=False, help="Move release tags if all targets pass (default), for those that do, or not."
+            case_sensitive=False,
+            help="Which release tags to move. all (default): every one, if all targets pass. passed: those that pass.",
         ),
     ] = None,
     prebuilt: Annotated[
-        str | None, Option(metavar="REPO", help="Do not build: take REPO:<id>, as `docker buildx bake` made it.")
+        str | None, Option(metavar="REPO", help="Verify REPO:<id> from `docker buildx bake` instead of building.")
     ] = None,
     require: RequireOption = Required.LOADED,
     device: DeviceOption = False,
     soak: SoakOption = None,
     ranks: RanksOption = None,
     stall: StallOption = None,
-    summary: Annotated[Path | None, Option(metavar="FILE", help="Append the results to it, as Markdown.")] = None,
+    summary: Annotated[
+        Path | None, Option(metavar="FILE", help="Append the results to this file, as Markdown.")
+    ] = None,
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
     cache_dir: CacheOption = None,
     json: JsonOption = False,
 ) -> int:
     """Build each target, verify it from inside, and only then tag it."""
-    from opbake.build.building import Builder
-    from opbake.build.options import BuildOptions
-    from opbake.build.pipeline import Pipeline
-    from opbake.cache.store import ObjectStore
-    from opbake.engines import pick_engine
+    from opbake.cli.output.grid import grid_markdown
+    from opbake.cli.output.reporter import TerminalReporter
+    from opbake.cli.output.summary import print_failures, print_summary
+    from opbake.host.engines import pick_engine
     from opbake.host.settings import Settings
+    from opbake.lock import LockFolder
+    from opbake.pipeline.building import Builder
+    from opbake.pipeline.cache.store import ObjectStore
+    from opbake.pipeline.options import BuildOptions
+    from opbake.pipeline.runner import Pipeline
     from opbake.release.naming import repository_named
-    from opbake.report.grid import grid_markdown
-    from opbake.report.summary import print_summary, print_trouble
-    from opbake.verify.soak.runs import refuse_unsoakable
+    from opbake.verify.soak.runs import check_soak_configs
 
     if promote and push is None:
         raise BadInput("bad-option", "--promote does nothing by itself.", "Add --push REPO.")
@@ -67,24 +72,24 @@ def run(
         raise BadInput("bad-option", "--refresh needs a build.", "Give it to `opbake render` instead.")
     destination = None if push is None else repository_named(push, "--push")
     source = None if prebuilt is None else repository_named(prebuilt, "--prebuilt")
-    gate = gate_of(device, soak, ranks, stall, require)
-    options = BuildOptions(pull, require, gate, refresh, locked or bool(destination), source)
+    on_device = device_options(device, soak, ranks, stall, require)
+    options = BuildOptions(pull, require, on_device, refresh, locked or bool(destination), source)
     chosen = selected(matrix, accel, target)
-    chosen.locks.check(chosen.targets, must_be_current=locked)
-    if gate.soak_seconds:
-        refuse_unsoakable([path for each in chosen.targets for path in each.configs])
+    LockFolder.of(chosen).check(chosen.targets, must_be_current=locked)
+    if on_device.soak_seconds:
+        check_soak_configs([path for each in chosen.targets for path in each.configs])
     builder = Builder(pick_engine(engine, to_build=not source), Settings.of_machine(), ObjectStore.at(cache_dir))
 
-    results = []
+    reporter, results = TerminalReporter(), []
     for each in chosen.targets:
-        results.append(Pipeline(builder, chosen, options).run(each))
-        print_trouble(results[-1])
+        results.append(Pipeline(builder, chosen, options, reporter).run(each))
+        print_failures(results[-1])
     if destination:
+        from opbake.cli.output.summary import print_publishing_failures
         from opbake.release.publishing import publish
-        from opbake.report.summary import print_publishing_trouble
 
-        built, results = results, publish(results, builder.engine, destination, promote or Promote.ALL)
-        print_publishing_trouble(built, results)
+        built, results = results, publish(results, builder.engine, destination, promote or Promote.ALL, reporter)
+        print_publishing_failures(built, results)
     if summary:
         with summary.open("a", encoding="utf-8") as file:
             print(grid_markdown(results), file=file)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from opbake.cli.options import CacheOption, JsonOption, print_json
-from opbake.errors import BadInput
+from opbake.model.errors import BadInput
 
 
 def run(
@@ -13,7 +13,7 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Show or prune the cache of compiled objects."""
-    from opbake.cache.store import ObjectStore, Usage
+    from opbake.pipeline.cache.store import ObjectStore, Usage
 
     if keep_days and not prune:
         raise BadInput("bad-option", "--keep-days does nothing by itself.", "Add --prune.")

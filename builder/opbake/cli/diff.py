@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from opbake.choices import EngineName, Pull
 from opbake.cli.options import EngineOption, JsonOption, PullOption, print_json
-from opbake.errors import BadInput
+from opbake.model.choices import EngineName, Pull
+from opbake.model.errors import BadInput
 
 if TYPE_CHECKING:
-    from opbake.contents.model import Contents
+    from opbake.model.contents import Contents
 
 
 def run(
@@ -18,9 +18,9 @@ def run(
     pull: PullOption = Pull.MISSING,
     json: JsonOption = False,
 ) -> None:
-    """Say what changed between two images, the likeliest suspects first."""
-    from opbake.contents.comparing import differences
-    from opbake.report.terminal import plain_console, print_table
+    """List what changed between two images. The changes most likely to break a run come first."""
+    from opbake.cli.output.terminal import plain_console, print_table
+    from opbake.release.diff import differences
 
     found = differences(
         *(_of_report(each) if _is_path(each) else _of_image(each, engine, pull) for each in (good, bad))
@@ -39,7 +39,7 @@ def _is_path(typed: str) -> bool:
 
 
 def _of_report(path: str) -> "Contents":
-    from opbake.report.saved import read_reports
+    from opbake.release.saved import read_reports
 
     report, *others = read_reports(Path(path))
     if others:
@@ -50,9 +50,9 @@ def _of_report(path: str) -> "Contents":
 
 
 def _of_image(name: str, only: EngineName | None, pull: Pull) -> "Contents":
-    from opbake.contents.reading import read_contents
-    from opbake.engines import pick_engine
-    from opbake.engines.pulling import obtain
+    from opbake.host.engines import pick_engine
+    from opbake.host.engines.pulling import ensure_image
+    from opbake.verify.inventory import read_contents
 
     engine = pick_engine(only, to_build=False, holding=name)
-    return read_contents(engine, obtain(name, engine, pull))
+    return read_contents(engine, ensure_image(name, engine, pull))

@@ -3,19 +3,19 @@ from typing import Annotated
 from typer import Option
 
 from opbake.cli.options import EngineOption, JsonOption, interpreter, print_json
-from opbake.errors import MachineLacks
+from opbake.model.errors import Unavailable
 
 
 def run(
     python: Annotated[
-        str, Option(metavar="PATH", help="The virtualenv or interpreter whose torch to match.")
+        str, Option(metavar="PATH", help="Look for a toolkit that matches the torch of this Python.")
     ] = "python3",
     engine: EngineOption = None,
     json: JsonOption = False,
 ) -> int:
     """Check this machine: engine, disk, devices and toolkits. It changes nothing."""
-    from opbake.doctor import diagnose
-    from opbake.report.terminal import plain_console, print_checks
+    from opbake.cli.output.terminal import plain_console, print_checks
+    from opbake.explain.doctor import diagnose
 
     diagnosis = diagnose(engine, str(interpreter(python)))
     if json:
@@ -25,4 +25,4 @@ def run(
         print_checks(console, diagnosis.checks)
         if exports := diagnosis.toolchain.export_lines():
             console.print("\nTo compile DeepSpeed's ops on this machine:\n", *exports, sep="\n")
-    return 0 if diagnosis.ok else MachineLacks.exit_code
+    return 0 if diagnosis.ok else Unavailable.exit_code

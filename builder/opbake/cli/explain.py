@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from opbake.cli.options import JsonOption, print_json
-from opbake.errors import BadInput
+from opbake.model.errors import BadInput
 
 
 def run(
@@ -13,9 +13,9 @@ def run(
     json: JsonOption = False,
 ) -> int:
     """Name the root cause in a log, and say what to do."""
+    from opbake.cli.output.causes import NOTHING_FOUND, causes_markdown, print_causes
+    from opbake.cli.output.terminal import plain_console
     from opbake.explain import explain_stream, open_log
-    from opbake.report.causes import NOTHING_FOUND, causes_markdown, print_causes
-    from opbake.report.terminal import plain_console
 
     if markdown and json:
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")

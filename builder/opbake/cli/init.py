@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from opbake.cli.options import JsonOption, MatrixOption, print_json
-from opbake.errors import BadInput
+from opbake.model.errors import BadInput
 
 
 def run(matrix: MatrixOption = None, json: JsonOption = False) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from opbake.cli.options import AccelOption, JsonOption, MatrixOption, TargetOption, print_json, selected
-from opbake.errors import BadInput
+from opbake.model.errors import BadInput
 
 _COLUMNS = ("id", "accelerator", "deepspeed", "torch", "python", "archs", "ops")
 _MAX_GITHUB_JOBS = 256
@@ -21,13 +21,13 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Show the targets that the matrix expands to."""
-    from opbake.report.terminal import plain_console, print_table
+    from opbake.cli.output.terminal import plain_console, print_table
 
     chosen, columns = selected(matrix, accel, target), list(_COLUMNS)
     targets = [each.as_json() for each in chosen.targets]
     # An empty REF selects everything: before a first release, a workflow has no commit to name.
     if changed_since:
-        from opbake.changes.selection import changed_since as changes_since
+        from opbake.pipeline.changes.selection import changed_since as changes_since
 
         changes = changes_since(chosen, changed_since)
         targets = [each | {"changed": changes[str(each["id"])]} for each in targets if each["id"] in changes]

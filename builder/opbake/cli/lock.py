@@ -2,37 +2,40 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.choices import Pull
 from opbake.cli.options import AccelOption, JsonOption, MatrixOption, PullOption, TargetOption, print_json, selected
+from opbake.model.choices import Pull
 
 
 def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
-    upgrade: Annotated[bool, Option("--upgrade", help="Move every package and base to its newest.")] = False,
+    upgrade: Annotated[
+        bool, Option("--upgrade", help="Upgrade every package and base image to its newest version.")
+    ] = False,
     pull: PullOption = Pull.MISSING,
     json: JsonOption = False,
 ) -> int:
     """Pin what the matrix asks for, with hashes, in locks/<id>."""
+    from opbake.cli.output.terminal import plain_console, print_error, print_note
     from opbake.host.settings import Settings
-    from opbake.report.terminal import plain_console, print_error, print_note
-    from opbake.resolver.locking import Resolver
-    from opbake.resolver.relocking import relock
+    from opbake.lock import LockFolder
+    from opbake.lock.relocking import relock
+    from opbake.lock.resolver import Resolver
 
     chosen, console = selected(matrix, accel, target), plain_console()
     resolver = Resolver(Settings.of_machine(), pull, print_note)
-    results = []
+    locks, results = LockFolder.of(chosen), []
     for each in chosen.targets:
-        result = relock(resolver, each, chosen.locks.read(each), upgrade=upgrade)
+        result = relock(resolver, each, locks.read(each), upgrade=upgrade)
         results.append(result)
         if result.error:
             print_error(result.error, f"{each.id} was not locked")
         elif result.lock:
-            chosen.locks.write(each, result.lock)
+            locks.write(each, result.lock)
             if not json:
-                console.print(f"{chosen.locks.path(each)}: {result.describe()}")
+                console.print(f"{locks.path(each)}: {result.describe()}")
     if json:
-        targets = [each.as_json() | {"lock": str(chosen.locks.path(each.target))} for each in results]
+        targets = [each.as_json() | {"lock": str(locks.path(each.target))} for each in results]
         print_json({"ok": not any(each.error for each in results), "targets": targets})
     return min((each.error.exit_code for each in results if each.error), default=0)

@@ -8,17 +8,19 @@ from opbake.cli.options import JsonOption, print_json
 
 def run(
     config: Annotated[Path, Argument(help="A DeepSpeed config, or an Accelerate config.")],
-    accel: Annotated[str | None, Option(metavar="NAME", help="Also flag what this accelerator cannot do.")] = None,
+    accel: Annotated[
+        str | None, Option(metavar="NAME", help="Also report the ops that this accelerator lacks.")
+    ] = None,
     json: JsonOption = False,
 ) -> int:
     """Say which ops a run needs, and which setting asks for each."""
-    from opbake.accelerators import find_accelerator
-    from opbake.configs import read_needs, with_implied
-    from opbake.report.terminal import plain_console, print_checks, print_table
+    from opbake.cli.output.terminal import plain_console, print_checks, print_table
+    from opbake.matrix.configs import read_needed_ops, with_implied
+    from opbake.model.accelerators import find_accelerator
     from opbake.verify.rules.configs import checks_on
     from opbake.verify.verdict import Verdict
 
-    needs = read_needs(config)
+    needs = read_needed_ops(config)
     verdict = Verdict({}, ())
     if accel:
         accelerator = find_accelerator(accel)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from opbake.choices import EngineName, Pull, Required
-from opbake.errors import BadInput
-from opbake.report.json import dumps
+from opbake.cli.output.json import dumps
+from opbake.model.choices import EngineName, Pull, Required
+from opbake.model.errors import BadInput
 
 if TYPE_CHECKING:
     from opbake.matrix import Matrix
@@ -26,20 +26,27 @@ TargetOption = Annotated[
 ]
 EngineOption = Annotated[
     EngineName | None,
-    Option("--engine", envvar="OPBAKE_ENGINE", case_sensitive=False, help="Default: the first that works."),
+    Option(
+        "--engine",
+        envvar="OPBAKE_ENGINE",
+        case_sensitive=False,
+        help="The container engine. Default: the first that works.",
+    ),
 ]
-PullOption = Annotated[
-    Pull, Option("--pull", envvar="OPBAKE_PULL", case_sensitive=False, help="When to ask a registry for an image.")
-]
+PullOption = Annotated[Pull, Option("--pull", envvar="OPBAKE_PULL", case_sensitive=False, help="When to pull images.")]
 RequireOption = Annotated[
     Required, Option("--require", case_sensitive=False, help="The proof that every op must reach.")
 ]
 CacheOption = Annotated[
     Path | None,
-    Option("--cache-dir", envvar="OPBAKE_CACHE_DIR", metavar="DIR", help="Compiled objects. Default: ~/.cache/opbake."),
+    Option(
+        "--cache-dir", envvar="OPBAKE_CACHE_DIR", metavar="DIR", help="The compiler cache. Default: ~/.cache/opbake."
+    ),
 ]
 LockedOption = Annotated[bool, Option("--locked", help="Refuse a target whose lock is missing or stale.")]
-RefreshOption = Annotated[bool, Option("--refresh", help="Take in OS updates that cached layers would hide.")]
+RefreshOption = Annotated[
+    bool, Option("--refresh", help="Upgrade the image's OS packages, even if its layers are cached.")
+]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -58,8 +65,8 @@ def interpreter(typed: str) -> Path:
 
 
 def selected(path: Path | None, accelerators: list[str] | None, globs: list[str] | None) -> "Matrix":
-    from opbake.accelerators import find_accelerator
     from opbake.matrix import load_matrix
+    from opbake.model.accelerators import find_accelerator
 
     wanted = [find_accelerator(name) for typed in accelerators or () for name in typed.split(",")]
     return load_matrix(path).select(wanted, globs or ())

@@ -9,15 +9,15 @@ from opbake.cli.options import JsonOption, print_json, separate
 def run(
     reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Reports of `build --push`, or their folders.")],
     expect: Annotated[
-        list[str] | None, Option(metavar="IDS", help="Targets that must be among them, or no tag moves.")
+        list[str] | None, Option(metavar="IDS", help="Move no tag unless these targets are among the reports.")
     ] = None,
     json: JsonOption = False,
 ) -> None:
     """Move release tags to the images in passing reports. Old reports roll a release back."""
+    from opbake.cli.output.terminal import plain_console, print_table
     from opbake.release.promotion import promote
     from opbake.release.reports import releases_in
-    from opbake.report.saved import read_reports
-    from opbake.report.terminal import plain_console, print_table
+    from opbake.release.saved import read_reports
 
     moves = promote(releases_in([each for path in reports for each in read_reports(path)], separate(expect)))
     rows = [(move.tag, move.name, move.manifest.digest, move.previous and move.previous.digest) for move in moves]

@@ -25,17 +25,17 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Write each target's build context, and a docker-bake.json."""
-    from opbake.render import bake_file, context_files, refresh_time, write_context
-    from opbake.report.terminal import print_note
+    from opbake.cli.output.terminal import print_note
+    from opbake.lock import LockFolder
+    from opbake.pipeline.render import bake_file, context_files, refresh_time, write_context
 
     chosen, bake = selected(matrix, accel, target), output / "docker-bake.json"
-    chosen.locks.check(chosen.targets, must_be_current=locked)
-    targets, refreshed = chosen.targets, refresh_time() if refresh else ""
+    targets, locks, refreshed = chosen.targets, LockFolder.of(chosen), refresh_time() if refresh else ""
+    locks.check(targets, must_be_current=locked)
     for each in targets:
-        lock = chosen.locks.read(each)
-        if lock and lock.drift(each):
-            print_note(f"{chosen.locks.path(each)} is stale, so {each.id} is rendered without it; run `opbake lock`")
-            lock = None
+        lock = locks.read_current(each)
+        if lock is None and locks.path(each).exists():
+            print_note(f"{locks.path(each)} is stale, so {each.id} is rendered without it; run `opbake lock`")
         write_context(output / each.id, context_files(each, lock, refreshed=refreshed))
     bake.write_text(bake_file(targets), encoding="utf-8")
     if json:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from opbake.choices import Pull, Required
-from opbake.cli.gate_options import DeviceOption, RanksOption, SoakOption, StallOption, gate_of
+from opbake.cli.device_options import DeviceOption, RanksOption, SoakOption, StallOption, device_options
 from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
-from opbake.errors import BadInput, Failed
+from opbake.model.choices import Pull, Required
+from opbake.model.errors import BadInput, Failed
 
 if TYPE_CHECKING:
-    from opbake.engines import Engine, Image
+    from opbake.host.engines import Engine, Image
     from opbake.verify.verdict import Verdict
 
 
@@ -22,17 +22,23 @@ def run(
     ] = None,
     op: Annotated[list[str] | None, Option(metavar="NAME", help="An op that must be precompiled.")] = None,
     config: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A config whose ops must be, and to soak under.")
+        list[Path] | None, Option(metavar="FILE", help="Check this config and its ops; --soak trains with it.")
     ] = None,
-    arch: Annotated[list[str] | None, Option(metavar="NAME", help="A card to serve: 9.0, gfx942.")] = None,
-    cpu_baseline: Annotated[str | None, Option(metavar="LEVEL", help="The oldest CPU: x86-64-v3.")] = None,
-    accel: Annotated[str | None, Option(metavar="NAME", help="Default: what its torch is built for.")] = None,
+    arch: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A GPU arch that the ops must run on, such as 9.0 or gfx942.")
+    ] = None,
+    cpu_baseline: Annotated[
+        str | None, Option(metavar="LEVEL", help="The oldest CPU that the ops must run on, such as x86-64-v3.")
+    ] = None,
+    accel: Annotated[
+        str | None, Option(metavar="NAME", help="The accelerator to expect. Default: what its torch is built for.")
+    ] = None,
     device: DeviceOption = False,
     soak: SoakOption = None,
     ranks: RanksOption = None,
     stall: StallOption = None,
     evidence: Annotated[
-        Path | None, Option(metavar="DIR", help="For the soak's log and stacks. Default: a new one in ./dist/verify.")
+        Path | None, Option(metavar="DIR", help="Where a soak saves its log and stacks. Default: under dist/verify.")
     ] = None,
     require: RequireOption = Required.LOADED,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the checks as JUnit XML.")] = None,
@@ -40,41 +46,41 @@ def run(
     pull: PullOption = Pull.MISSING,
     json: JsonOption = False,
 ) -> int:
-    """Judge any image or Python environment."""
-    from opbake.accelerators import find_accelerator
-    from opbake.baselines import find_baseline
-    from opbake.configs import read_needs
-    from opbake.engines import pick_engine
-    from opbake.engines.pulling import obtain
-    from opbake.ops import find_op
-    from opbake.report.causes import print_causes
-    from opbake.report.junit import junit_xml
-    from opbake.report.terminal import plain_console, print_checks, print_table
+    """Check that an image or a Python environment is ready to train."""
+    from opbake.cli.output.causes import print_causes
+    from opbake.cli.output.junit import junit_xml
+    from opbake.cli.output.terminal import plain_console, print_checks, print_table
+    from opbake.host.engines import pick_engine
+    from opbake.host.engines.pulling import ensure_image
+    from opbake.matrix.configs import read_needed_ops
+    from opbake.model.accelerators import find_accelerator
+    from opbake.model.baselines import find_baseline
+    from opbake.model.ops import find_op
     from opbake.verify import verify_image, verify_python
-    from opbake.verify.expectation import Expectation, Wishes
-    from opbake.verify.gate import Trial
-    from opbake.verify.soak.runs import refuse_unsoakable
+    from opbake.verify.device_options import DeviceRun
+    from opbake.verify.expectation import Expectation, Overrides
+    from opbake.verify.soak.runs import check_soak_configs
 
-    gate = gate_of(device, soak, ranks, stall, require)
-    wishes = Wishes(
+    on_device = device_options(device, soak, ranks, stall, require)
+    overrides = Overrides(
         ops=tuple(map(find_op, separate(op))),
-        runs=tuple(map(read_needs, config or ())),
+        runs=tuple(map(read_needed_ops, config or ())),
         archs=tuple(separate(arch)),
         cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
         accelerator=find_accelerator(accel) if accel else None,
         required=require,
     )
-    if gate.soak_seconds:
-        refuse_unsoakable(config or ())
+    if on_device.soak_seconds:
+        check_soak_configs(config or ())
     folder = evidence or Path("dist/verify", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    trial = Trial(gate, folder, tuple(config or ()), plain_console(stderr=True).print)
+    device_run = DeviceRun(on_device, folder, tuple(config or ()), plain_console(stderr=True).print)
     if image:
         holder = pick_engine(engine, to_build=False, holding=image)
-        found = obtain(image, holder, pull)
-        verdict = verify_image(holder, found, python, wishes.over(Expectation.of_labels(found.labels)), trial)
+        found = ensure_image(image, holder, pull)
+        verdict = verify_image(holder, found, python, overrides.over(Expectation.of_labels(found.labels)), device_run)
         contents = _contents(holder, found, python, verdict) if json else None
     elif python:
-        verdict, contents = verify_python(interpreter(python), wishes.over(Expectation()), trial), None
+        verdict, contents = verify_python(interpreter(python), overrides.over(Expectation()), device_run), None
     else:
         raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
     if junit:
@@ -97,7 +103,7 @@ def run(
 
 def _contents(engine: "Engine", image: "Image", python: str | None, verdict: "Verdict") -> dict[str, object] | None:
     """With these, `diff` can read the saved output."""
-    from opbake.contents.reading import read_contents
+    from opbake.verify.inventory import read_contents
 
     if any(check.id == "import" and check.status == "fail" for check in verdict.checks):
         return None

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 
-from opbake.errors import BadInput
 from opbake.explain.diagnosis import Cause, diagnose
 from opbake.explain.reading import LogText
 from opbake.explain.scanner import scan
 from opbake.explain.signatures import SIGNATURES
+from opbake.model.errors import BadInput
 
 __all__ = ["Cause", "Explanation", "explain_file", "explain_stream", "open_log"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opbake.explain.scanner import REACH, Finding, was_survived
+from opbake.explain.scanner import REACH, Occurrence, was_survived
 from opbake.explain.signature import Kind
 
 # Ranks write to one file in no fixed order, so what a message proves counts for more than where it stands.
@@ -35,16 +35,16 @@ class Cause:
 
 @dataclass
 class _Failure:
-    head: Finding
-    followers: list[Finding]
+    head: Occurrence
+    followers: list[Occurrence]
 
     @property
-    def proof(self) -> list[Finding]:
+    def proof(self) -> list[Occurrence]:
         """A warning proves nothing: it takes the standing of what it explains."""
         return [each for each in (self.head, *self.followers) if each.signature.kind is not Kind.WARNING]
 
     @property
-    def strongest(self) -> Finding:
+    def strongest(self) -> Occurrence:
         return min(self.proof, key=_standing)
 
     @property
@@ -56,7 +56,7 @@ class _Failure:
         return max(each.last_offset for each in self.proof)
 
 
-def diagnose(findings: Sequence[Finding]) -> list[Cause]:
+def diagnose(findings: Sequence[Occurrence]) -> list[Cause]:
     telling = [finding for finding in findings if not was_survived(finding, findings)]
     separate: list[_Failure] = []
     for failure in sorted(_group_by_explanation(telling), key=lambda failure: _standing(failure.strongest)):
@@ -67,11 +67,11 @@ def diagnose(findings: Sequence[Finding]) -> list[Cause]:
     return [_as_cause(failure.head, failure.followers) for failure in separate]
 
 
-def _standing(finding: Finding) -> tuple[int, int]:
+def _standing(finding: Occurrence) -> tuple[int, int]:
     return _PRECEDENCE[finding.signature.kind], finding.place.offset
 
 
-def _group_by_explanation(findings: Sequence[Finding]) -> list[_Failure]:
+def _group_by_explanation(findings: Sequence[Occurrence]) -> list[_Failure]:
     in_order = sorted(findings, key=lambda finding: finding.place.offset)
     failures = {finding.signature.id: _Failure(finding, []) for finding in in_order}
     owners = dict(failures)
@@ -97,7 +97,7 @@ def _leader_of(failure: _Failure, leaders: Sequence[_Failure]) -> _Failure | Non
     return None if is_far and kind in (Kind.FAULT, Kind.SYMPTOM) else nearest
 
 
-def _as_cause(finding: Finding, followers: Sequence[Finding] = ()) -> Cause:
+def _as_cause(finding: Occurrence, followers: Sequence[Occurrence] = ()) -> Cause:
     signature = finding.signature
     symptom = signature.kind not in (Kind.CAUSE, Kind.WARNING)
     meaning = signature.cause.format_map(finding.captured)

@@ -13,16 +13,11 @@ from typing import IO, Any, cast
 
 import zstandard
 
-from opbake.errors import BadInput
+from opbake.host.files import encoding_of
+from opbake.model.errors import BadInput
 
 BLOCK_BYTES = 1 << 19
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _ESCAPE_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]{0,40}[@-~]|\][^\x07\x1b\n]{0,200}(?:\x07|\x1b\\)|\(B)")
 # JSON, Python's repr, syslog and `cat -v` each spell the escape character out; tickets have no-break spaces.
 _RESPELLINGS = (
@@ -93,19 +88,11 @@ def _unpacker(head: bytes, stream: IO[bytes]) -> io.BufferedIOBase | None:
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(blocks)
-    whole, encoding = chain([first], blocks), _wide_encoding(first[:4096])
-    return (text.encode() for text in codecs.iterdecode(whole, encoding, "replace")) if encoding else whole
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # Logs are mostly ASCII, which in UTF-16 has a zero in every other byte.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    whole, encoding = chain([first], blocks), encoding_of(first[:4096])
+    # Signatures are ASCII, so a log in any narrow encoding is searched as it is.
+    if not encoding.startswith(("utf-16", "utf-32")):
+        return whole
+    return (text.encode() for text in codecs.iterdecode(whole, encoding, "replace"))
 
 
 def _cut_between_words(blocks: Iterable[bytes]) -> Iterator[bytes]:

@@ -24,7 +24,7 @@ _HARMLESS_ENOUGH = 100
 
 
 @dataclass
-class Finding:
+class Occurrence:
     """The first occurrence of a signature, and a tally of the others."""
 
     signature: Signature
@@ -80,14 +80,14 @@ class _Search:
         )
 
 
-def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Finding]:
+def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Occurrence]:
     searches: list[_Search] = []
     messages: list[Message] = []
     for signature in signatures:
         searches.append(_Search(signature, messages))
         messages += searches[-1].messages
 
-    findings: dict[str, Finding] = {}
+    findings: dict[str, Occurrence] = {}
     for window in windows(blocks):
         digest = Digest(window.text)
         found = [(match, search.signature) for search in searches for match in search.matches(window, digest)]
@@ -102,11 +102,11 @@ def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Findi
     return list(findings.values())
 
 
-def _record(findings: dict[str, Finding], signature: Signature, window: Window, match: re.Match[bytes]) -> None:
+def _record(findings: dict[str, Occurrence], signature: Signature, window: Window, match: re.Match[bytes]) -> None:
     offset, finding = window.origin.offset + match.start(), findings.get(signature.id)
     if not finding or (offset - finding.place.offset > REACH and was_survived(finding, findings.values())):
         captured = {name: shown(signature.decode(shown(raw)).encode()) for name, raw in match.groupdict(b"").items()}
-        finding = Finding(signature, window.place(match.start()), window.evidence(*match.span()), captured, offset)
+        finding = Occurrence(signature, window.place(match.start()), window.evidence(*match.span()), captured, offset)
         findings[signature.id] = finding
     rank = window.rank(*match.span())
     # A line counts once, however many of the messages it has, unless several ranks wrote into it.
@@ -118,7 +118,7 @@ def _record(findings: dict[str, Finding], signature: Signature, window: Window, 
     finding.last_line_end = window.origin.offset + window.line_around(*match.span())[1]
 
 
-def was_survived(finding: Finding, findings: Iterable[Finding]) -> bool:
+def was_survived(finding: Occurrence, findings: Iterable[Occurrence]) -> bool:
     """Whether this is a mere error, with no failure near it."""
     return finding.signature.kind is Kind.ERROR and not any(
         other.place.offset - REACH <= finding.place.offset <= other.last_offset + REACH

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from opbake.text import printable
+from opbake.model.text import printable
 
 #: No message is longer than this, and no look at its surroundings goes further.
 MARGIN = 4096

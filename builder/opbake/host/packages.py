@@ -7,7 +7,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from opbake.errors import MachineLacks
+from opbake.host.logs import logged
+from opbake.model.errors import Unavailable
 
 _MANAGERS = {
     "apt-get": (["update", "-qq"], ["install", "-y", "-qq", "--no-install-recommends"]),
@@ -22,19 +23,21 @@ def install(packages: Sequence[str], because: str) -> None:
     names = " ".join(packages)
     manager = next(filter(shutil.which, _MANAGERS), None)
     if manager is None:
-        raise MachineLacks("missing-tool", f"{because}.", f"Install {names} with this system's package manager.")
+        raise Unavailable("missing-tool", f"{because}.", f"Install {names} with this system's package manager.")
     sudo = [] if os.geteuid() == 0 else ["sudo"]
     commands = [[*sudo, manager, *arguments] for arguments in _MANAGERS[manager]]
     commands[-1] += packages
     by_hand = " && ".join(map(shlex.join, commands))
-    refusal = MachineLacks("missing-tool", f"{because}.", f"Run: {by_hand}")
+    refusal = Unavailable("missing-tool", f"{because}.", f"Run: {by_hand}")
     if os.environ.get("OPBAKE_INSTALL") != "1" or not _has_rights() or not _agreed(because, by_hand):
         raise refusal
     print(f"Installing {names}", file=sys.stderr)
     environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
     # Only the install decides: `update` fails if any one of the machine's sources does.
-    statuses = [subprocess.call(command, stdout=2, env=environment) for command in commands]
-    if statuses[-1] != 0:
+    for command in commands:
+        with logged(command):
+            status = subprocess.call(command, stdout=2, env=environment)
+    if status != 0:
         raise refusal
 
 

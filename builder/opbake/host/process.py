@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
+from opbake.host.logs import logged, logger
+
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
 _GRACE_SECONDS = 10
 # Docker follows its reason with this.
 _SEE_HELP = re.compile(r"(Run|See) '.* --help'")
 # Podman holds its store's lock for minutes while any build commits a large layer.
-PATIENCE_SECONDS = 300
+STORE_LOCK_SECONDS = 300
 # A process that is killed outright cleans nothing up, but the kernel closes its pipes. This waits for that.
 _KEEPER = """
 read -r group || exit
@@ -32,17 +34,17 @@ class Finished:
     status: int
     stdout: bytes
     stderr: str
-    cut_short: str = ""
+    stop_reason: str = ""
     """Why the process was ended, if it was."""
 
     @property
     def ok(self) -> bool:
-        return self.status == 0 and not self.cut_short
+        return self.status == 0 and not self.stop_reason
 
     @property
-    def complaint(self) -> str:
+    def error_line(self) -> str:
         lines = [line for line in self.stderr.splitlines() if line.strip() and not _SEE_HELP.match(line)]
-        return self.cut_short or (lines[-1].strip() if lines else f"exit status {self.status}")
+        return self.stop_reason or (lines[-1].strip() if lines else f"exit status {self.status}")
 
 
 class Watcher(Protocol):
@@ -59,6 +61,7 @@ def _owned(command: Sequence[str], cleanup: Sequence[str] = (), **options: Any) 
     keep = ["/bin/sh", "-c", _KEEPER, "opbake-keeper", *cleanup]
     silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with (
+        logged(command),
         subprocess.Popen(keep, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **silent) as keeper,
         subprocess.Popen(command, start_new_session=True, **options) as process,
     ):
@@ -99,7 +102,7 @@ def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
 
 
 def _clean(cleanup: Sequence[str]) -> bool:
-    return not (cleanup and capture(cleanup, timeout=PATIENCE_SECONDS).cut_short)
+    return not (cleanup and capture(cleanup, timeout=STORE_LOCK_SECONDS).stop_reason)
 
 
 def capture(
@@ -116,24 +119,24 @@ def capture(
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin)
         given.seek(0)
-        deadline, cut_short = time.monotonic() + timeout, ""
+        deadline, stop_reason = time.monotonic() + timeout, ""
         source = given if watcher is None else subprocess.PIPE
         with _owned(command, cleanup, stdin=source, stdout=out, stderr=err, env=env) as process:
             exchange = None if watcher is None else _Exchange(process, stdin, out, watcher)
-            while not cut_short:
+            while not stop_reason:
                 exited = _exited(process)
                 if sum(os.fstat(file.fileno()).st_size for file in (out, err)) > max_output:
-                    cut_short = f"more than {max_output >> 20} MiB of output"
+                    stop_reason = f"more than {max_output >> 20} MiB of output"
                 elif exchange:
-                    cut_short = exchange.catch_up(ended=exited)
+                    stop_reason = exchange.catch_up(ended=exited)
                 if exited:
                     break
                 if time.monotonic() > deadline:
-                    cut_short = f"no answer within {timeout:.0f} s"
+                    stop_reason = f"no answer within {timeout:.0f} s"
         out.seek(0)
         err.seek(max(0, os.fstat(err.fileno()).st_size - (64 << 10)))
         stdout = b"" if exchange else out.read(max_output)
-        return Finished(process.returncode, stdout, err.read(64 << 10).decode(errors="replace"), cut_short)
+        return Finished(process.returncode, stdout, err.read(64 << 10).decode(errors="replace"), stop_reason)
 
 
 class _Exchange:
@@ -183,5 +186,7 @@ def stream_status(
     options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with _owned(command, cleanup, env=env, **options) as process:
         while process.stdout and (line := process.stdout.readline(MAX_LINE_BYTES)):
-            on_line(line.decode(errors="replace").rstrip("\r\n"))
+            text = line.decode(errors="replace").rstrip("\r\n")
+            logger.debug("| %s", text)
+            on_line(text)
         return process.wait()

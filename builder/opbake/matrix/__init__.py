@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from opbake.accelerators import Accelerator
-from opbake.errors import BadInput
-from opbake.locks import LockFolder
+from opbake.host.files import read_text
 from opbake.matrix.expand import expand
 from opbake.matrix.sections import read_sections
-from opbake.problems import Problems
-from opbake.target import Target
-from opbake.text import read_typed_file, suggest
-from opbake.yaml_document import parse_yaml
+from opbake.matrix.yaml_document import parse_yaml
+from opbake.model.accelerators import Accelerator
+from opbake.model.errors import BadInput
+from opbake.model.problems import Problems
+from opbake.model.target import Target
+from opbake.model.text import suggest
 
 PACKAGED_MATRIX = Path(__file__).with_name("default.yaml")
 
@@ -24,10 +24,6 @@ class Matrix:
     folder: Path
     """What `locks/`, `dist/` and `configs:` are relative to."""
     targets: tuple[Target, ...]
-
-    @property
-    def locks(self) -> LockFolder:
-        return LockFolder(self.folder / "locks")
 
     def select(self, accelerators: Sequence[Accelerator], globs: Sequence[str]) -> "Matrix":
         ids = [target.id for target in self.targets]
@@ -61,7 +57,7 @@ def load_matrix(path: Path | None = None, text: str | None = None) -> Matrix:
     own = path or own_matrix()
     file, folder = (own, own.parent) if own else (PACKAGED_MATRIX, Path())
     problems = Problems(file, "invalid-matrix")
-    defaults, entries = read_sections(parse_yaml(text or read_typed_file(file), problems), problems)
+    defaults, entries = read_sections(parse_yaml(text or read_text(file), problems), problems)
     targets = expand(defaults, entries, folder, problems)
     problems.raise_if_any()
     return Matrix(file, folder, targets)

@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from opbake.matrix.model import AXES, Exclusion
-from opbake.matrix.resolve import Resolver
+from opbake.matrix.keys import AXES, Exclusion
+from opbake.matrix.resolve import TargetFactory
 from opbake.matrix.sections import Section
-from opbake.problems import Problems
-from opbake.target import DeepSpeed, Target
-from opbake.text import in_full
+from opbake.model.problems import Problems
+from opbake.model.target import DeepSpeed, Target
+from opbake.model.versions import full_version
 
 MAX_TARGETS = 10_000
 
@@ -28,9 +28,9 @@ def expand(defaults: Section, entries: list[Section], folder: Path, problems: Pr
         if planned > MAX_TARGETS:
             message = f"The matrix expands past the limit of {MAX_TARGETS:,} targets."
             problems.stop(section.line, message, "Shorten its axes, or split the file.")
-        resolver = Resolver(section, own, folder, problems)
+        factory = TargetFactory(section, own, folder, problems)
         for combination in _combinations(section, own, axes, problems):
-            target = resolver.target(_id(section, combination), **combination)
+            target = factory.target(_id(section, combination), **combination)
             # Ids name folders too, and some file systems ignore case.
             if target and targets.setdefault(target.id.lower(), target) is not target:
                 problems.add(section.line, f"Two targets have the id {target.id}.", "Rename one.")
@@ -55,7 +55,7 @@ def _combinations(
 
 def _excludes(exclusion: Exclusion, combination: dict[str, Any]) -> bool:
     return all(
-        in_full(str(value)) in (in_full(str(each)) for each in getattr(exclusion, key) or [value])
+        full_version(str(value)) in (full_version(str(each)) for each in getattr(exclusion, key) or [value])
         for key, value in combination.items()
     )
 

@@ -6,15 +6,15 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from opbake.accelerators import ACCELERATORS, Accelerator, find_accelerator
-from opbake.baselines import DEFAULT_BASELINE, find_baseline
-from opbake.configs import Needs, read_needs
-from opbake.errors import BadInput, Mistake
+from opbake.matrix.configs import NeededOps, read_needed_ops
 from opbake.matrix.sections import Section
 from opbake.matrix.values import words
-from opbake.ops import OPS, Op, find_op, why_unavailable, with_companions
-from opbake.problems import Problems
-from opbake.target import DeepSpeed, Target
+from opbake.model.accelerators import ACCELERATORS, Accelerator, find_accelerator
+from opbake.model.baselines import DEFAULT_BASELINE, find_baseline
+from opbake.model.errors import BadInput, InvalidValue
+from opbake.model.ops import OPS, Op, find_op, implied_ops, why_unavailable, with_companions
+from opbake.model.problems import Problems
+from opbake.model.target import DeepSpeed, Target
 
 _REQUIRED = {
     "base": "docker.io/library/debian:bookworm-slim",
@@ -27,7 +27,7 @@ _SPECIFIC_KEYS = {key for accelerator in ACCELERATORS.values() for key in accele
 T = TypeVar("T")
 
 
-class Resolver:
+class TargetFactory:
     """Makes the targets of one entry. `section` has the defaults applied; `own` does not."""
 
     def __init__(self, section: Section, own: Section, folder: Path, problems: Problems) -> None:
@@ -75,13 +75,13 @@ class Resolver:
             labels=entry.labels,
             configs=self._config_files,
         )
-        for mistake in accelerator.mistakes(target):
-            self._report(mistake)
+        for invalid in accelerator.invalid_values(target):
+            self._report(invalid)
         return target
 
-    def _report(self, mistake: Mistake) -> None:
-        line = self._lines.get((mistake.key, mistake.value), self._section.line_of(mistake.key))
-        self._problems.add(line, mistake.message, mistake.hint)
+    def _report(self, invalid: InvalidValue) -> None:
+        line = self._lines.get((invalid.key, invalid.value), self._section.line_of(invalid.key))
+        self._problems.add(line, invalid.message, invalid.hint)
 
     def _is_missing(self, key: str) -> bool:
         return not getattr(self._entry, key) and key not in self._section.broken
@@ -90,7 +90,7 @@ class Resolver:
         for key, example in _REQUIRED.items():
             if self._is_missing(key):
                 hint = f"Add it there or under defaults:, as in {key}: {example}."
-                self._report(Mistake(f"Target {self._section.name} has no {key}.", hint, key=key))
+                self._report(InvalidValue(f"Target {self._section.name} has no {key}.", hint, key=key))
 
     def _parse(self, key: str, parse: Callable[[str], T]) -> T | None:
         typed = getattr(self._entry, key)
@@ -99,8 +99,8 @@ class Resolver:
     def _parse_at(self, line: int, typed: str, parse: Callable[[str], T]) -> T | None:
         try:
             return parse(typed)
-        except Mistake as mistake:
-            self._problems.add(line, mistake.message, mistake.hint)
+        except InvalidValue as invalid:
+            self._problems.add(line, invalid.message, invalid.hint)
             return None
 
     def _parse_words(self, key: str, parse: Callable[[str], str]) -> Iterator[str]:
@@ -116,36 +116,36 @@ class Resolver:
         accelerator = ACCELERATORS.get(self._section.name.lower())
         if accelerator is None:
             hint = f"Add accelerator: with one of {', '.join(ACCELERATORS)}."
-            self._report(Mistake(f"Target {self._section.name} has no accelerator.", hint))
+            self._report(InvalidValue(f"Target {self._section.name} has no accelerator.", hint))
         return accelerator
 
     def _check_foreign_keys(self, accelerator: Accelerator, own: Section) -> None:
         """A default may be meant for other targets; a target's own key cannot be."""
         for key in _SPECIFIC_KEYS.difference(accelerator.matrix_keys):
             if getattr(own.entry, key):
-                self._report(Mistake(f"{key}: does not apply to {accelerator.name}.", "Remove it.", key=key))
+                self._report(InvalidValue(f"{key}: does not apply to {accelerator.name}.", "Remove it.", key=key))
         if own.entry.toolchain not in ("", *accelerator.toolchains):
             message = f"{accelerator.name} has no toolchain {own.entry.toolchain!r}."
-            self._report(Mistake(message, "Remove it.", key="toolchain"))
+            self._report(InvalidValue(message, "Remove it.", key="toolchain"))
 
     def _read_archs(self, accelerator: Accelerator) -> tuple[str, ...]:
         if "archs" not in accelerator.matrix_keys:
             return ()
         if self._is_missing("archs") and "archs" in self._section.typed:
-            self._report(Mistake("archs: is empty.", "List the cards to build for.", key="archs"))
+            self._report(InvalidValue("archs: is empty.", "List the cards to build for.", key="archs"))
         archs = dict.fromkeys(self._parse_words("archs", accelerator.parse_arch))
         return tuple(archs) if "archs" in self._section.typed else accelerator.default_archs
 
     def _read_ops(self) -> list[str]:
         if not self._entry.ops and not self._entry.configs:
-            self._report(Mistake("There is no op to build.", "List at least one under ops:.", key="ops"))
+            self._report(InvalidValue("There is no op to build.", "List at least one under ops:.", key="ops"))
         typed = self._parse_words("ops", lambda word: find_op(word).name)
         return list(typed if self._section.items("ops") else self._entry.ops)
 
-    def _read_configs(self) -> Iterator[Needs]:
+    def _read_configs(self) -> Iterator[NeededOps]:
         for path, item in zip(self._config_files, self._section.items("configs"), strict=True):
             try:
-                needs = read_needs(path)
+                needs = read_needed_ops(path)
             except BadInput as error:
                 self._problems.add(item.line, error.message, error.fix)
                 continue
@@ -155,13 +155,13 @@ class Resolver:
 
     def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
         certain = [name for needs in self._configs for name in needs.certain]
-        ops = [OPS[name] for name in (*self._ops, *certain, *accelerator.implied_ops)]
+        ops = [OPS[name] for name in (*self._ops, *certain)] + implied_ops(accelerator.name)
         for op in ops:
-            if mistake := why_unavailable(op, accelerator.name, release):
-                self._report(mistake)
+            if invalid := why_unavailable(op, accelerator.name, release):
+                self._report(invalid)
         # What an `auto` may turn into is built too, as the image will have no compiler.
         allowed = [OPS[name] for needs in self._configs for name in needs.allowed]
         ops += [op for op in allowed if not why_unavailable(op, accelerator.name, release)]
         if not ops and not self._entry.ops and self._configs:
-            self._report(Mistake("The configs need no op.", "List at least one under ops:.", key="ops"))
+            self._report(InvalidValue("The configs need no op.", "List at least one under ops:.", key="ops"))
         return with_companions(ops, accelerator.name, release)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from opbake.accelerators import ACCELERATORS
-from opbake.baselines import BASELINES
-from opbake.matrix.model import Entry
+from opbake.matrix.keys import Entry
 from opbake.matrix.sections import FORMAT_VERSION
-from opbake.ops import OPS
+from opbake.model.accelerators import ACCELERATORS
+from opbake.model.baselines import BASELINES
+from opbake.model.ops import OPS
 
 
 def matrix_schema() -> dict[str, Any]:

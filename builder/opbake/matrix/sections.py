@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from opbake.errors import Mistake
-from opbake.matrix.model import AXES, Entry
+from opbake.matrix.keys import AXES, Entry
 from opbake.matrix.values import target_name
-from opbake.problems import Problems
-from opbake.text import suggest
-from opbake.yaml_document import Located
+from opbake.matrix.yaml_document import Located
+from opbake.model.errors import InvalidValue
+from opbake.model.problems import Problems
+from opbake.model.text import suggest
 
 FORMAT_VERSION = 1
 _TOP_KEYS = ("version", "defaults", "targets")
@@ -62,8 +62,8 @@ def read_sections(document: Located, problems: Problems) -> tuple[Section, list[
     for name, child in targets.value.items():
         try:
             target_name(name)
-        except Mistake as mistake:
-            problems.add(child.line, mistake.message, mistake.hint)
+        except InvalidValue as invalid:
+            problems.add(child.line, invalid.message, invalid.hint)
     return defaults, [_read_section(name.strip(), child, problems) for name, child in targets.value.items()]
 
 
@@ -84,21 +84,21 @@ def _read_section(name: str, node: Located, problems: Problems) -> Section:
     given |= {key: None for key in typed if key not in Entry.model_fields}
     try:
         return Section(name, node.line, typed, Entry.model_validate(given))
-    except ValidationError as invalid:
-        for error in invalid.errors():
-            mistake = _as_mistake(error)
-            problems.add(node.line_of([*error["loc"], mistake.value]), mistake.message, mistake.hint)
-        broken = frozenset(str(error["loc"][0]) for error in invalid.errors())
+    except ValidationError as errors:
+        for error in errors.errors():
+            invalid = _as_invalid_value(error)
+            problems.add(node.line_of([*error["loc"], invalid.value]), invalid.message, invalid.hint)
+        broken = frozenset(str(error["loc"][0]) for error in errors.errors())
     sound = {key: value for key, value in given.items() if key not in broken}
     return Section(name, node.line, typed, Entry.model_validate(sound), broken)
 
 
-def _as_mistake(error: ErrorDetails) -> Mistake:
+def _as_invalid_value(error: ErrorDetails) -> InvalidValue:
     key, *inner = map(str, error["loc"])
-    if isinstance(mistake := error.get("ctx", {}).get("error"), Mistake):
-        return mistake
+    if isinstance(invalid := error.get("ctx", {}).get("error"), InvalidValue):
+        return invalid
     if error["type"] != "extra_forbidden":
-        return Mistake(f"{key}: has the wrong shape.", "Write `name: value` pairs under it.")
+        return InvalidValue(f"{key}: must hold `name: value` pairs.", "Write one pair on each line, indented below it.")
     if inner:
-        return Mistake(f"{key}: cannot select by {inner[-1]!r}.", suggest(inner[-1], AXES))
-    return Mistake(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))
+        return InvalidValue(f"{key}: cannot select by {inner[-1]!r}.", suggest(inner[-1], AXES))
+    return InvalidValue(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))

@@ -11,11 +11,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from opbake.errors import Mistake
-from opbake.ops import OLDEST_DEEPSPEED
-from opbake.references import Reference
-from opbake.target import LABEL_PREFIX, VENV, DeepSpeed
-from opbake.text import printable
+from opbake.model.errors import InvalidValue
+from opbake.model.ops import OLDEST_DEEPSPEED
+from opbake.model.references import Reference
+from opbake.model.target import LABEL_PREFIX, VENV, DeepSpeed
+from opbake.model.text import printable
 
 OLDEST_PYTHON = "3.9"
 OLDEST_TORCH = "2.1"
@@ -26,21 +26,21 @@ _IMAGE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0
 
 def _text(value: Any, what: str) -> str:
     if not isinstance(value, str):
-        raise Mistake(f"Expected {what} here.", "Write a single value, not a list, a mapping or nothing.")
+        raise InvalidValue(f"Expected {what} here.", "Write a single value, not a list, a mapping or nothing.")
     return value.strip()
 
 
 def _matching(value: Any, pattern: str, what: str, example: str) -> str:
     text = _text(value, what)
     if not re.fullmatch(pattern, text, re.ASCII):
-        raise Mistake(f"{text!r} is not {what}.", f"Write it like {example}.")
+        raise InvalidValue(f"{text!r} is not {what}.", f"Write it like {example}.")
     return text
 
 
 def _version(value: Any, pattern: str, name: str, example: str, oldest: str = "0") -> str:
     version = _matching(value, f"[vV]?{pattern}", f"a {name} version", f'"{example}"').lstrip("vV")
     if Version(version) < Version(oldest):
-        raise Mistake(f"{name} {version} is too old.", f"opbake supports {oldest} and later.")
+        raise InvalidValue(f"{name} {version} is too old.", f"opbake supports {oldest} and later.")
     return version
 
 
@@ -61,7 +61,9 @@ def python_version(value: Any) -> str:
 def torch_version(value: Any) -> str:
     version, plus, channel = _text(value, "a torch version").partition("+")
     if plus:
-        raise Mistake(f"torch: takes no +{channel}.", f'Write torch: "{version}" and torch_index: {channel}.')
+        raise InvalidValue(
+            f"torch: cannot have the suffix +{channel}.", f'Write torch: "{version}" and torch_index: {channel}.'
+        )
     return _version(version, _RELEASE, "torch", "2.14.1", OLDEST_TORCH)
 
 
@@ -74,19 +76,21 @@ def deepspeed(value: Any) -> DeepSpeed:
     if not isinstance(value, dict):
         return DeepSpeed(version=_version(value, _RELEASE, "DeepSpeed", "0.20.3", OLDEST_DEEPSPEED))
     if set(value) != {"git", "ref"}:
-        raise Mistake("A DeepSpeed from git has the keys git and ref.", "Write {git: URL, ref: COMMIT}.")
+        raise InvalidValue("A DeepSpeed from git has the keys git and ref.", "Write {git: URL, ref: COMMIT}.")
     url = _matching(value["git"], r"(https?|git)://[!-~]+", "a git URL", "https://github.com/HabanaAI/DeepSpeed")
     _refuse_credentials(url)
     ref = _text(value["ref"], "a commit").lower()
     if not re.fullmatch(r"[0-9a-f]{7,40}", ref):
-        raise Mistake(f"{ref!r} is not a commit.", "Branches and tags move. `git ls-remote URL NAME` gives the hash.")
+        raise InvalidValue(
+            f"{ref!r} is not a commit.", "Branches and tags move. `git ls-remote URL NAME` gives the hash."
+        )
     return DeepSpeed(git=url, ref=ref)
 
 
 def _refuse_credentials(url: str) -> None:
     parts = urlsplit(url)
     if parts.scheme.endswith(("http", "https")) and parts.username:
-        raise Mistake("This URL holds credentials, which would end up in the image.", "Put them in ~/.netrc.")
+        raise InvalidValue("This URL holds credentials, which would end up in the image.", "Put them in ~/.netrc.")
 
 
 def target_name(value: Any) -> str:
@@ -115,10 +119,10 @@ def requirement(value: Any) -> str:
     try:
         parsed = Requirement(one_line(text))
     except InvalidRequirement:
-        hint = "Write one to an item, like transformers>=5 or name @ git+https://host/repo@commit."
-        raise Mistake(f"{text!r} is not a pip requirement.", hint) from None
+        hint = "Write one requirement in each item, like transformers>=5 or name @ git+https://host/repo@commit."
+        raise InvalidValue(f"{text!r} is not a pip requirement.", hint) from None
     if (name := canonicalize_name(parsed.name)) in ("torch", "deepspeed"):
-        raise Mistake(f"An extra may not replace {name}.", f"Choose its version with the {name}: key.")
+        raise InvalidValue(f"A pip: entry cannot replace {name}.", f"Choose its version with the {name}: key.")
     _refuse_credentials(parsed.url or "")
     return str(parsed)
 
@@ -126,28 +130,28 @@ def requirement(value: Any) -> str:
 def one_line(value: Any) -> str:
     text = value.rstrip("\n") if isinstance(value, str) else _text(value or "", "text")
     if printable(text) != text or len(text.splitlines()) > 1:
-        raise Mistake("A value cannot hold a line break or a control character.", "Write it on one line.")
+        raise InvalidValue("A value cannot hold a line break or a control character.", "Write it on one line.")
     return text
 
 
 def variable_name(value: Any) -> str:
     name = _matching(value, r"[A-Za-z_]\w*", "an environment variable's name", "NCCL_DEBUG")
     if name == "DS_ACCELERATOR":
-        raise Mistake("DS_ACCELERATOR must match the ops, so opbake sets it.", "Use the accelerator: key.")
+        raise InvalidValue("DS_ACCELERATOR must match the ops, so opbake sets it.", "Use the accelerator: key.")
     return name
 
 
 def environment(variables: dict[str, str]) -> dict[str, str]:
     if "PATH" in variables and f"{VENV}/bin" not in variables["PATH"].split(":"):
         hint = f"Values are literal, so write it in full: {VENV}/bin:/usr/local/bin:/usr/bin:/bin and your own."
-        raise Mistake("This PATH would hide the image's Python.", hint, value="PATH")
+        raise InvalidValue("This PATH would hide the image's Python.", hint, value="PATH")
     return variables
 
 
 def label_name(value: Any) -> str:
     name = _matching(value, r"[A-Za-z0-9][\w./-]*", "a label's name", "com.example.team")
     if name.startswith(LABEL_PREFIX):
-        raise Mistake(f"Labels under {LABEL_PREFIX} record what was built.", "Choose another name.")
+        raise InvalidValue(f"Labels under {LABEL_PREFIX} record what was built.", "Choose another name.")
     return name
 
 

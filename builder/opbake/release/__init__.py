@@ -1,1 +1,1 @@
-"""From verified images to a registry's tags."""
+"""Publishing verified images, and comparing them."""

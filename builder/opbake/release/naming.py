@@ -1,7 +1,7 @@
 import re
 
-from opbake.errors import BadInput
-from opbake.references import Reference
+from opbake.model.errors import BadInput
+from opbake.model.references import Reference
 
 _REPOSITORY = re.compile(r"[\w.-]+(:\d+)?(/[a-z0-9]+([._-]+[a-z0-9]+)*)+", re.ASCII)
 
@@ -12,5 +12,5 @@ def repository_named(typed: str, option: str) -> Reference:
     is_bare_host = "/" not in typed.strip("/ ")
     if reference.tag or reference.digest or is_bare_host or not _REPOSITORY.fullmatch(reference.repository):
         fix = "Write it with no tag, like registry.example.com/team/deepspeed. Each target's id becomes the tag."
-        raise BadInput("bad-option", f"{option} {typed} names no repository.", fix)
+        raise BadInput("bad-option", f"{option} {typed} is not a repository.", fix)
     return reference

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opbake.errors import Failed, MachineLacks, OpbakeError
-from opbake.references import Reference
-from opbake.registry import Manifest, Repository
-from opbake.registry.release import Release
+from opbake.host.registry import Manifest, Repository
+from opbake.model.errors import Failed, OpbakeError, Unavailable
+from opbake.model.references import Reference
+from opbake.model.release import Release
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def promote(releases: Sequence[Release]) -> list[Move]:
     except OpbakeError as error:
         if stuck := [move.name for move in done if not _undo(move)]:
             message = f"{error.message} {', '.join(stuck)} had moved already, and cannot be put back."
-            raise MachineLacks("promotion-incomplete", message, "Run this again to move the rest.") from error
+            raise Unavailable("promotion-incomplete", message, "Run this again to move the rest.") from error
         raise
     except KeyboardInterrupt:
         for move in moves[: len(done) + 1]:

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opbake.build.result import BuildResult
-from opbake.choices import Promote
-from opbake.engines import Engine
-from opbake.errors import OpbakeError
-from opbake.references import Reference
+from opbake.host.engines import Engine
+from opbake.model.choices import Promote
+from opbake.model.errors import OpbakeError
+from opbake.model.references import Reference
+from opbake.pipeline.reporter import Reporter
+from opbake.pipeline.result import BuildResult
 from opbake.release.promotion import promote
 from opbake.release.upload import upload
-from opbake.report.progress import Progress
 
 
-def publish(results: Sequence[BuildResult], engine: Engine, destination: Reference, when: Promote) -> list[BuildResult]:
+def publish(
+    results: Sequence[BuildResult], engine: Engine, destination: Reference, when: Promote, reporter: Reporter
+) -> list[BuildResult]:
     """A report is saved as soon as it has a digest, so that `promote` can finish an interrupted release."""
     results = list(results)
 
@@ -22,8 +24,8 @@ def publish(results: Sequence[BuildResult], engine: Engine, destination: Referen
 
     for index, result in enumerate(results):
         if result.ok and not is_off():
-            results[index] = _upload(result, engine, destination)
-            results[index].save()
+            results[index] = _upload(result, engine, destination, reporter)
+            reporter.save(results[index])
     if when is Promote.NONE or is_off():
         return results
     try:
@@ -35,13 +37,13 @@ def publish(results: Sequence[BuildResult], engine: Engine, destination: Referen
         replace(each, release=replace(each.release, promoted=True)) if each.release else each for each in results
     ]
     for result in results:
-        result.save()
+        reporter.save(result)
     return results
 
 
-def _upload(result: BuildResult, engine: Engine, destination: Reference) -> BuildResult:
+def _upload(result: BuildResult, engine: Engine, destination: Reference, reporter: Reporter) -> BuildResult:
     assert result.candidate
-    with Progress(result.target.id) as progress:
+    with reporter.progress(result.target.id) as progress:
         progress.stage(f"pushing to {destination}")
         try:
             return replace(result, release=upload(engine, result.candidate, result.target.id, destination))

@@ -2,13 +2,13 @@
 
 import re
 
-from opbake.engines import Engine, Image
-from opbake.errors import Failed
-from opbake.references import Reference
-from opbake.registry import Repository
-from opbake.registry.release import Release
-from opbake.registry.repository import denied
-from opbake.registry.retrying import PassingFault, retrying
+from opbake.host.engines import Engine, Image
+from opbake.host.registry import Repository
+from opbake.host.registry.repository import denied
+from opbake.host.registry.retrying import TemporaryError, retrying
+from opbake.model.errors import Failed
+from opbake.model.references import Reference
+from opbake.model.release import Release
 
 _DENIAL = re.compile("unauthorized|denied|authentication required|no basic auth", re.IGNORECASE)
 
@@ -21,8 +21,8 @@ def upload(engine: Engine, image: Image, target_id: str, destination: Reference)
     def push() -> None:
         pushed = engine.push(image.id, name)
         if not pushed.ok:
-            message = f"{name} cannot be pushed: {pushed.complaint}"
-            raise denied(message, destination) if _DENIAL.search(pushed.complaint) else PassingFault(message)
+            message = f"{name} cannot be pushed: {pushed.error_line}"
+            raise denied(message, destination) if _DENIAL.search(pushed.error_line) else TemporaryError(message)
 
     if not (manifest := repository.manifest(fixed_tag)):
         retrying(push)

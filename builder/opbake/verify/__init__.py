@@ -2,19 +2,20 @@
 
 from pathlib import Path
 
-from opbake.engines import Engine, Image, Sandbox
-from opbake.errors import Failed
+from opbake.host.engines import Engine, Image, Sandbox
+from opbake.model.checks import Check, failed
+from opbake.model.errors import Failed
+from opbake.verify.device_checks import conclude
+from opbake.verify.device_options import DeviceRun
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
-from opbake.verify.gate import Trial
-from opbake.verify.place import InImage, OnMachine
 from opbake.verify.probing import find_python, probe_image, probe_python
-from opbake.verify.trial import conclude
-from opbake.verify.verdict import Check, Proof, Verdict, failed
+from opbake.verify.runners import ImageRunner, LocalRunner
+from opbake.verify.verdict import Proof, Verdict
 
 
 def verify_image(
-    engine: Engine, image: Image, python: str | None, expected: Expectation, trial: Trial | None = None
+    engine: Engine, image: Image, python: str | None, expected: Expectation, device_run: DeviceRun | None = None
 ) -> Verdict:
     try:
         python = python or find_python(engine, image)
@@ -26,8 +27,8 @@ def verify_image(
         # A second run tells what is broken from what only lacks privileges.
         facts = probe_image(engine, image, python, expected, Sandbox.AS_ROOT)
     sandbox = Sandbox.AS_ROOT if strict.failures().keys() - facts.failures().keys() else Sandbox.STRICT
-    return conclude(InImage(engine, image, python, sandbox), Evidence(facts, expected, strict), trial)
+    return conclude(ImageRunner(engine, image, python, sandbox), Evidence(facts, expected, strict), device_run)
 
 
-def verify_python(python: Path, expected: Expectation, trial: Trial | None = None) -> Verdict:
-    return conclude(OnMachine(python), Evidence(probe_python(python, expected), expected), trial)
+def verify_python(python: Path, expected: Expectation, device_run: DeviceRun | None = None) -> Verdict:
+    return conclude(LocalRunner(python), Evidence(probe_python(python, expected), expected), device_run)

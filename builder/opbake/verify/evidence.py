@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from opbake.accelerators import ACCELERATORS, Accelerator
-from opbake.baselines import DEFAULT_BASELINE, Baseline
-from opbake.errors import BadInput, Mistake
-from opbake.ops import Op
+from opbake.model.accelerators import ACCELERATORS, Accelerator
+from opbake.model.baselines import DEFAULT_BASELINE, Baseline
+from opbake.model.errors import BadInput, InvalidValue
+from opbake.model.ops import Op
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
 from opbake.verify.soak.facts import SoakFacts
@@ -29,7 +29,7 @@ class Evidence:
     def accelerator_of_torch(self) -> Accelerator:
         toolkits = self.facts.torch.toolkits if self.facts.torch else {}
         marks = {*toolkits, *self.facts.bridges}
-        return next(each for each in ACCELERATORS.values() if each.is_shown_by(marks))
+        return next(each for each in ACCELERATORS.values() if each.matches_torch(marks))
 
     @property
     def accelerator(self) -> Accelerator:
@@ -59,15 +59,15 @@ class Evidence:
         """Options arrive as typed, since only the image tells whose archs they are."""
         try:
             return tuple(map(self.accelerator.parse_arch, self.expected.archs))
-        except Mistake as mistake:
-            message = f"This is a {self.accelerator.name} image. {mistake.message}"
-            raise BadInput("bad-option", message, mistake.hint) from mistake
+        except InvalidValue as invalid:
+            message = f"This is a {self.accelerator.name} image. {invalid.message}"
+            raise BadInput("bad-option", message, invalid.hint) from invalid
 
     def of(self, op: Op) -> OpFacts:
         return self.facts.ops.get(op.name, OpFacts())
 
-    def is_vendors(self, op: Op) -> bool:
-        return op.name in self.accelerator.vendor_kernels
+    def uses_vendor_kernel(self, op: Op) -> bool:
+        return self.accelerator.name in op.vendor_kernels
 
     def is_recorded(self, op: Op) -> bool:
         return self.record.installed_ops.get(op.name, False)

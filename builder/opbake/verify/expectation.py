@@ -4,19 +4,19 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from opbake.accelerators import Accelerator, find_accelerator
-from opbake.baselines import Baseline, find_baseline
-from opbake.choices import Required
-from opbake.configs import Needs, with_implied
-from opbake.errors import BadInput, Mistake
-from opbake.labels import recorded_in
-from opbake.ops import OPS, Op, find_op
-from opbake.target import DeepSpeed, Target
+from opbake.matrix.configs import NeededOps, with_implied
+from opbake.model.accelerators import Accelerator, find_accelerator
+from opbake.model.baselines import Baseline, find_baseline
+from opbake.model.choices import Required
+from opbake.model.errors import BadInput, InvalidValue
+from opbake.model.labels import recorded_in
+from opbake.model.ops import DEFAULT_OPS, OPS, Op, find_op
+from opbake.model.target import DeepSpeed, Target
 
 
 @dataclass(frozen=True)
 class Expectation:
-    ops: tuple[Op, ...] = (OPS["fused_adam"],)
+    ops: tuple[Op, ...] = DEFAULT_OPS[:1]
     accelerator: Accelerator | None = None
     archs: tuple[str, ...] = ()
     cpu_baseline: Baseline | None = None
@@ -26,7 +26,7 @@ class Expectation:
     python: str = ""
     exact: bool = False
     """opbake has just built it, so the ops and archs must be these very ones, not merely enough."""
-    runs: tuple[Needs, ...] = ()
+    runs: tuple[NeededOps, ...] = ()
     """The configs that must work."""
     required: Required = Required.LOADED
 
@@ -67,17 +67,17 @@ class Expectation:
             )
         except KeyError:
             return cls()
-        except Mistake as mistake:
-            message = f"The image's labels cannot be read: {mistake.message}"
-            raise BadInput("unreadable-labels", message, "Upgrade opbake if a newer one built it.") from mistake
+        except InvalidValue as invalid:
+            message = f"The image's labels cannot be read: {invalid.message}"
+            raise BadInput("unreadable-labels", message, "Upgrade opbake if a newer one built it.") from invalid
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """What the options of `verify` ask for. Each one given replaces what the labels say."""
 
     ops: tuple[Op, ...]
-    runs: tuple[Needs, ...]
+    runs: tuple[NeededOps, ...]
     archs: tuple[str, ...]
     cpu_baseline: Baseline | None
     accelerator: Accelerator | None

@@ -26,7 +26,7 @@ class _Fact(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Outcome(_Fact, Generic[T]):
+class Answer(_Fact, Generic[T]):
     status: Literal["ok", "skip", "error", "crash", "hang"] = "skip"
     detail: Annotated[str, AfterValidator(lambda text: text[:MAX_DETAIL_CHARACTERS])] = "the probe did not get this far"
     value: T | None = None
@@ -40,7 +40,7 @@ class Outcome(_Fact, Generic[T]):
         return self.status not in ("ok", "skip")
 
     @property
-    def went_to_jit(self) -> bool:
+    def tried_jit(self) -> bool:
         return self.detail.startswith("JitAttempted")
 
     def __str__(self) -> str:
@@ -65,11 +65,11 @@ class Module(_Fact):
 
 
 class OpFacts(_Fact):
-    library: Outcome[Library] = Outcome()
-    loaded: Outcome[Module] = Outcome()
-    computed: Outcome[float] = Outcome()
-    jit_lacks: Outcome[list[str]] = Outcome()
-    vendor: dict[str, Outcome[bool]] = {}
+    library: Answer[Library] = Answer()
+    loaded: Answer[Module] = Answer()
+    computed: Answer[float] = Answer()
+    jit_lacks: Answer[list[str]] = Answer()
+    vendor: dict[str, Answer[bool]] = {}
 
 
 class Machine(_Fact):
@@ -101,9 +101,9 @@ class Facts(_Fact):
     record: Record | None = None
     bridges: list[str] = []
     """The vendors' packages that add a device to torch."""
-    session: Outcome[None] = Outcome()
-    imported: Outcome[None] = Outcome()
-    imported_with_device: Outcome[None] = Outcome()
+    session: Answer[None] = Answer()
+    imported: Answer[None] = Answer()
+    imported_with_device: Answer[None] = Answer()
     deviceless_import_error: str = ""
     triton_can_compile: bool | None = None
     """Known only if the import reached Triton's driver."""
@@ -120,7 +120,7 @@ class Facts(_Fact):
 
     def failures(self) -> dict[str, str]:
         """What broke, by subject. JIT is left out, as no privilege cures it."""
-        outcomes: dict[str, Outcome[Any]] = {
+        outcomes: dict[str, Answer[Any]] = {
             "starting Python and torch": self.session,
             "importing DeepSpeed": self.imported,
             "importing DeepSpeed with a GPU": self.imported_with_device,
@@ -128,7 +128,7 @@ class Facts(_Fact):
         for name, op in self.ops.items():
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
-        return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.went_to_jit}
+        return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.tried_jit}
 
 
 class Nodes(_Fact):
@@ -152,9 +152,9 @@ class DeviceFacts(_Fact):
     nodes: Nodes = Nodes()
     driver: str = ""
     count: int | None = None
-    cards: Outcome[list[Card]] = Outcome()
-    computed: dict[str, Outcome[dict[Literal["fp32", "fp16", "bf16"], float]]] = {}
-    ending: Outcome[Any] = Outcome()
+    cards: Answer[list[Card]] = Answer()
+    computed: dict[str, Answer[dict[Literal["fp32", "fp16", "bf16"], float]]] = {}
+    ending: Answer[Any] = Answer()
     """Stands for each answer that is missing."""
 
     @classmethod

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from opbake.choices import Required
-from opbake.ops import Op
+from opbake.model.checks import Check, Status, failed
+from opbake.model.choices import Required
+from opbake.model.ops import Op
 from opbake.verify.evidence import Evidence
 from opbake.verify.rules import binaries, device, loading, request, running, soak
-from opbake.verify.verdict import Check, Proof, Status, Verdict, failed
+from opbake.verify.verdict import Proof, Verdict
 
 # Causes come before their effects, as the first failure is the one that a summary shows.
 _IMAGE_RULES = (
@@ -55,7 +56,7 @@ def _level(evidence: Evidence, op: Op, checks: list[Check]) -> Proof:
         return Proof.SOAKED
     if numerics is Status.PASS:
         return Proof.COMPUTED
-    return Proof.VENDOR if evidence.is_vendors(op) else Proof.LOADED
+    return Proof.VENDOR if evidence.uses_vendor_kernel(op) else Proof.LOADED
 
 
 def _shortfalls(proof: dict[str, Proof], required: Required) -> Iterator[Check]:

@@ -3,37 +3,41 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opbake.accelerators import ACCELERATORS
-from opbake.engines import Engine, Image, Sandbox
-from opbake.errors import Failed
+from opbake.host.engines import Engine, Image, Sandbox
+from opbake.model.accelerators import ACCELERATORS
+from opbake.model.errors import Failed
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
-from opbake.verify.place import GUEST, InImage, OnMachine, Place, seconds_per_question
+from opbake.verify.runners import GUEST, ImageRunner, LocalRunner, Runner, probe_timeout
 
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
-def _probe(place: Place, expected: Expectation) -> Facts:
-    kernels = {name: kernel for each in ACCELERATORS.values() for name, kernel in each.vendor_kernels.items()}
-    seconds = seconds_per_question()
+def _probe(runner: Runner, expected: Expectation) -> Facts:
+    seconds = probe_timeout()
     # Only the probe's answer may tell which accelerator this is.
     ops = expected.ops_on(*ACCELERATORS.values())
     questions = [
-        {"name": op.name, "kernels": op.kernels, "libraries": op.libraries, "vendor_kernel": kernels.get(op.name)}
+        {
+            "name": op.name,
+            "kernels": op.kernels,
+            "libraries": op.libraries,
+            "vendor_kernels": [*op.vendor_kernels.values()],
+        }
         for op in ops
     ]
     accelerator = expected.accelerator.deepspeed_name if expected.accelerator else None
     request = {"ops": questions, "accelerator": accelerator, "seconds": seconds}
-    finished = place.run("probe.main:main", request, seconds * (5 + 3 * len(ops)))
-    return Facts.parse(finished.stdout, finished.complaint)
+    finished = runner.run("probe.main:main", request, seconds * (5 + 3 * len(ops)))
+    return Facts.parse(finished.stdout, finished.error_line)
 
 
 def probe_image(engine: Engine, image: Image, python: str, expected: Expectation, sandbox: Sandbox) -> Facts:
-    return _probe(InImage(engine, image, python, sandbox), expected)
+    return _probe(ImageRunner(engine, image, python, sandbox), expected)
 
 
 def probe_python(python: Path, expected: Expectation) -> Facts:
-    return _probe(OnMachine(python), expected)
+    return _probe(LocalRunner(python), expected)
 
 
 def _first_guesses(image: Image) -> Iterator[str]:
@@ -47,16 +51,16 @@ def _first_guesses(image: Image) -> Iterator[str]:
 def find_python(engine: Engine, image: Image) -> str:
     """Start any Python that the image has, and let it look for the one with DeepSpeed."""
     search = (GUEST / "probe/locate.py").read_text(encoding="utf-8")
-    complaints = []
+    errors = []
     for python in _first_guesses(image):
-        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=seconds_per_question())
+        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=probe_timeout())
         if finished.ok and (found := finished.stdout.decode(errors="replace").strip()):
             return found.splitlines()[-1]
         if finished.ok:
             fix = "Install DeepSpeed in it, or name its interpreter with --python."
             raise Failed("no-deepspeed", "No Python in the image has DeepSpeed.", fix)
-        complaints.append(finished.complaint)
-        if finished.cut_short:
+        errors.append(finished.error_line)
+        if finished.stop_reason:
             break
     fix = "If it has one in an unusual place, name it with --python."
-    raise Failed("no-python", f"No Python starts in the image: {complaints[0]}", fix)
+    raise Failed("no-python", f"No Python starts in the image: {errors[0]}", fix)

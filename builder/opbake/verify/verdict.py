@@ -1,25 +1,14 @@
-"""Checks, and how far they proved each op."""
+"""An image's checks, and how far they proved each op."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from opbake.choices import Required
-from opbake.errors import Failed
-from opbake.text import printable
-
-if TYPE_CHECKING:
-    from opbake.explain import Cause
-
-MAX_MESSAGE_CHARACTERS = 2000
-
-
-class Status(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    WARN = "warn"
-    SKIP = "skip"
+from opbake.explain import Cause
+from opbake.model.checks import Check, Status
+from opbake.model.choices import Required
+from opbake.model.errors import Failed
 
 
 class Proof(StrEnum):
@@ -35,52 +24,11 @@ class Proof(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
-    status: Status
-    message: str
-    fix: str | None = None
-
-
-def passed(message: str) -> Finding:
-    return Finding(Status.PASS, message)
-
-
-def failed(message: str, fix: str) -> Finding:
-    return Finding(Status.FAIL, message, fix)
-
-
-def warned(message: str, fix: str) -> Finding:
-    return Finding(Status.WARN, message, fix)
-
-
-def skipped(reason: str) -> Finding:
-    return Finding(Status.SKIP, reason)
-
-
-@dataclass(frozen=True)
-class Check:
-    id: str
-    op: str | None
-    status: Status
-    message: str
-    fix: str | None
-
-    @classmethod
-    def of(cls, id: str, op: str | None, finding: Finding) -> "Check":
-        message, fix = (printable(text[:MAX_MESSAGE_CHARACTERS]) for text in (finding.message, finding.fix or ""))
-        return cls(id, op, finding.status, message, fix or None)
-
-    @property
-    def title(self) -> str:
-        return f"{self.id} {self.op}" if self.op else self.id
-
-
-@dataclass(frozen=True)
 class Verdict:
     proof: dict[str, Proof]
     checks: tuple[Check, ...]
     soak: Mapping[str, object] | None = None
-    causes: tuple["Cause", ...] = ()
+    causes: tuple[Cause, ...] = ()
     """What `explain` finds in the log of a soak that failed."""
 
     @classmethod

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import Iterable
 
-from ..needs import PYTHON_HEADERS, SYSTEM_LIBRARIES, describe, missing_on_host
+from ..headers import PYTHON_HEADERS, SYSTEM_LIBRARIES, describe, missing_on_host
 from ..toolkits import TOOLKITS
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..steps import Request
+from ..protocol import Request
 from ..versions import package_folder, read_literals, torch_build
 from . import device, loading
 from .isolation import Facts, isolated
@@ -74,10 +74,10 @@ class Probe:
     def ask_vendor(self) -> None:
         if importlib.util.find_spec(device.GAUDI_BRIDGE):
             self.facts.tell("bridges", [device.GAUDI_BRIDGE])
-            for op in (op for op in self.ops if op["vendor_kernel"]):
+            for name, kernel in ((op["name"], kernel) for op in self.ops for kernel in op["vendor_kernels"]):
                 for mode in ("0", "1"):
-                    answer = self.ask(partial(device.has_hpu_kernel, op["vendor_kernel"], mode))
-                    self.facts.tell("ops", op["name"], "vendor", f"PT_HPU_LAZY_MODE={mode}", answer)
+                    answer = self.ask(partial(device.has_hpu_kernel, kernel, mode))
+                    self.facts.tell("ops", name, "vendor", f"PT_HPU_LAZY_MODE={mode}", answer)
 
     def import_with_device(self) -> None:
         def without_triton() -> None:

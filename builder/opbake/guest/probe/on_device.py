@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..steps import Request
+from ..protocol import Request
 from .isolation import Facts, isolated
 from .loading import forbid_jit
 

@@ -7,3 +7,5 @@ FEWEST_STEPS = 60
 MOST_SAMPLES = 200
 MAX_TEXT_BYTES = 256 << 10
 MONITOR_SECONDS = 4
+# Training never calls this op, so the soak gives it work of its own.
+SHM_COMM = "deepspeed_shm_comm"

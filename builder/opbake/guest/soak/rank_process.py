@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from ..steps import Request
+from ..protocol import Request
 from .events import PHASES
 from .vendor import read_end
 

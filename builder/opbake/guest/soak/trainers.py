@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 import torch.distributed
 
-from ..steps import Request
+from ..protocol import Request
 from .model import Block
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

@@ -14,14 +14,12 @@ from typing import Any
 import torch
 import torch.distributed
 
-from ..steps import Request
-from .events import FEWEST_STEPS, MOST_SAMPLES
+from ..protocol import Request
+from .events import FEWEST_STEPS, MOST_SAMPLES, SHM_COMM
 from .heartbeat import Heartbeat, NotFinite
 from .model import SHARED_ROWS, Batches, Transformer
 from .trainers import trainer_for
 from .usage import count_calls
-
-_SHM_COMM = "deepspeed_shm_comm"
 
 
 class _Training:
@@ -83,7 +81,7 @@ class _Training:
         self.heartbeat.beat(step, "optimizer")
         self.trainer.step()
         self.heartbeat.beat(step, "all-reduce")
-        if _SHM_COMM in self.request["run"]["ops"]:
+        if SHM_COMM in self.request["run"]["ops"]:
             self.reduce_through_shared_memory(logits.detach().flatten())
         return value, logits.detach()
 
@@ -93,13 +91,12 @@ class _Training:
         return all(each.isfinite().all() for each in local)
 
     def reduce_through_shared_memory(self, values: Any) -> None:
-        """Training never calls this op, so it is given work of its own."""
         expected = values.clone()
         # The op spins while it waits, so the ranks are lined up first.
         torch.distributed.all_reduce(expected)
         if not torch.allclose(torch.ops.deepspeed.inference_all_reduce(values), expected, atol=1e-3):
-            raise RuntimeError(f"{_SHM_COMM} and torch.distributed give different sums")
-        self.calls[_SHM_COMM] += 1
+            raise RuntimeError(f"{SHM_COMM} and torch.distributed give different sums")
+        self.calls[SHM_COMM] += 1
 
     def agree(self, *votes: bool) -> list[bool]:
         """The ranks' clocks differ, and all must stop, or sample, at the same step."""

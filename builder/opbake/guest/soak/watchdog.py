@@ -14,7 +14,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from ..steps import Request
+from ..protocol import Request
 from . import vendor
 from .events import EVENT_MARK
 from .rank_process import RankProcess

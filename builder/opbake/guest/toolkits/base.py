@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
-from ..needs import Need, missing_headers, missing_libraries, try_compiler
+from ..headers import Header, missing_headers, missing_libraries, try_compiler
 
 _CONDA_ROOTS = ("/opt/*conda*", "/opt/miniforge*", "~/*conda*", "~/.conda", "~/miniforge*", "~/micromamba")
 
@@ -68,13 +68,13 @@ class Toolkit(ABC):
     def compiler(self) -> str:
         return str(self.home / "bin" / self.compiler_name)
 
-    def missing_headers(self, libraries: Iterable[str] = ()) -> list[Need]:
+    def missing_headers(self, libraries: Iterable[str] = ()) -> list[Header]:
         """What torch's headers, and the ops that link `libraries`, include and this toolkit lacks."""
         # The host compiler reads these headers too, and starts far sooner than the device's.
         compiler = ["c++", *(f"-I{folder}" for folder in self.include_folders())]
         return missing_headers(compiler, self.needs(set(libraries)))
 
-    def missing(self, libraries: Iterable[str] = ()) -> list[Need]:
+    def missing(self, libraries: Iterable[str] = ()) -> list[Header]:
         unlinkable = missing_libraries(self.library_folders(), self.needs(set(libraries)))
         return list(dict.fromkeys(self.missing_headers(libraries) + unlinkable))
 
@@ -115,11 +115,11 @@ class Toolkit(ABC):
         return self
 
     @abstractmethod
-    def needs(self, libraries: set[str]) -> list[Need]: ...
+    def needs(self, libraries: set[str]) -> list[Header]: ...
 
     @abstractmethod
     def arch_flags(self, archs: Sequence[str]) -> list[str]: ...
 
     @abstractmethod
-    def aim_builders(self, builders: Any, archs: Sequence[str]) -> None:
+    def set_archs(self, builders: Any, archs: Sequence[str]) -> None:
         """Make DeepSpeed's `op_builder.builder` compile for `archs`, not for this machine's card."""

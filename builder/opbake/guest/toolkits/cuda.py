@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, Sequence
 
-from ..needs import Need
+from ..headers import Header
 from .base import Toolkit
 
 _CONDA_TARGET = "targets/x86_64-linux"
@@ -27,11 +27,11 @@ class Cuda(Toolkit):
     wheel_homes = ("nvidia/cu[0-9]*",)
     version_pattern = r"release (\d+\.\d+)"
 
-    def needs(self, libraries: set[str]) -> list[Need]:
+    def needs(self, libraries: set[str]) -> list[Header]:
         release = self.version.replace(".", "-")
 
-        def part(header: str, package: str, library: str = "") -> Need:
-            return Need(header, f"{package}-dev-{release}", f"{package}-devel-{release}", library)
+        def part(header: str, package: str, library: str = "") -> Header:
+            return Header(header, f"{package}-dev-{release}", f"{package}-devel-{release}", library)
 
         return [
             part("cuda_runtime_api.h", "cuda-cudart", "cudart"),
@@ -39,7 +39,7 @@ class Cuda(Toolkit):
             part("cublas_v2.h", "libcublas"),
             part("cusolverDn.h", "libcusolver"),
             part("curand_kernel.h", "libcurand", "curand"),
-            Need("thrust/complex.h", f"cuda-cccl-{release}", f"cuda-cccl-{release}"),
+            Header("thrust/complex.h", f"cuda-cccl-{release}", f"cuda-cccl-{release}"),
             *([part("cufile.h", "libcufile", "cufile")] if "cufile" in libraries else []),
         ]
 
@@ -90,7 +90,7 @@ class Cuda(Toolkit):
             flags += [f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds]
         return flags
 
-    def aim_builders(self, builders: Any, archs: Sequence[str]) -> None:
+    def set_archs(self, builders: Any, archs: Sequence[str]) -> None:
         os.environ["TORCH_CUDA_ARCH_LIST"] = ";".join(archs)
         if hasattr(builders, "_parse_cuda_arch_list"):
             return

@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 from typing import Any, Sequence
 
-from ..needs import Need
+from ..headers import Header
 from .base import Toolkit
 
 
@@ -20,9 +20,9 @@ class Rocm(Toolkit):
     wheel_homes = ("_rocm_sdk_devel", "_rocm_sdk_core")
     version_pattern = r"HIP version: (\d+\.\d+)"
 
-    def needs(self, libraries: set[str]) -> list[Need]:
-        def part(header: str, package: str, library: str = "") -> Need:
-            return Need(header, f"{package}-dev", f"{package}-devel", library)
+    def needs(self, libraries: set[str]) -> list[Header]:
+        def part(header: str, package: str, library: str = "") -> Header:
+            return Header(header, f"{package}-dev", f"{package}-devel", library)
 
         return [
             part("hip/hip_runtime.h", "hip", "amdhip64"),
@@ -39,7 +39,7 @@ class Rocm(Toolkit):
     def arch_flags(self, archs: Sequence[str]) -> list[str]:
         return [f"--offload-arch={arch}" for arch in archs]
 
-    def aim_builders(self, builders: Any, archs: Sequence[str]) -> None:
+    def set_archs(self, builders: Any, archs: Sequence[str]) -> None:
         os.environ["PYTORCH_ROCM_ARCH"] = ";".join(archs)
         # Before 0.20.3 both answers come from rocminfo: this machine's card, or 32 lanes if it has none.
         size = str(min(map(wavefront_size, archs)))

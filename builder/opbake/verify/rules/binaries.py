@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 
-from opbake.accelerators import Fit
-from opbake.baselines import BASELINES
-from opbake.binaries.elf import DamagedBinary
-from opbake.binaries.x86 import features_above
-from opbake.ops import Op
+from opbake.model.accelerators import Fit
+from opbake.model.baselines import BASELINES
+from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.ops import Op
+from opbake.verify.binaries import DEVICE_CODE_READERS
+from opbake.verify.binaries.elf import DamagedBinary
+from opbake.verify.binaries.x86 import features_above
 from opbake.verify.evidence import Evidence
-from opbake.verify.verdict import Finding, failed, passed, skipped, warned
 
 _NO_LIBRARY = skipped("It has no library to inspect.")
 
@@ -29,7 +30,7 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
         return _NO_LIBRARY
     fix = "List the arch under archs:, or in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, and rebuild."
     try:
-        sources = accelerator.device_code(library.data)
+        sources = DEVICE_CODE_READERS[accelerator.torch_toolkit](library.data)
     except DamagedBinary as damage:
         return failed(f"Its device code cannot be read: {damage}.", "Reinstall the DeepSpeed wheel.")
     if not any(sources):
@@ -65,11 +66,11 @@ def _coverage(
         return failed(f"{holds}, and none of that runs on {', '.join(unserved)}.", fix)
     if late := [arch for arch, fit in fits.items() if fit is Fit.COMPILED_BY_DRIVER]:
         return warned(f"{holds}. For {', '.join(late)} the driver must compile its PTX on first use.", fix)
-    return passed(f"{holds}, which serves {', '.join(fits)}." if fits else f"{holds}. No arch was asked for.")
+    return passed(f"{holds}, which runs on {', '.join(fits)}." if fits else f"{holds}. No arch was asked for.")
 
 
 def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
-    if evidence.is_vendors(op):
+    if evidence.uses_vendor_kernel(op):
         return None
     if not (library := evidence.library(op)):
         return _NO_LIBRARY

@@ -1,14 +1,14 @@
 """Do the driver, the cards and the fused optimizers of this machine work with the image?"""
 
-from opbake.ops import Op
+from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
+from opbake.model.ops import Op
 from opbake.verify.evidence import Evidence
 from opbake.verify.rules import binaries, running
-from opbake.verify.verdict import Finding, Status, failed, passed, skipped, warned
 
 # A few roundings of a weight near 1 in each type. A wrong update rule gives about the learning rate, which is 0.1.
 TOLERANCES = {"fp32": running.TOLERANCE, "fp16": 3e-3, "bf16": 2e-2}
 
-_MATCH_THEM = "Upgrade the driver, or build the image for a release that this one serves."
+_MATCH_THEM = "Upgrade the driver, or build the image for a release that this driver supports."
 
 
 def driver(evidence: Evidence) -> Finding | None:
@@ -23,7 +23,7 @@ def driver(evidence: Evidence) -> Finding | None:
     if not facts.cards.value:
         if mismatch:
             return failed(f"torch cannot use the cards, and {mismatch}.", _MATCH_THEM)
-        fix = "Check the cards with the vendor's monitor, and that the driver serves the image's toolkit."
+        fix = "Check the cards with the vendor's monitor, and that the driver supports the image's toolkit."
         return failed(f"torch cannot use the cards: {facts.cards}", fix)
     names = ", ".join(dict.fromkeys(card.name for card in facts.cards.value))
     opens = f"torch opens {len(facts.cards.value)} card(s) ({names})"

@@ -2,25 +2,25 @@
 
 import re
 
-from opbake.binaries.elf import DamagedBinary, code_sections
-from opbake.ops import Op
-from opbake.text import major_minor
+from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.ops import Op
+from opbake.model.versions import major_minor
+from opbake.verify.binaries.elf import DamagedBinary, code_sections
 from opbake.verify.evidence import Evidence
-from opbake.verify.verdict import Finding, failed, passed, skipped, warned
 
 _REBUILD = "Rebuild DeepSpeed against the torch that the image ends up with."
 
 
 def prebuilt(evidence: Evidence, op: Op) -> Finding | None:
-    if evidence.is_vendors(op):
+    if evidence.uses_vendor_kernel(op):
         return None
     facts, accelerator = evidence.of(op), evidence.accelerator
     if evidence.facts.import_failure:
-        return failed("It cannot be loaded, as DeepSpeed does not import.", "Mend the import first.")
+        return failed("It cannot be loaded, as DeepSpeed does not import.", "Fix the import first.")
     if facts.loaded.status == "skip":
         message = f"DeepSpeed {evidence.record.version} has no such op for the accelerator that it selects."
         return failed(message, f"Check that the op exists for {accelerator.name}, and DS_ACCELERATOR.")
-    if facts.loaded.went_to_jit:
+    if facts.loaded.tried_jit:
         return _left_to_jit(evidence, op)
     library = facts.library.value
     if library and library.content is None:
@@ -33,14 +33,14 @@ def prebuilt(evidence: Evidence, op: Op) -> Finding | None:
     except DamagedBinary as damage:
         return failed(f"{library.path} is damaged: {damage}.", "Reinstall the DeepSpeed wheel.")
     if facts.loaded.value is None:
-        return failed(f"It does not load: {facts.loaded}", _cure(str(facts.loaded)))
+        return failed(f"It does not load: {facts.loaded}", _fix_for(str(facts.loaded)))
     if facts.loaded.value.path != library.path:
         message = f"load() returned {facts.loaded.value.path or 'something'} instead of {library.path}."
         return failed(message, "Remove whatever shadows the installed op.")
     return passed(f"DeepSpeed's load() returned {library.path}.")
 
 
-def _cure(error: str) -> str:
+def _fix_for(error: str) -> str:
     if missing := re.search(r"(\S+): cannot open shared object", error):
         return f"Install the package that has {missing[1]} in the final image."
     if "SIGILL" in error:
@@ -55,7 +55,7 @@ def _left_to_jit(evidence: Evidence, op: Op) -> Finding:
     if evidence.is_recorded(op) and op.companion and not evidence.record.installed_ops.get(op.companion, True):
         return failed(f"It loads {op.companion}, which is left to JIT.", "Rebuild DeepSpeed with both ops.")
     if evidence.is_recorded(op):
-        message = f"It was built for {evidence.record.accelerator_name}, so DeepSpeed passes it over and uses JIT."
+        message = f"It was built for {evidence.record.accelerator_name}, so DeepSpeed ignores it and uses JIT."
         return failed(message, f"Build and run with DS_ACCELERATOR={device}.")
     match evidence.of(op).jit_lacks.value:
         case None:
@@ -63,15 +63,15 @@ def _left_to_jit(evidence: Evidence, op: Op) -> Finding:
         case []:
             outlook = "JIT has its tools here, and would compile it on each new machine."
         case lacks:
-            outlook = f"JIT cannot work either, for lack of {'; '.join(lacks)}."
+            outlook = f"JIT cannot work either, because the image lacks {'; '.join(lacks)}."
     fix = f"Add it to ops: in opbake's matrix, or install DeepSpeed with {op.variable}=1 DS_ACCELERATOR={device}."
     return failed(f"It is not precompiled. {outlook}", fix)
 
 
 def vendor(evidence: Evidence, op: Op) -> Finding | None:
-    if not evidence.is_vendors(op):
+    if not evidence.uses_vendor_kernel(op):
         return None
-    kernel, answers = evidence.accelerator.vendor_kernels[op.name], evidence.of(op).vendor
+    kernel, answers = op.vendor_kernels[evidence.accelerator.name], evidence.of(op).vendor
     fix = "Use the vendor's PyTorch image as base, and leave its torch alone."
     if not answers:
         return failed("The vendor's bridge to torch is not installed.", fix)
@@ -96,7 +96,7 @@ def accelerator(evidence: Evidence) -> Finding:
     if not evidence.facts.torch:
         return skipped("torch was not found.")
     # Any torch can serve the CPU accelerator.
-    if of_torch is not wanted and not wanted.is_shown_by(()):
+    if of_torch is not wanted and not wanted.matches_torch(()):
         message = f"torch {evidence.facts.torch.version} is for {of_torch.name}, not {wanted.name}."
         return failed(message, f"Install the {wanted.name} build of torch.")
     has_ops = any(evidence.record.installed_ops.values())

@@ -2,9 +2,9 @@
 
 import re
 
-from opbake.text import in_full, major_minor
+from opbake.model.checks import Finding, failed, passed, skipped
+from opbake.model.versions import full_version, major_minor
 from opbake.verify.evidence import Evidence
-from opbake.verify.verdict import Finding, failed, passed, skipped
 
 
 def _release(version: str) -> str:
@@ -20,9 +20,9 @@ def versions(evidence: Evidence) -> Finding | None:
     commit, kind = expected.deepspeed.ref, evidence.accelerator.torch_toolkit
     shortest = max(7, min(len(commit), len(record.git_hash)))
     pairs = {
-        "DeepSpeed": (in_full(expected.deepspeed.version), _release(record.version)),
+        "DeepSpeed": (full_version(expected.deepspeed.version), _release(record.version)),
         "DeepSpeed commit": (commit[:shortest], record.git_hash[:shortest]),
-        "torch": (in_full(expected.torch), _release(torch.version)),
+        "torch": (full_version(expected.torch), _release(torch.version)),
         "toolkit": (kind and major_minor(expected.toolkit), torch.toolkits.get(kind, "none")),
         "Python": (expected.python, evidence.facts.machine.python_version),
     }
@@ -31,7 +31,7 @@ def versions(evidence: Evidence) -> Finding | None:
     if expected.exact:
         allowed = {name for op in expected.ops for name in (op.name, op.companion)}
         installed = {name for name, built in record.installed_ops.items() if built}
-        wrong += [f"{name} was built unasked" for name in sorted(installed - allowed)]
+        wrong += [f"{name} was built, but not asked for" for name in sorted(installed - allowed)]
     if wrong:
         return failed(f"{'; '.join(wrong)}.", "Rebuild, and look for a later step that replaces packages.")
     return passed(f"As asked: {', '.join(f'{name} {wanted}' for name, (wanted, _) in asked.items())}.")

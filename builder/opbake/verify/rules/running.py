@@ -1,8 +1,8 @@
 """Does the image import, compute and run unprivileged?"""
 
-from opbake.ops import Op
+from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.ops import Op
 from opbake.verify.evidence import Evidence
-from opbake.verify.verdict import Finding, failed, passed, skipped, warned
 
 # Rounding gives about 1e-6. A wrong update rule gives about the learning rate, which is 1e-2.
 TOLERANCE = 2e-5
@@ -24,7 +24,7 @@ def import_with_device(evidence: Evidence) -> Finding | None:
         return None
     outcome, triton_can_compile = evidence.facts.imported_with_device, evidence.facts.triton_can_compile
     if evidence.facts.import_failure or outcome.status == "skip":
-        return skipped("DeepSpeed does not import for a GPU even without one in sight.")
+        return skipped("Not run: DeepSpeed does not import, or is not set up for a GPU.")
     if not outcome.ok:
         needs_nvcc = "nvcc" in outcome.detail or "CUDA_HOME" in outcome.detail
         fix = "Put an nvcc that answers -V in $CUDA_HOME/bin" if needs_nvcc else "Supply what the error names"
@@ -35,7 +35,7 @@ def import_with_device(evidence: Evidence) -> Finding | None:
         return failed(message, "Add gcc and Python's headers under system:, or use DeepSpeed 0.19.9 or later.")
     if triton_can_compile:
         return skipped("The import starts Triton's driver, which cannot be simulated. The rest of it works.")
-    return passed("DeepSpeed imports with a simulated GPU in sight.")
+    return passed("DeepSpeed imports when it sees a simulated GPU.")
 
 
 def numerics(evidence: Evidence, op: Op) -> Finding:

@@ -1,10 +1,10 @@
 """Did the image train soundly, and with which ops?"""
 
-from opbake.ops import Op
+from opbake.model.checks import Finding, failed, passed, skipped
+from opbake.model.ops import Op
 from opbake.verify.evidence import Evidence
 from opbake.verify.soak.facts import RankState, RunFacts, SoakFacts
 from opbake.verify.soak.health import fault_in, losses
-from opbake.verify.verdict import Finding, failed, passed, skipped
 
 
 def _ranks(facts: RunFacts) -> list[RankState]:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from opbake.verify.soak.facts import Outcome, RankState
+from opbake.verify.soak.facts import RankState, RunEnd
 
 _SEE_STACKS = "See where each rank stood in its stack, and the cards' state beside them."
 _TRY_ANOTHER = "If it recurs with an image that used to pass, suspect the machine; if not, compare the two images."
@@ -17,7 +17,7 @@ class Blame(NamedTuple):
     fix: str
 
 
-def blame(outcome: Outcome, stall_seconds: int) -> Blame:
+def blame(outcome: RunEnd, stall_seconds: int) -> Blame:
     ranks = outcome.ranks
     dead = [number for number, rank in enumerate(ranks) if rank.status is not None and not rank.error]
     if dead:

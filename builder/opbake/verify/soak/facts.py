@@ -70,13 +70,13 @@ class RankState(_Event):
         return self.step, PHASES.index(self.phase)
 
 
-class Outcome(_Event):
+class RunEnd(_Event):
     kind: Literal["outcome"] = "outcome"
     trouble: Literal["", "stall", "failure"]
     ranks: list[RankState]
 
 
-Event = Tick | LogLine | Stack | VendorText | Sample | Outcome
+Event = Tick | LogLine | Stack | VendorText | Sample | RunEnd
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
@@ -86,7 +86,7 @@ class RunFacts:
     stall_seconds: int
     samples: list[list[Sample]]
     """By rank."""
-    outcome: Outcome | None
+    outcome: RunEnd | None
     ending: str = ""
     """What became of a watchdog that gave no outcome."""
 

@@ -8,12 +8,12 @@ from typing import TextIO
 
 from pydantic import ValidationError
 
-from opbake.files import write_atomically
 from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
-from opbake.text import printable
-from opbake.verify.gate import Trial
+from opbake.host.files import write_atomically
+from opbake.model.text import printable
+from opbake.verify.device_options import DeviceRun
 from opbake.verify.soak.blame import blame
-from opbake.verify.soak.facts import EVENT, Event, LogLine, Outcome, Sample, Stack, VendorText
+from opbake.verify.soak.facts import EVENT, Event, LogLine, RunEnd, Sample, Stack, VendorText
 
 MAX_LOG_BYTES = 64 << 20
 # The watchdog ticks each second, except while it waits for the vendor's tools.
@@ -33,12 +33,16 @@ class Recorder:
     """The image chooses no file's name: ranks and vendors' names count only if they were asked for."""
 
     def __init__(
-        self, trial: Trial, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int
+        self, device_run: DeviceRun, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int
     ) -> None:
-        self._folder, self._stall, self._announce = trial.folder, trial.gate.stall_seconds, trial.on_stage
+        self._folder, self._stall, self._announce = (
+            device_run.folder,
+            device_run.options.stall_seconds,
+            device_run.on_stage,
+        )
         self._log, self._vendor_names = log, vendor_names
         self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
-        self.outcome: Outcome | None = None
+        self.outcome: RunEnd | None = None
         self._room = MAX_LOG_BYTES - log.tell()
         self._malformed = False
         self._saved: set[Path] = set()
@@ -68,7 +72,7 @@ class Recorder:
             # A run that is slow to reach its fewest steps samples each of them, past its time.
             case Sample() if event.rank < len(self.samples) and len(self.samples[event.rank]) < 2 * MOST_SAMPLES:
                 self.samples[event.rank].append(event)
-            case Outcome() if self.outcome is None and len(event.ranks) == len(self.samples):
+            case RunEnd() if self.outcome is None and len(event.ranks) == len(self.samples):
                 self.outcome = event
                 self._allow(_WIND_UP_SECONDS)
                 if event.trouble:

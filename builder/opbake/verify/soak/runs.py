@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opbake.accelerators import Accelerator
-from opbake.choices import Required
-from opbake.configs import read_needs
-from opbake.configs.accelerate import deepspeed_config_of
-from opbake.configs.reading import Config, is_accelerate, read_config
-from opbake.errors import BadInput
+from opbake.guest.soak.events import SHM_COMM
+from opbake.matrix.configs import read_needed_ops
+from opbake.matrix.configs.accelerate import deepspeed_config_of
+from opbake.matrix.configs.reading import Config, is_accelerate, read_config
+from opbake.model.accelerators import Accelerator
+from opbake.model.choices import Required
+from opbake.model.errors import BadInput
+from opbake.model.ops import OPS, optimizer_op
 
 _ZERO = "zero_optimization"
 # Rates at which each optimizer learns the soak's task. A config's own rate is tuned for another model.
@@ -23,15 +25,11 @@ _RATES = {
 }
 # What leads DeepSpeed to each op: the optimizer, and where its state is offloaded to. The first is the default.
 _LEADS_TO = {
-    "fused_adam": ("AdamW", "none"),
-    "cpu_adam": ("AdamW", "cpu"),
-    "fused_lion": ("Lion", "none"),
-    "cpu_lion": ("Lion", "cpu"),
-    "fused_lamb": ("Lamb", "none"),
-    "cpu_adagrad": ("Adagrad", "cpu"),
+    op.name: (op.optimizers[0], "cpu" if op.offloads else "none")
+    for op in OPS.values()
+    if op.optimizers and not op.reflow
 }
-_SHM_COMM = "deepspeed_shm_comm"
-SOAKABLE_OPS = frozenset({*_LEADS_TO, "reflow_cpu_adam", "reflow_cpu_lion", "async_io", "gds", "pin_memory"})
+SOAKABLE_OPS = frozenset(op.name for op in OPS.values() if op.optimizers or op.soakable)
 
 
 def _parameters(optimizer: str) -> dict[str, float]:
@@ -101,7 +99,7 @@ def plan_runs(configs: Sequence[Path], ops: Collection[str], accelerator: Accele
     return _covering(runs, ops, precision) if required is Required.SOAKED else runs
 
 
-def refuse_unsoakable(configs: Sequence[Path]) -> None:
+def check_soak_configs(configs: Sequence[Path]) -> None:
     for path in configs:
         _of_config(path, (), "fp32")
 
@@ -119,13 +117,13 @@ def _covering(runs: list[Run], ops: Collection[str], precision: str) -> list[Run
     runs = runs + [_Zero(2, *_LEADS_TO[op]).run(precision, [op]) for op in _LEADS_TO if op in unused]
     if "async_io" in unused and "cpu_adam" in ops:
         runs.append(_Zero(3, "AdamW", "nvme").run(precision, ["cpu_adam", "async_io"]))
-    if _SHM_COMM in unused:
-        runs = [replace(run, ops=(*run.ops, _SHM_COMM)) if run.framework == "deepspeed" else run for run in runs]
+    if SHM_COMM in unused:
+        runs = [replace(run, ops=(*run.ops, SHM_COMM)) if run.framework == "deepspeed" else run for run in runs]
     return runs
 
 
 def _of_config(path: Path, ops: Collection[str], usual_precision: str) -> Run:
-    certain = [name for name in read_needs(path).certain if name in SOAKABLE_OPS]
+    certain = [name for name in read_needed_ops(path).certain if name in SOAKABLE_OPS]
     outer = read_config(path)
     config = deepspeed_config_of(outer, path) if is_accelerate(outer) else outer
     asked = [outer.word("mixed_precision"), *(n for n in ("bf16", "fp16") if config and config.is_on(f"{n}.enabled"))]
@@ -135,9 +133,9 @@ def _of_config(path: Path, ops: Collection[str], usual_precision: str) -> Run:
         return _without_deepspeed(outer, precision)
     zero = _zero_of(config, path)
     # Where the config leaves the optimizer to the script, the soak takes an Adam that the image has.
-    adam = "fused_adam" if zero.optimizer_device == "none" else "cpu_adam"
-    if zero.optimizer.lower() in ("adam", "adamw") and not (zero.torch_adam or zero.reflow):
-        zero, certain = (zero, [*certain, adam]) if adam in ops else (replace(zero, torch_adam=True), certain)
+    adam = optimizer_op("Adam", offloaded=zero.optimizer_device != "none")
+    if adam and zero.optimizer.lower() in ("adam", "adamw") and not (zero.torch_adam or zero.reflow):
+        zero, certain = (zero, [*certain, adam.name]) if adam.name in ops else (replace(zero, torch_adam=True), certain)
     return zero.run(precision, list(dict.fromkeys(certain)))
 
 

@@ -1,1 +1,0 @@
-"""Readers for compiled libraries. They take bytes, so an image needs no binutils."""

@@ -1,1 +1,0 @@
-"""What an image holds: the source of its SBOM, and of `diff`."""

@@ -1,0 +1,113 @@
+"""Whether DeepSpeed could compile its ops on this machine, for the torch that is installed."""
+
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opbake.guest.headers import PYTHON_HEADERS, SYSTEM_LIBRARIES, Header, describe, missing_on_host
+from opbake.guest.toolkits import TOOLKITS, Toolkit
+from opbake.guest.versions import torch_build
+from opbake.host.process import capture
+from opbake.model.checks import Check, Finding, passed, skipped, warned
+from opbake.model.errors import BadInput
+
+_DESCRIBE_PYTHON = """
+import importlib.util, json, sys, sysconfig
+del sys.path[0]
+torch = importlib.util.find_spec("torch")
+print(json.dumps({"torch": torch and torch.origin, "path": sys.path, "include": sysconfig.get_path("include")}))
+"""
+_LINKS = "$HOME/.cache/toolkit-links"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    python: str
+    python_include: Path
+    torch: dict[str, Any] | None
+    toolkits: list[Toolkit]
+
+    @classmethod
+    def of(cls, python: str) -> "Toolchain":
+        answer = capture([python, "-B", "-c", _DESCRIBE_PYTHON])
+        if not answer.ok:
+            raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
+        found = json.loads(answer.stdout.splitlines()[-1])
+        torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
+        toolkits = [toolkit for kind in TOOLKITS.values() for toolkit in kind.find_all(found["path"])]
+        return cls(python, Path(found["include"]), torch, toolkits)
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        return dict(self.torch["toolkits"]) if self.torch else {}
+
+    @cached_property
+    def chosen(self) -> Toolkit | None:
+        """torch's own version if it is here, else one of the same major version; a complete one first."""
+        suitable = filter(self._suits, self.toolkits)
+        exact = self.wanted.values()
+        return min(suitable, key=lambda each: (each.version not in exact, len(each.missing_headers())), default=None)
+
+    def _suits(self, toolkit: Toolkit) -> bool:
+        major = toolkit.version.split(".")[0]
+        return any(isinstance(toolkit, TOOLKITS[k]) and v.split(".")[0] == major for k, v in self.wanted.items())
+
+    def checks(self) -> Iterator[Check]:
+        yield Check.of("torch", None, self._torch())
+        yield from (Check.of("toolkit", None, finding) for finding in self._toolkits())
+        yield from (Check.of("headers", None, finding) for finding in self._headers())
+
+    def _torch(self) -> Finding:
+        if not self.torch:
+            return skipped(f"{self.python} has no torch. Name another with --python.")
+        built_for = " and ".join(f"{TOOLKITS[kind].title} {version}" for kind, version in self.wanted.items())
+        return passed(f"{self.python} has torch {self.torch['version']}, built for {built_for or 'no GPU'}.")
+
+    def _toolkits(self) -> Iterator[Finding]:
+        chosen = self.chosen
+        for toolkit in self.toolkits:
+            where = f"{toolkit.title} {toolkit.version} in {toolkit.home}"
+            if not self._suits(toolkit):
+                yield skipped(f"{where} does not match the installed torch.")
+            elif toolkit is not chosen:
+                missing = toolkit.missing_headers()
+                yield skipped(f"{where} lacks {describe(missing)}." if missing else f"{where} would work too.")
+            elif toolkit.version in self.wanted.values():
+                yield passed(f"{where} matches torch.")
+            else:
+                yield warned(f"{where} matches torch's major version only.", "Older DeepSpeed may refuse it.")
+        for kind, version in () if chosen else self.wanted.items():
+            title = f"{TOOLKITS[kind].title} {version}"
+            yield warned(f"No toolkit here matches torch's {title}.", f"Install {title}, or build an image.")
+
+    def _headers(self) -> Iterator[Finding]:
+        if not shutil.which("c++"):
+            yield warned("There is no C++ compiler.", "Install g++.")
+            return
+        if not (self.python_include / PYTHON_HEADERS.header).is_file():
+            yield warned(f"{self.python} has no Python.h.", "Install its development package, such as python3-dev.")
+        if chosen := self.chosen:
+            yield _report(chosen.missing_headers(), f"{chosen.title}'s headers")
+        yield _report(missing_on_host(SYSTEM_LIBRARIES.values()), "libaio, for NVMe offload")
+
+    def export_lines(self) -> list[str]:
+        if not (chosen := self.chosen):
+            return []
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in chosen.exports().items()]
+        lines.append(f'export PATH={shlex.quote(str(chosen.home / "bin"))}:"$PATH"')
+        if links := chosen.unlinkable_libraries():
+            lines.append(f'mkdir -p "{_LINKS}"')
+            lines += [f'ln -sf {shlex.quote(str(path))} "{_LINKS}/{name}"' for name, path in links.items()]
+            lines.append(f'export LIBRARY_PATH="{_LINKS}${{LIBRARY_PATH:+:$LIBRARY_PATH}}"')
+        return lines
+
+
+def _report(missing: list[Header], subject: str) -> Finding:
+    if not missing:
+        return passed(f"{subject}: nothing is missing.")
+    return warned(f"{subject}: missing {describe(missing)}.", f"Install {' '.join(n.package for n in missing)}.")

@@ -1,0 +1,115 @@
+"""Build step: run DeepSpeed's own setup.py, in this process so that its traps can be closed."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from ..protocol import Request, StepError, run_step, stage
+from .build_ext import planning
+from .compiler_cache import CompilerCache
+from .notes import report_compile
+from .preflight import preflight
+from .schedule import Job
+
+WORKSPACE = Path("/opt/opbake")
+CACHE_MOUNT = Path("/var/cache/opbake")
+
+
+def select_ops(request: Request) -> None:
+    for inherited in [name for name in os.environ if name.startswith("DS_BUILD_")]:
+        del os.environ[inherited]
+    os.environ.update({op["variable"]: "1" for op in request["ops"]}, DS_BUILD_OPS="0")
+    # Left to itself on a machine with no card, DeepSpeed builds the CPU ops under the GPU ops' names.
+    os.environ["DS_ACCELERATOR"] = request["accelerator"]
+
+
+def set_cpu_baseline(builders: Any, request: Request) -> None:
+    """DeepSpeed compiles for the build machine's CPU, and has no setting for another."""
+    for method, flag in (("cpu_arch", request["march"]), ("simd_width", request["simd"])):
+        if not hasattr(builders.OpBuilder, method):
+            message = f"This DeepSpeed has no OpBuilder.{method}, so the CPU baseline cannot be set."
+            raise StepError("unsupported-deepspeed", message, "Upgrade opbake, or use an earlier DeepSpeed.")
+        setattr(builders.OpBuilder, method, lambda _self, flag=flag: flag)
+
+
+def extension_of(name: str, extensions: list[Any]) -> Any:
+    """setup.py skips an unknown or incompatible op, and exits 0."""
+    from op_builder.all_ops import ALL_OPS
+
+    if name not in ALL_OPS:
+        raise StepError("op-skipped", f"This DeepSpeed has no {name} for this accelerator.", "Remove it from ops:.")
+    builder = ALL_OPS[name]
+    for extension in extensions:
+        if extension.name == builder.absolute_name():
+            return extension
+    builder.is_compatible(verbose=True)
+    message = f"DeepSpeed would skip {name} as incompatible: {builder.error_log or 'it gives no reason'}"
+    raise StepError("op-skipped", message, "Supply what it needs, or remove it from ops:.")
+
+
+def skip_needless_work(extension: Any) -> None:
+    """No debug info, no warnings, and less garbage collection in GCC. None of it changes the code."""
+    flags = extension.extra_compile_args
+    flags["cxx"] = [*flags["cxx"], "-g0", "-w", "--param=ggc-min-heapsize=2097152"]
+    if "nvcc" in flags:
+        flags["nvcc"] = [flag for flag in flags["nvcc"] if flag != "-lineinfo"]
+    extension.extra_link_args = [*extension.extra_link_args, "-s"]
+
+
+def run_setup(request: Request, cache: CompilerCache) -> list[Job]:
+    import setuptools
+
+    setup = setuptools.setup
+    jobs: list[Job] = []
+
+    def checked_setup(**arguments: Any) -> None:
+        extensions, commands, unity = arguments["ext_modules"], arguments["cmdclass"], set()
+        for op in request["ops"]:
+            extension = extension_of(op["name"], extensions)
+            # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
+            extension.libraries += op["libraries"]
+            if op["unity"]:
+                unity.add(extension.name)
+        for extension in extensions:
+            skip_needless_work(extension)
+        # setup.py lists the `all` extra from a set, whose order would make each wheel's metadata different.
+        arguments["extras_require"] = {name: sorted(needs) for name, needs in arguments["extras_require"].items()}
+        commands["build_ext"] = planning(commands["build_ext"], unity, WORKSPACE / "merged", cache.run, jobs)
+        stage("compiling")
+        setup(**arguments)
+
+    setuptools.setup = checked_setup
+    sys.argv = ["setup.py", "--quiet", "bdist_wheel", f"--dist-dir={WORKSPACE / 'wheel'}"]
+    runpy.run_path("setup.py", run_name="__main__")
+    return jobs
+
+
+def compile_wheel(request: Request) -> None:
+    started = time.monotonic()
+    toolkit = preflight(request, WORKSPACE)
+    cache = CompilerCache(["c++", *([toolkit.compiler] if toolkit else [])], WORKSPACE, CACHE_MOUNT)
+    select_ops(request)
+    # With ninja on, torch writes its commands down. Threads and wrappers are the schedule's business.
+    os.environ.update(DS_ENABLE_NINJA="1", DS_NVCC_THREADS="1", TORCH_NO_COMPILER_WRAPPER="1")
+    # With this, an op that names the GPU driver's library but never calls it loads without one.
+    os.environ["LDFLAGS"] = "-Wl,--as-needed " + os.environ.get("LDFLAGS", "")
+    # The earliest date that a zip can hold, for every file, so that the same objects make the same wheel.
+    os.environ["SOURCE_DATE_EPOCH"] = "315532800"
+    os.chdir(WORKSPACE / "source")
+    sys.path.insert(0, str(Path.cwd()))
+    from op_builder import builder as builders
+
+    set_cpu_baseline(builders, request)
+    if toolkit:
+        toolkit.set_archs(builders, request["archs"])
+    jobs = run_setup(request, cache)
+    report_compile(len(jobs), cache.finish(), time.monotonic() - started)
+
+
+if __name__ == "__main__":
+    run_step(compile_wheel)

@@ -1,0 +1,75 @@
+"""What opbake needs from a container engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol
+
+from opbake.host.process import Finished, Watcher
+
+ARBITRARY_UID = 54321
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    size: int
+    labels: Mapping[str, str]
+    env: Mapping[str, str]
+    entrypoint: tuple[str, ...]
+
+
+class Sandbox(Enum):
+    """Neither has a network, a capability to spare or anything mounted from the host."""
+
+    STRICT = auto()
+    """As a locked-down cluster runs it: a UID with no account, and only /tmp and /var/tmp writable."""
+    AS_ROOT = auto()
+    """As root, with a writable root file system."""
+
+
+class Engine(Protocol):
+    name: str
+
+    def version(self) -> str: ...
+
+    def storage_folder(self) -> Path: ...
+
+    def inspect(self, reference: str) -> Image | None:
+        """The local image of that name or id."""
+
+    def pull(self, reference: str) -> Finished: ...
+
+    def push(self, image: str, reference: str) -> Finished:
+        """Upload an image under a name that it does not keep in the engine's store."""
+
+    def import_rootfs(self, archive: Path, reference: str) -> None: ...
+
+    def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
+        """Build an image with no tag from local bases. None means that the build failed."""
+
+    def run(
+        self,
+        image: str,
+        command: Sequence[str],
+        sandbox: Sandbox,
+        *,
+        stdin: bytes = b"",
+        timeout: float = 120,
+        device_flags: Sequence[str] = (),
+        watcher: Watcher | None = None,
+    ) -> Finished:
+        """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens.
+
+        `hand_over` holds the flags that give it a device. A `watcher` gets the output, in place of the result.
+        """
+
+    def run_flags(self) -> Sequence[str]:
+        """What any `run` needs on this machine, for commands shown to the user."""
+
+    @property
+    def aio_profile(self) -> str | None:
+        """The default seccomp profile plus the one call that async_io needs, if the default forbids that."""
+
+    def tag(self, image: str, reference: str) -> None: ...

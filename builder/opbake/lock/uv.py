@@ -1,0 +1,70 @@
+"""Asking uv, the resolver, about a target's platform. Nothing is installed on this machine."""
+
+import re
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uv import find_uv_bin
+
+from opbake.host.process import capture
+from opbake.host.settings import Settings
+from opbake.lock.format import Pin
+from opbake.model.errors import BadInput, OpbakeError, Unavailable
+
+# UBI 9's glibc. Where a base has an older one, the installer takes another of the locked files.
+_PLATFORM = "x86_64-manylinux_2_34"
+_UNREACHABLE = re.compile(r"Failed to (fetch|download)|Request failed|could not be queried|Git operation failed")
+
+
+@dataclass(frozen=True)
+class Uv:
+    settings: Settings
+    python: str
+    options: Sequence[str] = ()
+
+    def resolve(self, wanted: Iterable[str], *, without: Iterable[str], prefer: Mapping[str, Pin]) -> list[str]:
+        """A constraint for each package. Those in `prefer` stay as they are, unless that cannot work."""
+        earlier = [f"{name}=={pin.version}" for name, pin in prefer.items()]
+        lists = {"--excludes": without, "--output-file": earlier}
+        return self._compile(wanted, lists, "--no-header", "--no-annotate").splitlines()
+
+    def pins(self, wanted: Iterable[str], *, without: Iterable[str], within: Iterable[str]) -> dict[str, Pin]:
+        """The closure of `wanted`, with the hashes of those files that suit the platform."""
+        lock = self._compile(wanted, {"--excludes": without, "--constraints": within}, "--format=pylock.toml")
+        return {package["name"]: _pin(package) for package in tomllib.loads(lock).get("packages", ())}
+
+    def _compile(self, wanted: Iterable[str], lists: Mapping[str, Iterable[str]], *flags: str) -> str:
+        command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--color=never", "--no-python-downloads"]
+        command += [f"--python-version={self.python}", f"--python-platform={_PLATFORM}", *self.options, *flags]
+        command += [f"--find-links={link}" for link in self.settings.find_links]
+        with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
+            for option, lines in lists.items():
+                path = Path(scratch, f"{option.lstrip('-')}.txt")
+                path.write_text("\n".join(lines), encoding="utf-8")
+                command.append(f"{option}={path}")
+            env = self.settings.host_environment()
+            finished = capture(command, stdin="\n".join(wanted).encode(), env=env, timeout=3600)
+        if not finished.ok:
+            raise self._refusal(finished.stop_reason or finished.stderr)
+        return finished.stdout.decode()
+
+    def _refusal(self, printed: str) -> OpbakeError:
+        said = self.settings.redact(" ".join(printed.partition("error: ")[2].split()) or printed)
+        if _UNREACHABLE.search(said):
+            fix = "Check the network and the index's settings. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
+            return Unavailable("index-unavailable", f"A package index cannot be read: {said}", fix)
+        return BadInput("unresolvable", said, "Choose versions of torch, Python and pip: entries that fit together.")
+
+
+def _pin(package: Mapping[str, Any]) -> Pin:
+    files = [*package.get("wheels", ()), *(package[kind] for kind in ("sdist", "archive") if kind in package)]
+    hashes = sorted({file["hashes"]["sha256"] for file in files if "sha256" in file.get("hashes", ())})
+    commit = package.get("vcs", {}).get("commit-id")
+    if not (hashes or commit):
+        message = f"The index gives no SHA-256 for {package['name']}, so it cannot be locked."
+        raise Unavailable("no-hash", message, "Use an index that publishes hashes, or put its wheel in PIP_FIND_LINKS.")
+    return Pin(version=package.get("version", "0"), sha256=hashes, commit=commit)

@@ -1,0 +1,41 @@
+"""Which ops a run needs, read from its DeepSpeed or Accelerate configuration."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opbake.matrix.configs.accelerate import deepspeed_config_of
+from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
+from opbake.matrix.configs.reading import is_accelerate, read_config
+from opbake.matrix.configs.rules import needed_ops
+from opbake.model.accelerators import Accelerator
+from opbake.model.errors import BadInput, InvalidValue
+from opbake.model.ops import implied_ops
+
+__all__ = ["Likelihood", "NeededOps", "read_needed_ops", "read_settings", "with_implied"]
+
+
+def read_needed_ops(path: Path) -> NeededOps:
+    config = read_config(path)
+    try:
+        if not is_accelerate(config):
+            return needed_ops(config, by_accelerate=False)
+        deepspeed = deepspeed_config_of(config, path)
+        if deepspeed is None:
+            return NeededOps((), uses_deepspeed=False)
+        return replace(needed_ops(deepspeed, by_accelerate=True), by_accelerate=True)
+    except InvalidValue as invalid:
+        raise BadInput("invalid-config", f"{path}: {invalid.message}", invalid.hint) from invalid
+
+
+def read_settings(path: Path) -> list[dict[str, Any]]:
+    """What a config sets, with the file that it names, free of comments and layout."""
+    config = read_config(path)
+    named = deepspeed_config_of(config, path) if is_accelerate(config) else None
+    return [each.tree for each in (config, named) if each]
+
+
+def with_implied(needs: NeededOps, accelerator: Accelerator) -> NeededOps:
+    because = f"every distributed run on {accelerator.name} loads it"
+    implied = [NeededOp(op.name, because) for op in implied_ops(accelerator.name)]
+    return replace(needs, every=(*needs.every, *implied)) if needs.uses_deepspeed else needs

@@ -1,0 +1,121 @@
+"""From DeepSpeed's settings to its ops."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
+from opbake.matrix.configs.reading import Config
+from opbake.model.errors import InvalidValue
+from opbake.model.ops import OPS, optimizer_op
+from opbake.model.text import suggest
+
+_ZERO = "zero_optimization"
+_STAGE = f"{_ZERO}.stage"
+_OPTIMIZER_DEVICE = f"{_ZERO}.offload_optimizer.device"
+_PARAMETER_DEVICE = f"{_ZERO}.offload_param.device"
+_DEVICES = ("none", "cpu", "nvme")
+
+_OPTIMIZERS_WITH_OPS = tuple(dict.fromkeys(name.lower() for op in OPS.values() for name in op.optimizers))
+_OPTIMIZERS_WITHOUT_OPS = (
+    "onebitadam zerooneadam onebitlamb muadam muadamw musgd "
+    "sgd asgd adadelta adafactor adamax lbfgs nadam radam rmsprop rprop sparseadam"
+)
+
+
+class _Run(NamedTuple):
+    """The settings that a launcher may fill in for `auto`."""
+
+    stage: str
+    optimizer_device: str
+    parameter_device: str
+    optimizer: str
+
+
+def needed_ops(config: Config, *, by_accelerate: bool) -> NeededOps:
+    """An op is certain if the run needs it whatever each `auto` turns out to be."""
+    outcomes = [_strongest(_needs_in(run, config, by_accelerate)) for run in _possible_runs(config)]
+    needs = []
+    for op, need in _strongest(need for outcome in outcomes for need in outcome.values()).items():
+        always = all(op in outcome and outcome[op].likelihood is Likelihood.CERTAIN for outcome in outcomes)
+        needs.append(need if always else replace(need, likelihood=min(need.likelihood, Likelihood.ALLOWED)))
+    return NeededOps(tuple(needs))
+
+
+def _strongest(needs: Iterator[NeededOp]) -> dict[str, NeededOp]:
+    by_op: dict[str, NeededOp] = {}
+    for need in needs:
+        if need.op not in by_op or need.likelihood > by_op[need.op].likelihood:
+            by_op[need.op] = need
+    return by_op
+
+
+def _possible_runs(config: Config) -> Iterator[_Run]:
+    def values(setting: str, known: tuple[str, ...], absent: str) -> tuple[str, ...]:
+        word = config.word(setting)
+        if word == "auto":
+            return known
+        if word and word not in known:
+            raise InvalidValue(f"{config.quote(setting)}, which DeepSpeed does not know.", suggest(word, known))
+        return (word or absent,)
+
+    choices = (
+        values(_STAGE, ("0", "1", "2", "3"), "0"),
+        values(_OPTIMIZER_DEVICE, _DEVICES, "cpu" if config.is_on(f"{_ZERO}.cpu_offload") else "none"),
+        values(_PARAMETER_DEVICE, _DEVICES, "none"),
+        values("optimizer.type", (*_OPTIMIZERS_WITH_OPS, *_OPTIMIZERS_WITHOUT_OPS.split()), ""),
+    )
+    return itertools.starmap(_Run, itertools.product(*choices))
+
+
+def _needs_in(run: _Run, config: Config, by_accelerate: bool) -> Iterator[NeededOp]:
+    for need in itertools.chain(_optimizer(run, config, by_accelerate), _storage(run, config), _other(run, config)):
+        yield need
+        if companion := OPS[need.op].companion:
+            yield NeededOp(
+                companion, f"newer releases load it with {need.op}, and build the two", Likelihood.UP_TO_SCRIPT
+            )
+
+
+def _optimizer(run: _Run, config: Config, by_accelerate: bool) -> Iterator[NeededOp]:
+    offloads = run.optimizer_device != "none"
+    offload = config.quote(_OPTIMIZER_DEVICE if config.word(_OPTIMIZER_DEVICE) else f"{_ZERO}.cpu_offload")
+    uses_reflow = config.get(f"{_ZERO}.reflow") is not None and config.get(f"{_ZERO}.zenflow") is None
+    if run.optimizer:
+        op = optimizer_op(run.optimizer, offloaded=offloads, reflow=uses_reflow)
+        because = config.quote("optimizer.type") + (f" and {offload}" if offloads else "")
+        if op and op.reflow:
+            yield NeededOp(op.name, f"{because}, with {_ZERO}.reflow")
+        elif op and not ("Adam" in op.optimizers and config.is_on("optimizer.params.torch_adam")):
+            yield NeededOp(op.name, because)
+    elif not offloads:
+        yield NeededOp("fused_adam", "no optimizer is set, so the script chooses one", Likelihood.UP_TO_SCRIPT)
+    elif uses_reflow:
+        yield NeededOp("reflow_cpu_adam", f"{offload}, with {_ZERO}.reflow")
+    elif config.word("zero_force_ds_cpu_optimizer") == "false":
+        yield NeededOp("cpu_adam", f"{offload}, and the script chooses the optimizer", Likelihood.UP_TO_SCRIPT)
+    else:
+        yield NeededOp("cpu_adam", offload)
+        for name in ("Adagrad", "Lion") if by_accelerate else ():
+            yield NeededOp(f"cpu_{name.lower()}", f"{offload}, if the script uses {name}", Likelihood.UP_TO_SCRIPT)
+
+
+def _storage(run: _Run, config: Config) -> Iterator[NeededOp]:
+    transport = "gds" if config.is_on("aio.use_gds") else "async_io"
+    if run.stage == "3" and run.optimizer_device == "nvme":
+        yield NeededOp("async_io", config.quote(_OPTIMIZER_DEVICE))
+    if run.stage == "3" and run.parameter_device == "nvme":
+        yield NeededOp(transport, config.quote(_PARAMETER_DEVICE))
+    if config.word("checkpoint.writer.type") == "fast":
+        yield from (NeededOp(op, config.quote("checkpoint.writer.type")) for op in (transport, "utils"))
+
+
+def _other(run: _Run, config: Config) -> Iterator[NeededOp]:
+    for op in OPS.values():
+        switches = (*op.switches, *(op.zero3_switches if run.stage == "3" else ()))
+        yield from (NeededOp(op.name, config.quote(setting)) for setting in switches if config.is_on(setting))
+    if config.get(f"{_ZERO}.zenflow") is not None:
+        yield NeededOp("cpu_adam", f"{_ZERO}.zenflow is set")
+    if config.is_on("compile.deepcompile"):
+        yield NeededOp("dc", "compile.deepcompile is true, once the script calls engine.compile()", Likelihood.ALLOWED)

@@ -1,0 +1,95 @@
+"""The keys of a target, and of `defaults`. Their descriptions and typed shapes also make the JSON Schema."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator
+
+from opbake.matrix import values
+from opbake.model.ops import DEFAULT_OPS
+from opbake.model.target import DeepSpeed
+
+AXES = {"deepspeed": "ds", "torch": "torch", "python": "py"}
+"""The keys under which a list is an axis, each with its mark in a target's id."""
+
+
+class _Keys(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Commit(_Keys):
+    git: str
+    ref: str | int
+
+
+def _typed_as(shape: Any, read: Callable[[Any], Any]) -> BeforeValidator:
+    return BeforeValidator(read, json_schema_input_type=shape | None)
+
+
+# An editor takes an unquoted 3.10 for a number, though opbake reads it as typed.
+_Number = str | float
+_Numbers = _typed_as(_Number | list[_Number], values.as_list)
+_Sources = _typed_as(_Number | Commit | list[_Number | Commit], values.as_list)
+_Texts = _typed_as(str | list[str], values.as_list)
+_Words = _typed_as(_Number | list[_Number], values.words)
+_Assignments = _typed_as(dict[str, _Number | bool | None] | list[str], values.assignments)
+
+_DeepSpeed = Annotated[DeepSpeed, PlainValidator(values.deepspeed)]
+_Torch = Annotated[str, BeforeValidator(values.torch_version)]
+_Python = Annotated[str, BeforeValidator(values.python_version)]
+_Toolkit = Annotated[str, _typed_as(_Number, values.toolkit_version)]
+_Image = Annotated[str, _typed_as(str, values.image)]
+_Line = Annotated[str, _typed_as(str, values.one_line)]
+_Variable = Annotated[str, BeforeValidator(values.variable_name)]
+_Label = Annotated[str, BeforeValidator(values.label_name)]
+
+
+class Exclusion(_Keys):
+    """Drops each combination that has all of these values."""
+
+    deepspeed: Annotated[list[_DeepSpeed], _Sources] = []
+    torch: Annotated[list[_Torch], _Numbers] = []
+    python: Annotated[list[_Python], _Numbers] = []
+
+
+class Entry(_Keys):
+    accelerator: _Line = ""
+    """What the image runs on. Default: the target's name, if that is an accelerator."""
+    base: _Image = ""
+    """The final image's base, with apt, dnf or microdnf."""
+    build_base: _Image = ""
+    """Where the ops compile. None of it reaches the final image. Default: base."""
+    toolchain: Annotated[str, _typed_as(str, values.toolchain)] = ""
+    """Where the GPU compiler comes from: `wheels` (CUDA 13 and later) or `base`."""
+    deepspeed: Annotated[list[_DeepSpeed], _Sources] = []
+    """A release, or {git: URL, ref: COMMIT}. A list is an axis."""
+    torch: Annotated[list[_Torch], _Numbers] = []
+    """A release. A list is an axis."""
+    python: Annotated[list[_Python], _Numbers] = []
+    """The base's own Python, or one that its distribution has. A list is an axis."""
+    exclude: Annotated[list[Exclusion], _typed_as(Exclusion | list[Exclusion], values.as_list)] = []
+    """Combinations of the axes to drop."""
+    torch_index: Annotated[str, _typed_as(str, values.torch_index)] = ""
+    """A channel of torch's index, such as cpu, cu126 or rocm7.2, or pypi. Default: follows from the toolkit."""
+    cuda: _Toolkit = ""
+    """CUDA's version. Default: that of torch on PyPI."""
+    rocm: _Toolkit = ""
+    """ROCm's version."""
+    gaudi: _Toolkit = ""
+    """The version of the Gaudi software."""
+    archs: Annotated[list[str], _Words] = []
+    """The cards to compile for, such as 8.0, 9.0+PTX or gfx942."""
+    ops: Annotated[list[str], _Words] = [op.name for op in DEFAULT_OPS]
+    """The ops to precompile."""
+    configs: Annotated[list[_Line], _Texts] = []
+    """DeepSpeed or Accelerate configs, relative to the matrix. The ops that they need are added."""
+    cpu_baseline: _Line = ""
+    """The oldest CPU that the image must run on. Default: x86-64-v3."""
+    pip: Annotated[list[Annotated[str, BeforeValidator(values.requirement)]], _Texts] = []
+    """More Python requirements."""
+    system: Annotated[list[Annotated[str, BeforeValidator(values.system_package)]], _Words] = []
+    """More system packages."""
+    env: Annotated[dict[_Variable, _Line], AfterValidator(values.environment), _Assignments] = {}
+    """Environment variables, taken literally. They merge with the defaults."""
+    labels: Annotated[dict[_Label, _Line], _Assignments] = {}
+    """Image labels, taken literally. They merge with the defaults."""

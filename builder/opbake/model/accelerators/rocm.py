@@ -1,0 +1,82 @@
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from opbake.guest.toolkits.rocm import wavefront_size
+from opbake.model.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
+from opbake.model.errors import InvalidValue
+from opbake.model.stack import Stack
+from opbake.model.text import suggest
+from opbake.model.versions import major_minor
+
+# fmt: off
+_PROCESSORS = (
+    "gfx900", "gfx906", "gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950",
+    "gfx1010", "gfx1011", "gfx1012", "gfx1030", "gfx1031", "gfx1032", "gfx1034", "gfx1035", "gfx1036",
+    "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
+    "gfx1200", "gfx1201", "gfx1250",
+)
+# fmt: on
+_DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
+_FEATURE = re.compile(r"(xnack|sramecc)[+-]")
+
+
+class Rocm(Accelerator):
+    name = "rocm"
+    aliases = ("hip", "amd")
+    deepspeed_name = "cuda"
+    matrix_keys = ("rocm", "archs")
+    torch_toolkit = "hip"
+    default_archs = ("gfx90a", "gfx942")
+    bundled_libraries = ("opt/rocm*/lib/libamdhip64.so*",)
+    runtime_packages = ("apt:libatomic1", "dnf:libatomic")
+    device_files = "sys/bus/pci/drivers/amdgpu/*:*"
+    kernel_module = "amdgpu"
+    device_nodes = ("/dev/kfd", "/dev/dri/renderD*")
+    device_prerequisites = "the amdgpu driver, which provides /dev/kfd and /dev/dri"
+    collectives = "nccl"
+    monitors = (("amd-smi", "metric"), ("rocm-smi",))
+
+    def default_torch_index(self, torch: str, toolkit: str) -> str:
+        # The one channel that is named after a patch release.
+        return "rocm6.2.4" if toolkit == "6.2.4" else f"rocm{major_minor(toolkit)}"
+
+    def parse_arch(self, typed: str) -> str:
+        processor, *features = typed.strip().lower().split(":")
+        if processor not in _PROCESSORS or not all(map(_FEATURE.fullmatch, features)):
+            raise InvalidValue(f"{typed!r} is not an AMD GPU arch.", suggest(processor, _PROCESSORS))
+        return ":".join([processor, *sorted(features)])
+
+    def invalid_values(self, stack: Stack) -> Iterator[InvalidValue]:
+        if not stack.toolkit:
+            yield InvalidValue("The ROCm version is missing.", 'Add it, as in rocm: "7.2".', key="rocm")
+        sensitive = [op.name for op in stack.ops if op.uses_wavefront_size]
+        if sensitive and len({wavefront_size(arch) for arch in stack.archs}) > 1:
+            yield InvalidValue(
+                f"{', '.join(sensitive)} can be compiled for one wavefront size only, "
+                "and gfx9 cards have 64 lanes where gfx10 and later have 32.",
+                "Make one target for the gfx9 archs and another for the rest.",
+                key="archs",
+            )
+
+    def run_flags(self, engine: str) -> tuple[str, ...]:
+        # The render group has another id on each host, so Docker is given the device's own.
+        group = "keep-groups" if engine == "podman" else "$(stat -c %g /dev/kfd)"
+        return (*_DEVICES, f"--group-add={group}")
+
+    def device_flag_choices(self, engine: str) -> tuple[tuple[str, ...], ...]:
+        return ((*_DEVICES, NO_SELINUX_LABEL) if engine == "podman" else _DEVICES,)
+
+    def card_arch(self, capability: str, gfx: str) -> str:
+        return gfx
+
+    def known_code(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name.startswith("gfx")]
+
+    def fit(self, arch: str, code: Collection[str]) -> Fit:
+        processor, *features = arch.split(":")
+        for built_for, *needs in (each.split(":") for each in code):
+            # Code with no setting for a feature runs either way, and so may a card named with none.
+            contradicted = any(need[:-1] == has[:-1] and need != has for need in needs for has in features)
+            if built_for == processor and not contradicted:
+                return Fit.NATIVE
+        return Fit.NONE

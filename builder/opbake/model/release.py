@@ -1,0 +1,19 @@
+from dataclasses import dataclass
+
+SCHEMA_VERSION = 1
+"""The format of reports, and of all other JSON output."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """An image in a registry. `tag` moves from release to release; `fixed_tag` never does."""
+
+    repository: str
+    tag: str
+    fixed_tag: str
+    digest: str
+    promoted: bool = False
+
+    @property
+    def image(self) -> str:
+        return f"{self.repository}@{self.digest}"

@@ -1,0 +1,29 @@
+"""The part of a target that an accelerator has rules about."""
+
+from dataclasses import dataclass
+
+from opbake.model.ops import Op
+from opbake.model.versions import full_version
+
+DEFAULT_INDEX = "pypi"
+
+
+@dataclass(frozen=True)
+class Stack:
+    base: str
+    torch: str
+    torch_index: str
+    toolkit: str
+    """The version of CUDA, ROCm or the Gaudi software."""
+    toolchain: str
+    archs: tuple[str, ...]
+    ops: tuple[Op, ...]
+
+    @property
+    def torch_channel(self) -> str:
+        return "" if self.torch_index == DEFAULT_INDEX else self.torch_index
+
+    @property
+    def torch_build(self) -> str:
+        """The version of torch's wheel, which names its channel unless that is the default index."""
+        return full_version(self.torch) + (self.torch_channel and f"+{self.torch_channel}")

@@ -1,0 +1,1 @@
+"""From a target to a tagged image: render, build, verify, and reuse what has not changed."""

@@ -1,0 +1,110 @@
+"""One target's build output: kept whole in a file, and watched for stages and errors."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opbake.guest.protocol import ERROR_MARK, FAILED_MARK, STAGE_MARK
+from opbake.guest.steps.notes import COMPILED_MARK, NOTE_MARK
+from opbake.model.errors import Failed, OpbakeError, Unavailable
+from opbake.model.text import printable
+from opbake.pipeline.reporter import Progress
+
+# BuildKit runs steps side by side, and marks each line with its step and the time.
+_BUILDKIT_LINE = re.compile(r"(?:(#\d+) \d+\.\d+ )?(.*)", re.DOTALL)
+_ERROR = re.compile(
+    r"(?:^|: |\) ?)(?:fatal )?error(?: #[\w-]+)?: |^[\w.]*(?:Error|Exception): |^E: |^ERROR: |^\s*\u00d7 "
+    r"|^error running container|nvcc fatal|undefined reference to|cannot find -l|No space left on device"
+)
+_MAX_ERROR_LINES = 8
+_MACHINE_FAULTS = (
+    (re.compile("no space left on device", re.I), "disk-full", "Free some space in the engine's store."),
+    (re.compile("Killed signal|signal 9"), "out-of-memory", "Give the engine more memory, or set MAX_JOBS=1."),
+)
+
+
+@dataclass
+class _Stage:
+    name: str
+    refusal: Failed | None = None
+    first_error: list[str] = field(default_factory=list)
+    last_line: str = ""
+
+    def read(self, line: str) -> None:
+        if line.startswith(ERROR_MARK):
+            self.refusal = Failed(**json.loads(line.removeprefix(ERROR_MARK)))
+        elif self._goes_on_with(line) or (not self.first_error and _ERROR.search(line)):
+            self.first_error.append(line.rstrip())
+        self.last_line = line.rstrip() or self.last_line
+
+    def _goes_on_with(self, line: str) -> bool:
+        """uv says what failed on one line, and why on indented ones after it."""
+        is_open = self.first_error[-1:] == [self.last_line] and len(self.first_error) < _MAX_ERROR_LINES
+        return is_open and line.startswith(" ")
+
+
+class BuildLog:
+    def __init__(self, path: Path, progress: Progress, redact: Callable[[str], str]) -> None:
+        self._earlier = path.read_bytes() if path.exists() else b""
+        self._path = path
+        self._progress = progress
+        self._redact = redact
+        self._stages = {"": _Stage("starting")}
+        self._failed: _Stage | None = None
+        self.notes: list[str] = []
+        self.compiled: dict[str, float] | None = None
+
+    def __enter__(self) -> "BuildLog":
+        self._file = self._path.open("w", encoding="utf-8")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def keep_earlier(self) -> None:
+        """Put back the log of the build whose image is being reused."""
+        self._file.close()
+        self._path.write_bytes(self._earlier)
+
+    def stage(self, name: str) -> None:
+        self.write(STAGE_MARK + name)
+
+    def note(self, text: str) -> None:
+        self.write(NOTE_MARK + text)
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self._progress.paused()
+
+    def write(self, line: str) -> None:
+        line = self._redact(printable(line))
+        print(line, file=self._file, flush=True)
+        if self._failed or not (match := _BUILDKIT_LINE.match(line)):
+            return
+        step, text = match.groups("")
+        if text.startswith(STAGE_MARK):
+            self._stages[step] = _Stage(text.removeprefix(STAGE_MARK))
+            self._progress.stage(self._stages[step].name)
+        elif text.startswith(NOTE_MARK) and (note := text.removeprefix(NOTE_MARK)) not in self.notes:
+            self.notes.append(note)
+            self._progress.note(note)
+        elif text.startswith(COMPILED_MARK):
+            self.compiled = json.loads(text.removeprefix(COMPILED_MARK))
+            self._progress.note("{cached} of {files} files came from the cache".format_map(self.compiled or {}))
+        elif text == FAILED_MARK:
+            self._failed = self._stages.get(step)
+        else:
+            self._stages.setdefault(step, _Stage("building")).read(text)
+
+    def first_error(self) -> OpbakeError:
+        """The first error of the stage that failed. Those after it only follow from it."""
+        stage = self._failed or self._stages[""]
+        if stage.refusal:
+            return stage.refusal
+        message = "\n".join(stage.first_error).strip() or stage.last_line
+        for pattern, code, fix in _MACHINE_FAULTS:
+            if pattern.search(message + stage.last_line):
+                return Unavailable(code, message, fix)
+        return Failed("build-failed", message, f"This happened while {stage.name}. See {self._path}.")

@@ -1,0 +1,106 @@
+"""From a target to a build context that any engine can build."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from opbake import guest
+from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
+from opbake.lock import Lock
+from opbake.model.labels import image_labels
+from opbake.model.target import VENV, Target
+from opbake.model.versions import major_minor
+from opbake.pipeline.inputs import Inputs
+from opbake.pipeline.render import quoting, requests
+
+IMAGE_UID = 10001
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("opbake", "containerfiles"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(shell_words=quoting.shell_words, assignments=quoting.assignments)
+    return environment
+
+
+@functools.cache
+def _guest_files() -> dict[str, str]:
+    root = Path(guest.__file__).parent
+    files = (path for path in root.rglob("*") if path.suffix in (".py", ".sh"))
+    # These are sent when an image is verified. Left out here, a change to them rebuilds nothing.
+    built_with = (path for path in files if path.relative_to(root).parts[0] not in ("probe", "soak"))
+    return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
+
+
+def context_files(
+    target: Target,
+    lock: Lock | None = None,
+    bases: Mapping[str, str] | None = None,
+    refreshed: str = "",
+    wheels: Mapping[str, Path] | None = None,
+) -> dict[str, str]:
+    """`bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
+
+    `wheels` are the machine's local files, by their place in the context.
+    """
+    bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
+    template = _templates().get_template(f"{target.accelerator.name}.j2")
+    containerfile = template.render(
+        target=target,
+        toolkit=major_minor(target.toolkit),
+        bases=bases,
+        labels=image_labels(target, bases, refreshed, Inputs.of(target, lock, wheels).label),
+        refreshed=refreshed,
+        build_packages=requests.build_packages(target),
+        runtime_packages=requests.runtime_packages(target),
+        venv=VENV,
+        uid=IMAGE_UID,
+    )
+    steps = requests.step_requests(target, lock, wheels or {})
+    return {
+        "Containerfile": containerfile + "\n",
+        **_guest_files(),
+        **{f"steps/{step}.json": json.dumps(each) + "\n" for step, each in steps.items()},
+        "steps/tools.txt": "\n".join(requests.tool_requirements(lock)) + "\n",
+        f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
+        f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
+    }
+
+
+def refresh_time() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def write_context(folder: Path, files: Mapping[str, str]) -> None:
+    # Modes are fixed because they reach the image and its cache keys, whatever the umask.
+    for subfolder in {(folder / name).parent for name in files}:
+        subfolder.mkdir(parents=True, exist_ok=True)
+        subfolder.chmod(0o755)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).chmod(0o644)
+
+
+def bake_file(targets: Iterable[Target]) -> str:
+    """The images go to a staging repository, because nothing has looked inside them yet."""
+    builds = {
+        target.id.replace(".", "_"): {
+            "context": target.id,
+            "dockerfile": "Containerfile",
+            "network": "${NETWORK}",
+            "tags": [f"${{STAGING}}:{target.id}"],
+        }
+        for target in targets
+    }
+    variables = {"STAGING": {"default": "localhost/opbake-unverified"}, "NETWORK": {"default": "default"}}
+    bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
+    return json.dumps(bake, indent=2) + "\n"

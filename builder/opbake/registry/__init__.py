@@ -1,5 +1,0 @@
-"""Manifests and tags in a registry. Layers are the engines' business, so moving a tag needs no engine."""
-
-from opbake.registry.repository import Manifest, Repository
-
-__all__ = ["Manifest", "Repository"]

@@ -1,0 +1,60 @@
+"""What differs between two images, with what most often breaks a run first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opbake.model.contents import Contents
+from opbake.model.labels import recorded_in
+
+# In the order of suspicion. A name falls under the first pattern that it matches.
+_PACKAGE_KINDS = {
+    "torch": r"torch|habana-torch.*|(pytorch-)?triton.*",
+    "collectives": r".*([nrh]ccl|nvshmem).*|lib(ibverbs|fabric|rdmacm|ucx|openmpi).*|ibverbs.*|rdma-core",
+    "toolkit": r"(lib)?(nvidia|cuda|hsa|miopen|habana|amdgpu|hip|roc[abfmprst]|cu(blas|dnn|fft|solver|sparse)).*",
+    "deepspeed": "deepspeed",
+}
+_DEVICE_VARIABLE = re.compile(r"(NCCL|RCCL|HCCL|CUDA|NVIDIA|HSA|HIP|ROC\w*|MIOPEN|PT|HABANA|(PY)?TORCH|DS|LD|FI|UCX)_")
+KINDS = (*_PACKAGE_KINDS, "ops", "archs", "device-environment", "system", "python-package", "os-package")
+KINDS += ("environment", "size")
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: str
+    name: str
+    before: str | None
+    after: str | None
+
+
+def differences(before: Contents, after: Contents) -> list[Difference]:
+    old, new = dict(_facts(before)), dict(_facts(after))
+    changed = [Difference(*key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
+    return sorted(changed, key=lambda each: (KINDS.index(each.kind), each.name != each.kind, each.name))
+
+
+def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:
+    for name, version in contents.python_packages.items():
+        yield (_kind_of(name, "python-package"), name), version
+    for package in contents.os_packages:
+        name = package.name if package.arch not in ("i386", "i686") else f"{package.name}:{package.arch}"
+        yield (_kind_of(name, "os-package"), name), package.version
+    yield from ((("collectives", name), size) for name, size in contents.bundled.items())
+    yield from ((("toolkit", f"torch's {name}"), version) for name, version in contents.toolkits.items())
+    if re.fullmatch(r"[0-9a-f]{7,40}", contents.commit):
+        yield ("deepspeed", "commit"), contents.commit
+    for op, archs in contents.ops.items():
+        yield ("ops", op), "precompiled"
+        if archs:
+            yield ("archs", op), " ".join(archs)
+    if baseline := recorded_in(contents.labels).get("cpu-baseline"):
+        yield ("archs", "cpu_baseline"), baseline
+    for name, value in contents.env.items():
+        yield ("device-environment" if _DEVICE_VARIABLE.match(name) else "environment", name), value
+    yield ("system", "os"), contents.os
+    yield ("system", "python"), contents.python
+    yield ("size", "image"), f"{contents.size_bytes / 1e6:,.0f} MB"
+
+
+def _kind_of(package: str, otherwise: str) -> str:
+    return next((kind for kind, pattern in _PACKAGE_KINDS.items() if re.fullmatch(pattern, package)), otherwise)

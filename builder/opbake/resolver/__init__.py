@@ -1,1 +1,0 @@
-"""Asking the package indexes and registries what a target should pin."""

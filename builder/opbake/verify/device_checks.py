@@ -1,0 +1,57 @@
+"""The device checks and the soak, for an image that has been probed."""
+
+from dataclasses import replace
+
+from opbake.explain import explain_file
+from opbake.model.checks import Check, Status
+from opbake.model.errors import Unavailable
+from opbake.verify.device import NO_DEVICE, examine_device
+from opbake.verify.device_options import DeviceRun
+from opbake.verify.evidence import Evidence
+from opbake.verify.judge import judge
+from opbake.verify.rules.soak import summary
+from opbake.verify.runners import Runner
+from opbake.verify.soaking import LOG_NAME, soak
+from opbake.verify.verdict import Verdict
+
+# An image that is not the version asked for, or needs root, can still show how it trains.
+_DO_NOT_PREVENT_TRAINING = ("versions", "unprivileged", "device-code", "cpu-baseline", "import-with-device")
+
+
+def conclude(runner: Runner, evidence: Evidence, device_run: DeviceRun | None) -> Verdict:
+    if device_run is None or not device_run.options.uses_device:
+        return judge(evidence)
+    evidence = _with_device(runner, evidence, device_run)
+    verdict = judge(evidence)
+    if evidence.soak is None:
+        return verdict
+    failed = any(check.id == "soak" for check in _failures(evidence))
+    causes = explain_file(device_run.folder / LOG_NAME) if failed else []
+    return replace(verdict, soak=summary(evidence.soak), causes=tuple(causes))
+
+
+def _failures(evidence: Evidence) -> list[Check]:
+    """What is required may be reached only later."""
+    return [check for check in judge(evidence).checks if check.status is Status.FAIL and check.id != "require"]
+
+
+def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> Evidence:
+    def without_device(reason: str) -> Evidence:
+        return replace(evidence, why_no_device=reason, why_no_soak=reason if device_run.options.soak_seconds else "")
+
+    if evidence.facts.import_failure:
+        return without_device("DeepSpeed does not import.")
+    device_run.on_stage("checking the device")
+    try:
+        runner, device = examine_device(runner, evidence)
+    except Unavailable as lack:
+        # As between targets, a broken image wins over a machine that lacks something.
+        if lack.code == NO_DEVICE and _failures(evidence):
+            return without_device(lack.message)
+        raise
+    evidence = replace(evidence, device=device)
+    if not device_run.options.soak_seconds:
+        return evidence
+    if obstacle := next((check for check in _failures(evidence) if check.id not in _DO_NOT_PREVENT_TRAINING), None):
+        return replace(evidence, why_no_soak=f"the check `{obstacle.title}` failed.")
+    return replace(evidence, soak=soak(runner, evidence, device_run))

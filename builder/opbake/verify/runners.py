@@ -1,0 +1,88 @@
+"""Getting guest code into an image or a virtualenv. It arrives on stdin, so nothing is mounted."""
+
+import functools
+import io
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbake import guest
+from opbake.host.engines import Engine, Image, Sandbox
+from opbake.host.process import Finished, Watcher, capture
+from opbake.model.errors import BadInput
+
+GUEST = Path(guest.__file__).parent
+# Replacing sys.path[0] also keeps a stray `op_builder` or `accelerator` folder from being imported.
+BOOT = """
+import json, sys, tempfile
+with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
+    bundle.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+    bundle.flush()
+    sys.path[:] = [bundle.name] + [entry for entry in sys.path if entry]
+    from opbake_guest.{} import {} as entry
+    entry(json.loads(sys.argv[1]))
+"""
+
+
+def probe_timeout() -> int:
+    typed = os.environ.get("OPBAKE_PROBE_SECONDS") or "120"
+    if not typed.isdecimal() or not 0 < int(typed) <= 24 * 3600:
+        fix = "Set it to a whole number of seconds, up to a day."
+        raise BadInput("bad-option", f"OPBAKE_PROBE_SECONDS is {typed!r}.", fix)
+    return int(typed)
+
+
+@functools.cache
+def bundle() -> bytes:
+    """Its length comes first, as a soak's stdin stays open."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        for path in GUEST.rglob("*.py"):
+            files.writestr(f"opbake_guest/{path.relative_to(GUEST)}", path.read_bytes())
+    return b"%d\n%b" % (len(archive.getvalue()), archive.getvalue())
+
+
+def _command(python: str, entry: str, request: Mapping[str, object]) -> list[str]:
+    """`entry` names a function under guest/, as in `probe.main:main`."""
+    return [python, "-B", "-c", BOOT.format(*entry.split(":")), json.dumps(request)]
+
+
+@dataclass(frozen=True)
+class ImageRunner:
+    engine: Engine
+    image: Image
+    python: str
+    sandbox: Sandbox
+    device_flags: tuple[str, ...] = ()
+
+    def run(
+        self, entry: str, request: Mapping[str, object], timeout: float, watcher: Watcher | None = None
+    ) -> Finished:
+        return self.engine.run(
+            self.image.id,
+            _command(self.python, entry, request),
+            self.sandbox,
+            stdin=bundle(),
+            timeout=timeout,
+            device_flags=self.device_flags,
+            watcher=watcher,
+        )
+
+
+@dataclass(frozen=True)
+class LocalRunner:
+    python: Path
+
+    def run(
+        self, entry: str, request: Mapping[str, object], timeout: float, watcher: Watcher | None = None
+    ) -> Finished:
+        # As activating the environment would, so that its ninja counts.
+        env = os.environ | {"PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
+        command = _command(str(self.python), entry, request)
+        return capture(command, stdin=bundle(), timeout=timeout, env=env, watcher=watcher)
+
+
+Runner = ImageRunner | LocalRunner

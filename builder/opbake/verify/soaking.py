@@ -1,0 +1,99 @@
+"""Running a soak, one container for each run."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import TextIO
+
+from opbake.guest.soak.events import FEWEST_STEPS, MAX_TEXT_BYTES, MONITOR_SECONDS
+from opbake.host.files import write_atomically
+from opbake.host.process import STORE_LOCK_SECONDS, capture
+from opbake.model.accelerators import ACCELERATORS, Accelerator
+from opbake.model.errors import Unavailable
+from opbake.model.text import printable
+from opbake.verify.device import NO_DEVICE, device_request, with_locked_memory
+from opbake.verify.device_options import DeviceRun
+from opbake.verify.evidence import Evidence
+from opbake.verify.runners import Runner, probe_timeout
+from opbake.verify.soak.facts import RunFacts, SoakFacts
+from opbake.verify.soak.health import fault_in
+from opbake.verify.soak.recording import Recorder, vendor_file
+from opbake.verify.soak.runs import SOAKABLE_OPS, Run, plan_runs
+
+LOG_NAME = "soak.log"
+
+_RANKS_ON_CPU = 2
+# About 50 million parameters on a card, and 100,000 on a CPU.
+_ON_CARDS = {"width": 1024, "depth": 4, "rows": 16, "length": 256}
+_ON_CPU = {"width": 64, "depth": 2, "rows": 8, "length": 32}
+
+
+def soak(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> SoakFacts:
+    accelerator, names = evidence.accelerator, [op.name for op in evidence.ops]
+    ranks = count_ranks(device_run.options.ranks, evidence)
+    runs = plan_runs(device_run.configs, names, accelerator, evidence.expected.required)
+    request = device_request(accelerator) | {
+        "ranks": ranks,
+        "stall": device_run.options.stall_seconds,
+        "seconds": device_run.options.soak_seconds / len(runs),
+        "size": _ON_CARDS if accelerator.device_nodes else _ON_CPU,
+        "ops": [name for name in names if name in SOAKABLE_OPS],
+    }
+    if any(run.locks_memory for run in runs):
+        runner = with_locked_memory(runner, accelerator)
+    done, start_seconds = [], probe_timeout() + STORE_LOCK_SECONDS
+    with _fresh_log(device_run.folder) as log:
+        for run in runs:
+            device_run.on_stage(f"soaking {ranks} rank(s) under {run.title}")
+            print(f"[opbake] {run.title}, on {ranks} rank(s)", file=log)
+            recorder = Recorder(device_run, log, ranks, _vendor_names(accelerator), start_seconds)
+            done.append(_run(runner, run, request, recorder, device_run))
+            if fault := fault_in(done[-1]):
+                print(printable(f"[opbake] {fault.message}"), file=log)
+                _ask_monitors_here(accelerator, device_run.folder)
+                break
+    return SoakFacts(tuple(done), device_run.folder)
+
+
+def count_ranks(asked: int | None, evidence: Evidence) -> int:
+    cards = len((evidence.device and evidence.device.cards.value) or ())
+    if not evidence.accelerator.device_nodes:
+        return asked or _RANKS_ON_CPU
+    if asked and asked > cards:
+        message = f"--ranks is {asked}, and there are {cards} {evidence.accelerator.name} card(s)."
+        raise Unavailable(NO_DEVICE, message, "Each rank needs a card of its own. Ask for fewer.")
+    return asked or cards
+
+
+def _run(runner: Runner, run: Run, request: dict[str, object], recorder: Recorder, device_run: DeviceRun) -> RunFacts:
+    options = device_run.options
+    # A slow run may go past its time to reach its fewest steps. The watchdog ends one that stands still.
+    timeout = options.soak_seconds + 5 * probe_timeout() + FEWEST_STEPS * options.stall_seconds
+    finished = runner.run("soak.watchdog:main", request | {"run": asdict(run)}, timeout, recorder)
+    for line in finished.stderr.splitlines():
+        recorder.write_log(line)
+    return RunFacts(run, options.stall_seconds, recorder.samples, recorder.outcome, finished.error_line)
+
+
+def _vendor_names(accelerator: Accelerator) -> set[str]:
+    return {*(program for program, *_ in accelerator.monitors), *accelerator.log_files}
+
+
+def _fresh_log(folder: Path) -> TextIO:
+    """An earlier soak's files would pass for this one's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    vendors = (vendor_file(folder, name) for each in ACCELERATORS.values() for name in _vendor_names(each))
+    for earlier in (folder / LOG_NAME, *folder.glob("rank-*.stack"), *vendors):
+        earlier.unlink(missing_ok=True)
+    return (folder / LOG_NAME).open("x", encoding="utf-8")
+
+
+def _ask_monitors_here(accelerator: Accelerator, folder: Path) -> None:
+    """A ROCm image, for one, has no monitor of its own. One is asked, to stay within the watchdog's time."""
+    if any(vendor_file(folder, program).exists() for program, *_ in accelerator.monitors):
+        return
+    if command := next((command for command in accelerator.monitors if shutil.which(command[0])), None):
+        finished = capture(command, timeout=MONITOR_SECONDS, max_output=MAX_TEXT_BYTES)
+        heading = f"$ {' '.join(command)}  # on the machine that runs opbake, after the ranks had ended\n"
+        ending = "" if finished.ok else f"\n[{finished.error_line}]\n"
+        write_atomically(vendor_file(folder, command[0]), heading.encode() + finished.stdout + ending.encode())

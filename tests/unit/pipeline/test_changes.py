@@ -1,0 +1,118 @@
+"""`list --changed-since` in real repositories: a copy of this one, and a user's own."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from opbake.lock.recipe import own_recipe
+from tests.support.cli import opbake, write_matrix
+from tests.support.git import commit_all, git
+from tests.support.pinned import PINNED
+
+ROOT = Path(__file__).parents[3]
+EVERY = {"cuda", "rocm", "gaudi", "cpu"}
+
+
+def changed(folder, ref="HEAD", *options):
+    ran = opbake("list", "--changed-since", ref, "--json", *options, cwd=folder)
+    assert ran.status == 0, ran.stderr
+    return {each["id"]: each["changed"] for each in ran.json["targets"]}
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def copy_pinned(folder):
+    """The four targets that are named after their accelerators."""
+    shutil.copytree(PINNED / "locks", folder / "locks", ignore=shutil.ignore_patterns("team"))
+    (folder / "matrix.yaml").write_text((PINNED / "matrix.yaml").read_text().partition("  team:")[0])
+
+
+@pytest.fixture
+def ours(tmp_path):
+    for name in ("builder", "containerfiles"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "README.md", tmp_path)
+    copy_pinned(tmp_path)
+    commit_all(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "selected"),
+    [
+        ("README.md", "opbake", "Opbake", set()),
+        ("matrix.yaml", "# MI200 and MI300", "# AMD", set()),
+        ("matrix.yaml", '"9.0+PTX"', "compute_90", set()),
+        ("containerfiles/skeleton.j2", "# DeepSpeed comes last", "# Last", set()),
+        ("builder/opbake/guest/steps/compile.py", '"""Build step:', '# A comment.\n"""The step:', set()),
+        ("builder/opbake/cli/doctor.py", "return 0", "return +0", set()),
+        ("matrix.yaml", "gfx90a, ", "", {"rocm"}),
+        ("containerfiles/rocm.j2", "/tmp/cache/miopen", "/tmp/miopen", {"rocm"}),
+        ("builder/opbake/guest/toolkits/rocm.py", "import os", "import os, re", {"rocm"}),
+        ("builder/opbake/model/accelerators/rocm.py", "apt:libatomic1", "apt:libatomic2", {"rocm"}),
+        ("builder/opbake/guest/steps/nvcc_version_only.sh", "echo", "printf", {"cuda"}),
+        ("locks/cpu", '"version": "2.13.0+cpu"', '"version": "2.13.1+cpu"', {"cpu"}),
+        ("builder/opbake/guest/steps/compile.py", '"-g0"', '"-g1"', EVERY),
+        ("matrix.yaml", '"0.20.3"', '"0.20.2"', EVERY),
+    ],
+)
+@pytest.mark.slow
+def test_a_change_selects_what_it_affects(ours, file, old, new, selected):
+    edit(ours / file, old, new)
+    assert changed(ours).keys() == selected
+
+
+def test_later_work_on_the_other_branch_selects_nothing(ours):
+    git(ours, "branch", "feature")
+    edit(ours / "matrix.yaml", "gfx90a, ", "")
+    later = commit_all(ours)
+    git(ours, "checkout", "feature")
+    assert changed(ours, later) == {}
+
+
+def test_a_config_counts_with_the_file_that_it_names(tmp_path):
+    images = tmp_path / "images"
+    images.mkdir()
+    write_matrix(images, cpu={"torch": "2.13.0", "configs": ["run.yaml"]}, cuda={"torch": "2.14.1"})
+    (images / "run.yaml").write_text("distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: ds.json}")
+    (images / "ds.json").write_text('{"zero_optimization": {"stage": 2}}')
+    commit_all(tmp_path)
+    (images / "ds.json").write_text('{\n  // ZeRO\n  "zero_optimization": {"stage": 2},\n}')
+    assert changed(images) == {}
+    edit(images / "ds.json", "2", "3")
+    assert changed(tmp_path, "HEAD", "--matrix", "images/matrix.yaml") == {"cpu": ["configs"]}
+
+
+@pytest.mark.slow
+def test_in_a_users_repository_the_locks_tell_what_an_upgrade_affects(tmp_path):
+    copy_pinned(tmp_path)
+    for path in (tmp_path / "locks").iterdir():
+        built_by = "an older opbake" if path.name == "cuda" else own_recipe(path.name)
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"recipe": built_by}))
+    (tmp_path / "requirements.txt").write_text("opbake==0.0.9\n")
+    commit_all(tmp_path)
+    assert changed(tmp_path) == {"cuda": ["opbake"]}
+    edit(tmp_path / "requirements.txt", "0.0.9", "0.1.0")
+    assert changed(tmp_path, "HEAD", "--accel", "cpu,gaudi") == {}
+    assert "rocm" in changed(tmp_path)
+
+
+def test_a_matrix_that_was_not_there_selects_everything(tmp_path):
+    commit_all(tmp_path)
+    write_matrix(tmp_path, cpu={"torch": "2.13.0"})
+    assert changed(tmp_path) == {"cpu": ["new"]}
+
+
+def test_github_gets_a_matrix_even_when_it_is_empty(ours):
+    assert opbake("list", "--changed-since=HEAD", "--github", cwd=ours).stdout == 'matrix={"include": []}\nids=\n'
+    assert opbake("list", "--changed-since=", "--github", cwd=ours).stdout.endswith("ids=cuda,rocm,gaudi,cpu\n")
+
+
+@pytest.mark.parametrize("ref", ["no-such-branch", "--output=x", "0" * 40])
+def test_an_unknown_ref_is_refused(ours, ref):
+    assert opbake("list", f"--changed-since={ref}", "--json", cwd=ours).json["error"]["code"] == "unknown-ref"

@@ -1,0 +1,82 @@
+import json
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opbake.host.wheelhouse import stage, usable_files
+from opbake.matrix.values import one_line
+from opbake.model.errors import InvalidValue
+from opbake.model.labels import image_labels
+from opbake.model.target import DeepSpeed
+from opbake.pipeline.render import context_files, write_context
+from opbake.verify.expectation import Expectation
+from tests.support.pinned import TARGETS
+
+
+def instructions(target):
+    joined = context_files(target)["Containerfile"].replace("\\\n", "")
+    return [line for line in joined.split("\n") if line and not line.startswith("#")]
+
+
+def compile_request(target):
+    return json.loads(context_files(target)["steps/compile.json"])
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_every_file_that_is_copied_is_in_the_context(target):
+    files = context_files(target)
+    copies = [line.split()[1:-1] for line in instructions(target) if re.match("COPY (?!--from)", line)]
+    assert {source for sources in copies for source in sources} - files.keys() == {"guest"}
+
+
+def test_rocm_compiles_as_cuda_in_the_vendors_image_and_ships_without_it():
+    request, lines = compile_request(TARGETS["rocm"]), instructions(TARGETS["rocm"])
+    assert (request["accelerator"], request["toolkit"], request["archs"]) == ("cuda", "hip", ["gfx90a", "gfx942"])
+    parents = {words[3]: words[1] for words in map(str.split, lines) if words[0] == "FROM"}
+
+    def root(stage):
+        return root(parents[stage]) if stage in parents else stage
+
+    assert (root("compile"), root("final")) == (TARGETS["rocm"].build_base, TARGETS["rocm"].base)
+
+
+def test_gaudi_leaves_fused_adam_to_the_vendor():
+    assert [op["variable"] for op in compile_request(TARGETS["gaudi"])["ops"]] == ["DS_BUILD_CPU_ADAM"]
+
+
+def test_a_deepspeed_bump_changes_only_its_source_and_the_labels():
+    before, after = TARGETS["cuda"], replace(TARGETS["cuda"], deepspeed=DeepSpeed("0.20.2"))
+    changed = {name for name, text in context_files(after).items() if context_files(before)[name] != text}
+    assert changed == {"Containerfile", "steps/source.json"}
+    assert [line.split()[0] for line in instructions(after) if line not in instructions(before)] == ["LABEL"]
+
+
+def test_labels_give_back_what_was_asked_for():
+    target = TARGETS["cuda"]
+    expected = Expectation.of_labels(image_labels(target, {target.base: "localhost/substitute"}))
+    assert (expected.ops, expected.archs, expected.deepspeed) == (target.ops, target.archs, target.deepspeed)
+
+
+@given(st.text() | st.text("\\\"'$`\n\r #<"))
+def test_no_accepted_value_adds_an_instruction(typed):
+    try:
+        value = one_line(typed)
+    except InvalidValue:
+        return
+    plain, hostile = (replace(TARGETS["cpu"], env={"A": text, "B": "b"}, labels={"a": text}) for text in ("", value))
+    assert [line.split()[0] for line in instructions(hostile)] == [line.split()[0] for line in instructions(plain)]
+
+
+@pytest.mark.parametrize(("id", "gets_torch"), [("cpu", True), ("cuda", False)])
+def test_only_usable_find_links_files_reach_the_context(id, gets_torch, tmp_path):
+    target, torch = replace(TARGETS[id], torch="2.13.0"), "torch-2.13.0+cpu-cp311-cp311-manylinux_2_28_x86_64.whl"
+    usable = {"six-1.17.0-py3-none-any.whl", "deepspeed-0.20.3.tar.gz"}
+    for name in (torch, *usable, "a-1-cp312-cp312-linux_x86_64.whl", "a-1-cp311-cp311-win_amd64.whl", "notes.txt"):
+        (tmp_path / name).touch()
+    write_context(tmp_path / "context", context_files(target))
+    stage(usable_files(target, [tmp_path]), tmp_path / "context")
+    staged = {path.name for path in tmp_path.glob("context/find-links/*/*")} - {"README"}
+    assert staged == usable | ({torch} if gets_torch else set())
