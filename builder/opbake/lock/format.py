@@ -41,7 +41,7 @@ class Requested(_Part):
             torch="the base's" if target.accelerator.base_brings_torch else target.torch_build,
             deepspeed=full_version(str(target.deepspeed)),
             bases=list(target.bases),
-            toolchain=list(target.accelerator.toolchain_wheels(target)),
+            toolchain=list(target.toolchain_requirements),
             pip=sorted(map(_without_url, target.pip)),
         )
 

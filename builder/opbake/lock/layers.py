@@ -22,7 +22,7 @@ def layer_requirements(target: Target) -> dict[str, list[str]]:
     layers = {
         "torch": [] if accelerator.base_brings_torch else [f"torch=={target.torch_build}"],
         "requirements": [*_DEEPSPEED_REQUIRES.split(), *accelerator.deepspeed_requires],
-        "toolchain": ["wheel", *accelerator.toolchain_wheels(target)],
+        "toolchain": ["wheel", *target.toolchain_requirements],
         "extras": list(target.pip),
     }
     return {layer: wanted for layer, wanted in layers.items() if wanted}

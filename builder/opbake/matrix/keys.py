@@ -80,7 +80,7 @@ class Entry(_Keys):
     archs: Annotated[list[str], _Words] = []
     """The cards to compile for, such as 8.0, 9.0+PTX or gfx942."""
     ops: Annotated[list[str], _Words] = [op.name for op in DEFAULT_OPS]
-    """The ops to precompile."""
+    """The ops to precompile, or `all` for every op that the target can have."""
     configs: Annotated[list[_Line], _Texts] = []
     """DeepSpeed or Accelerate configs, relative to the matrix. The ops that they need are added."""
     cpu_baseline: _Line = ""

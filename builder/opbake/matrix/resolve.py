@@ -1,6 +1,7 @@
 """What one entry means for its accelerator, and whether its values can go together."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from opbake.matrix.values import words
 from opbake.model.accelerators import ACCELERATORS, Accelerator, find_accelerator
 from opbake.model.baselines import DEFAULT_BASELINE, find_baseline
 from opbake.model.errors import BadInput, InvalidValue
-from opbake.model.ops import OPS, Op, find_op, implied_ops, why_unavailable, with_companions
+from opbake.model.ops import OPS, Op, available_ops, find_op, implied_ops, why_unavailable, with_companions
 from opbake.model.problems import Problems
 from opbake.model.target import DeepSpeed, Target
 
@@ -22,6 +23,7 @@ _REQUIRED = {
     "torch": '"2.14.1"',
     "python": '"3.11"',
 }
+_ALL = "all"
 _SPECIFIC_KEYS = {key for accelerator in ACCELERATORS.values() for key in accelerator.matrix_keys}
 
 T = TypeVar("T")
@@ -75,6 +77,9 @@ class TargetFactory:
             labels=entry.labels,
             configs=self._config_files,
         )
+        if _ALL in self._ops:
+            more = accelerator.suitable_ops(target, available_ops(accelerator.name, deepspeed.release))
+            target = replace(target, ops=tuple(dict.fromkeys((*more, *ops))))
         for invalid in accelerator.invalid_values(target):
             self._report(invalid)
         return target
@@ -139,7 +144,7 @@ class TargetFactory:
     def _read_ops(self) -> list[str]:
         if not self._entry.ops and not self._entry.configs:
             self._report(InvalidValue("There is no op to build.", "List at least one under ops:.", key="ops"))
-        typed = self._parse_words("ops", lambda word: find_op(word).name)
+        typed = self._parse_words("ops", lambda word: _ALL if word.lower() == _ALL else find_op(word).name)
         return list(typed if self._section.items("ops") else self._entry.ops)
 
     def _read_configs(self) -> Iterator[NeededOps]:
@@ -155,7 +160,7 @@ class TargetFactory:
 
     def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
         certain = [name for needs in self._configs for name in needs.certain]
-        ops = [OPS[name] for name in (*self._ops, *certain)] + implied_ops(accelerator.name)
+        ops = [OPS[name] for name in (*self._ops, *certain) if name != _ALL] + implied_ops(accelerator.name)
         for op in ops:
             if invalid := why_unavailable(op, accelerator.name, release):
                 self._report(invalid)

@@ -24,6 +24,8 @@ class Op:
     uses_wavefront_size: bool = False
     libraries: tuple[str, ...] = ()
     """What it links beyond torch; `guest.needs` knows their headers and packages."""
+    build_requirements: tuple[str, ...] = ()
+    """Python packages that its compile step needs."""
     companion: str = ""
     """Another op that it loads, in the releases that have that one."""
     own_avx512: bool = False
@@ -142,6 +144,10 @@ OPS = {op.name: op for op in _TABLE}
 DEFAULT_OPS = tuple(op for op in _TABLE if op.default)
 
 
+def available_ops(accelerator: str, deepspeed: Version | None) -> list[Op]:
+    return [op for op in _TABLE if op.exists(accelerator, deepspeed) and not op.refused]
+
+
 def implied_ops(accelerator: str) -> list[Op]:
     return [op for op in _TABLE if accelerator in op.always_on]
 
@@ -179,7 +185,7 @@ def why_unavailable(op: Op, accelerator: str, deepspeed: Version | None) -> Inva
     if op.refused:
         message, hint = f"{op.name} cannot be built, because {op.refused}.", "Remove it."
     elif accelerator not in op.since:
-        available = [other.name for other in _TABLE if other.exists(accelerator, deepspeed) and not other.refused]
+        available = [other.name for other in available_ops(accelerator, deepspeed)]
         message = f"{op.name} cannot be precompiled for {accelerator}."
         hint = f"Remove it. The ops for {accelerator} are: {', '.join(available)}."
     elif not op.exists(accelerator, deepspeed):

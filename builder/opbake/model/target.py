@@ -61,6 +61,11 @@ class Target(Stack):
     def compiled_ops(self) -> tuple[Op, ...]:
         return tuple(op for op in self.ops if self.accelerator.name not in op.vendor_kernels)
 
+    @property
+    def toolchain_requirements(self) -> tuple[str, ...]:
+        for_ops = (each for op in self.compiled_ops for each in op.build_requirements)
+        return (*self.accelerator.toolchain_wheels(self), *for_ops)
+
     def settings(self) -> dict[str, object]:
         """Every value that the matrix gives, as JSON. Files count by their contents, so their paths are left out."""
         return vars(self) | self.as_json() | {"deepspeed": vars(self.deepspeed), "configs": None}

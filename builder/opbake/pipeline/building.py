@@ -1,6 +1,7 @@
 """From a rendered context to an image with no tag."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -43,6 +44,8 @@ class Builder:
             context = Path(scratch).absolute()
             write_context(context, files)
             wheelhouse.stage(wheels, context)
+            for folder in context.glob("find-links/*"):
+                os.utime(folder, (0, 0))
             candidate = self.engine.build(context, secrets, log.write)
         for fault in sorted(cache.faults):
             log.note(f"warning: {fault}")

@@ -238,3 +238,13 @@ def test_a_file_that_cannot_be_read_on(refused, content, says):
 def test_too_many_targets_are_refused_before_they_are_made(refused):
     versions = ", ".join(f"2.14.{patch}" for patch in range(101))
     assert "limit of 10,000" in refused(f"cpu: {{torch: [{versions}], deepspeed: [{versions}]}}")[0].message
+
+
+def test_all_stands_for_the_ops_that_the_target_can_have(load):
+    def ops(entry):
+        return {op.name for op in load(entry)[0].ops}
+
+    assert ops("cuda: {ops: all}") - ops("cuda: {ops: ALL, archs: [7.5]}") >= {"fp_quantizer", "fused_glu"}
+    assert "quantizer" in ops("rocm: {rocm: 7.2, ops: all}") - ops("rocm: {rocm: 7.2, ops: all, archs: gfx942 gfx1100}")
+    assert ops("gaudi: {ops: [all]}") == {"fused_adam", "cpu_adam"}
+    assert "utils" not in ops("cuda: {ops: all, deepspeed: 0.15.2}")

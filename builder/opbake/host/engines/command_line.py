@@ -39,9 +39,11 @@ class CommandLineEngine(ABC):
             "--network=none",
             "--security-opt=no-new-privileges",
             self._shared_memory_flag(),
-            "--workdir=/",
             "--no-healthcheck",
         ]
+        if sandbox is Sandbox.AS_BUILT:
+            return flags
+        flags.append("--workdir=/")
         if sandbox is Sandbox.AS_ROOT:
             return [*flags, "--user=0:0"]
         # /var/tmp is an anonymous volume, as direct I/O needs a real file system under older kernels.

@@ -21,12 +21,14 @@ class Image:
 
 
 class Sandbox(Enum):
-    """Neither has a network, a capability to spare or anything mounted from the host."""
+    """None has a network, or anything mounted from the host."""
 
     STRICT = auto()
     """As a locked-down cluster runs it: a UID with no account, and only /tmp and /var/tmp writable."""
     AS_ROOT = auto()
     """As root, with a writable root file system."""
+    AS_BUILT = auto()
+    """As the image's own user, in its own working directory."""
 
 
 class Engine(Protocol):

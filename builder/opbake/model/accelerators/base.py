@@ -1,9 +1,11 @@
 """What opbake asks of an accelerator. The defaults describe one with no device code."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from enum import IntEnum
 
 from opbake.model.errors import InvalidValue
+from opbake.model.ops import Op
 from opbake.model.stack import DEFAULT_INDEX, Stack
 
 # Under SELinux, Podman's label for containers may not open devices.
@@ -78,6 +80,10 @@ class Accelerator:
 
     def invalid_values(self, stack: Stack) -> Iterator[InvalidValue]:
         yield from ()
+
+    def suitable_ops(self, stack: Stack, ops: Iterable[Op]) -> list[Op]:
+        """Those that can be built for this stack's archs."""
+        return [op for op in ops if not any(self.invalid_values(replace(stack, ops=(op,))))]
 
     def oldest_driver(self, toolkit: str) -> int:
         """The major version of the first driver that serves a toolkit, or 0 if there is no such rule."""

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -88,6 +89,9 @@ def write_context(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o644)
+    # Podman 5 counts the times of mounted files and folders in a step's cache key.
+    for path in folder.rglob("*"):
+        os.utime(path, (0, 0))
 
 
 def bake_file(targets: Iterable[Target]) -> str:

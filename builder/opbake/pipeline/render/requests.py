@@ -12,7 +12,7 @@ from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock.format import Lock, Pin
 from opbake.lock.layers import BUILD_TOOLS, from_channel, layer_requirements, source_request, urls
 from opbake.model.target import Target
-from opbake.model.versions import major_minor
+from opbake.pipeline.render.compile_request import compile_request
 
 
 def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path]) -> dict[str, Request]:
@@ -45,7 +45,7 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         "build-torch": torch | {"bundled_libraries": ()},
         "requirements": packages("requirements", "DeepSpeed's requirements"),
         "toolchain": packages("toolchain", "the toolchain"),
-        "compile": _compile_request(target),
+        "compile": compile_request(target),
         "extras": packages("extras", "extras") | channel,
         "deepspeed": packages("deepspeed", "DeepSpeed") | {"extras": extras},
     }
@@ -67,21 +67,6 @@ def _requirement_lines(pins: Mapping[str, Pin], sources: Mapping[str, str]) -> d
         return " ".join([wanted, *(f"--hash=sha256:{digest}" for digest in pin.sha256)])
 
     return {name: line(name, pin) for name, pin in pins.items()}
-
-
-def _compile_request(target: Target) -> Request:
-    return {
-        "accelerator": target.accelerator.deepspeed_name,
-        "ops": [
-            {"name": op.name, "variable": op.variable, "libraries": op.libraries, "unity": op.unity}
-            for op in target.compiled_ops
-        ],
-        "toolkit": target.accelerator.torch_toolkit,
-        "toolkit_version": major_minor(target.toolkit),
-        "archs": target.archs,
-        "march": f"-march={target.cpu_baseline.name}",
-        "simd": f"-D{target.cpu_baseline.simd_macro}",
-    }
 
 
 def _system_needs(target: Target) -> list[Header]:

@@ -1,0 +1,20 @@
+"""What the compile step is asked to do."""
+
+from opbake.guest.protocol import Request
+from opbake.model.target import Target
+from opbake.model.versions import major_minor
+
+
+def compile_request(target: Target) -> Request:
+    return {
+        "accelerator": target.accelerator.deepspeed_name,
+        "ops": [
+            {"name": op.name, "variable": op.variable, "libraries": op.libraries, "unity": op.unity}
+            for op in target.compiled_ops
+        ],
+        "toolkit": target.accelerator.torch_toolkit,
+        "toolkit_version": major_minor(target.toolkit),
+        "archs": target.archs,
+        "march": f"-march={target.cpu_baseline.name}",
+        "simd": f"-D{target.cpu_baseline.simd_macro}",
+    }
