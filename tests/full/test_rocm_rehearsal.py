@@ -20,7 +20,7 @@ import json, os, sys
 sys.path[:0] = ["/tmp", "."]
 from guest.toolkits.rocm import Rocm
 from op_builder import builder
-Rocm.find_all()[0].aim_builders(builder, sys.argv[1:])
+Rocm.find_all()[0].set_archs(builder, sys.argv[1:])
 from op_builder.quantizer import QuantizerBuilder
 flags = QuantizerBuilder().builder().extra_compile_args
 print(json.dumps([flags["cxx"], flags["nvcc"], os.environ["PYTORCH_ROCM_ARCH"]]))
