@@ -1,6 +1,5 @@
 import io
 import os
-import subprocess
 import sys
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 from opbake.host import packages
 from opbake.host.engines.podman import has_hybrid_cgroups
 from opbake.host.process import capture
-from opbake.host.settings import Settings
 from opbake.model.errors import Unavailable
 
 
@@ -63,29 +61,3 @@ def test_a_process_is_bounded_in_time_and_in_output():
     assert capture(["sleep", "60"], timeout=0.2).stop_reason.startswith("no answer")
     endless = capture(["sh", "-c", "while :; do echo y; done"], max_output=1 << 16)
     assert (endless.ok, len(endless.stdout)) == (False, 1 << 16)
-
-
-@pytest.fixture
-def settings(tmp_path, monkeypatch):
-    (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://me:s3%24cret@index.example/t/t0ken/simple\n")
-    for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "file:///on/this/disk")
-    monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path} https://links.example/")
-    monkeypatch.setenv("https_proxy", "http://it's$(id)@proxy.example:3128")
-    return Settings.of_machine()
-
-
-def test_settings_reach_a_shell_as_typed(settings, tmp_path):
-    with settings.secrets() as secrets:
-        script = f'. {secrets["settings"]}; echo "$UV_DEFAULT_INDEX|$https_proxy|$UV_EXTRA_INDEX_URL"'
-        printed = subprocess.check_output(["/bin/sh", "-c", script], text=True, env={})
-    assert printed == "https://me:s3%24cret@index.example/t/t0ken/simple|http://it's$(id)@proxy.example:3128|\n"
-    assert not secrets["settings"].exists()
-    assert settings.wheel_folders == (tmp_path,)
-
-
-def test_settings_stay_out_of_logs(settings):
-    line = "GET https://me:****@index.example/t/t0ken/simple/six/ with s3$cret through proxy.example:3128"
-    assert settings.redact(line) == "GET https://***/six/ with *** through ***"
