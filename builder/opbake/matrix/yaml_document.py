@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
@@ -15,6 +16,8 @@ MAX_DEPTH = 20
 MAX_VALUES = 200_000
 
 _CURLY_QUOTED = re.compile("[\u201c\u2018](.*)[\u201d\u2019]")
+# PyYAML, which the training tools use, follows YAML 1.1 and has all of these.
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,26 @@ class Located:
     line: int
     value: "str | list[Located] | dict[str, Located] | None"
     place: tuple[int, int] = (0, 0)
-    """A scalar's own line and column. For an alias, that is where the anchor stands."""
+    """A scalar's own line and column. For an alias, that is where the anchor is."""
+    quoted: bool = field(default=False, compare=False)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: child.plain() for key, child in self.value.items()}
         return [child.plain() for child in self.value] if isinstance(self.value, list) else self.value
+
+    def typed(self) -> Any:
+        """Like `plain`, but a number or a boolean that has no quotes gets its type."""
+        if isinstance(self.value, dict):
+            return {key: child.typed() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.typed() for child in self.value]
+        if self.value is None or self.quoted:
+            return self.value
+        for number in (int, float) if re.match(r"[-+.\d]", self.value) else ():
+            with suppress(ValueError):
+                return number(self.value)
+        return _BOOLEANS.get(self.value.lower(), self.value)
 
     def line_of(self, path: Sequence[str | int]) -> int:
         """The line of the deepest part of `path` that exists."""
@@ -39,7 +56,8 @@ class Located:
         return self.line
 
 
-def parse_yaml(text: str, problems: Problems) -> Located:
+def parse_yaml(text: str, problems: Problems, on_repeated_key: Callable[[str], None] | None = None) -> Located:
+    """A repeated key is a problem, unless `on_repeated_key` is given: then the last value wins."""
     # YAML forbids a tab in most places where an editor leaves one unseen.
     text = re.sub(r"(?<=[:-])\t+|(?<!\s)[ \t]+(?=#|$)|^[ \t]+$", " ", text, flags=re.MULTILINE)
     try:
@@ -51,7 +69,8 @@ def parse_yaml(text: str, problems: Problems) -> Located:
         problems.stop(1, f"The file is nested past the limit of {MAX_DEPTH} levels.", "Flatten it.")
     if len(documents) > 1:
         problems.stop(_line(documents[1]), "The file holds a second YAML document.", "Remove the `---` above.")
-    return _Converter(problems).convert(documents[0], _line(documents[0]), 0) if documents else Located(1, None)
+    converter = _Converter(problems, on_repeated_key)
+    return converter.convert(documents[0], _line(documents[0]), 0) if documents else Located(1, None)
 
 
 def _explain(error: YAMLError, text: str) -> tuple[int, str, str]:
@@ -70,8 +89,9 @@ def _line(node: Node) -> int:
 
 
 class _Converter:
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, problems: Problems, on_repeated_key: Callable[[str], None] | None) -> None:
         self._problems = problems
+        self._on_repeated_key = on_repeated_key
         self._count = 0
 
     def convert(self, node: Node, line: int, depth: int) -> Located:
@@ -88,8 +108,9 @@ class _Converter:
             return Located(line, [self.convert(item, _line(item), depth + 1) for item in node.value])
         if str(node.tag).endswith(":null"):
             return Located(line, None)
-        curly = None if getattr(node, "style", None) else _CURLY_QUOTED.fullmatch(node.value)
-        return Located(line, curly[1] if curly else node.value, (_line(node), node.start_mark.column))
+        quoted = bool(getattr(node, "style", None))
+        curly = None if quoted else _CURLY_QUOTED.fullmatch(node.value)
+        return Located(line, curly[1] if curly else node.value, (_line(node), node.start_mark.column), quoted)
 
     def _mapping(self, node: MappingNode, depth: int) -> dict[str, Located]:
         own: dict[str, Located] = {}
@@ -104,6 +125,9 @@ class _Converter:
                         self._problems.add(child.line, "`<<` can merge only mappings.", "Write `<<: *anchor`.")
             elif not isinstance(key.value, str):
                 self._problems.add(child.line, "A key must be plain text.", "Put quotes around it.")
+            elif key.value in own and self._on_repeated_key:
+                self._on_repeated_key(key.value)
+                own[key.value] = child
             elif key.value in own:
                 hint = f"Keep either this one or the one on line {own[key.value].line}."
                 self._problems.add(child.line, f"Duplicate key {key.value!r}.", hint)

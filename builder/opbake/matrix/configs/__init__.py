@@ -1,4 +1,4 @@
-"""Which ops a run needs, read from its DeepSpeed or Accelerate configuration."""
+"""Which ops a run needs, read from its DeepSpeed config, its Accelerate config or its recipe."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +8,8 @@ from opbake.matrix.configs.accelerate import deepspeed_config_of
 from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
 from opbake.matrix.configs.reading import is_accelerate, read_config
 from opbake.matrix.configs.rules import needed_ops
+from opbake.matrix.configs.validation import flaws_of
 from opbake.model.accelerators import Accelerator
-from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.ops import implied_ops
 
 __all__ = ["Likelihood", "NeededOps", "read_needed_ops", "read_settings", "with_implied"]
@@ -17,15 +17,12 @@ __all__ = ["Likelihood", "NeededOps", "read_needed_ops", "read_settings", "with_
 
 def read_needed_ops(path: Path) -> NeededOps:
     config = read_config(path)
-    try:
-        if not is_accelerate(config):
-            return needed_ops(config, by_accelerate=False)
-        deepspeed = deepspeed_config_of(config, path)
-        if deepspeed is None:
-            return NeededOps((), uses_deepspeed=False)
-        return replace(needed_ops(deepspeed, by_accelerate=True), by_accelerate=True)
-    except InvalidValue as invalid:
-        raise BadInput("invalid-config", f"{path}: {invalid.message}", invalid.hint) from invalid
+    by_accelerate = is_accelerate(config)
+    deepspeed = deepspeed_config_of(config, path) if by_accelerate else config
+    if deepspeed is None:
+        return NeededOps((), uses_deepspeed=False, flaws=config.flaws)
+    needs = needed_ops(deepspeed, by_accelerate=by_accelerate)
+    return replace(needs, by_accelerate=by_accelerate, flaws=(*deepspeed.flaws, *flaws_of(deepspeed)))
 
 
 def read_settings(path: Path) -> list[dict[str, Any]]:

@@ -1,40 +1,81 @@
 """The DeepSpeed config that an Accelerate config names or implies."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from opbake.matrix.configs.reading import Config, read_config
+from opbake.matrix.configs.config import Config, Flaw
+from opbake.matrix.configs.reading import errors_in, read_named_config
+from opbake.matrix.configs.schema import ZERO
+from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import InvalidValue
 
-_OTHER_KINDS = re.compile(r"no|fsdp|xla|tpu?|megatron_lm|multi_[a-z]+|data_parallel|model_parallel")
+_OTHER_KINDS = re.compile(r"no|false|fsdp|xla|tpu?|megatron_lm|multi_[a-z]+|data_parallel|model_parallel")
+_FILE = "deepspeed_config.deepspeed_config_file"
 _INLINE_KEYS = {
-    "zero_optimization.stage": "zero_stage",
-    "zero_optimization.offload_optimizer.device": "offload_optimizer_device",
-    "zero_optimization.offload_param.device": "offload_param_device",
+    "gradient_accumulation_steps": "deepspeed_config.gradient_accumulation_steps",
+    "gradient_clipping": "deepspeed_config.gradient_clipping",
+    f"{ZERO}.stage": "deepspeed_config.zero_stage",
+    f"{ZERO}.offload_optimizer.device": "deepspeed_config.offload_optimizer_device",
+    f"{ZERO}.offload_param.device": "deepspeed_config.offload_param_device",
 }
 
 
 def deepspeed_config_of(accelerate: Config, path: Path) -> Config | None:
     """None for FSDP and the other kinds of run that do not use DeepSpeed."""
-    kind = accelerate.word("distributed_type")
-    if _OTHER_KINDS.fullmatch(kind):
-        return None
-    if kind != "deepspeed":
-        message = f"{accelerate.quote('distributed_type')}, which Accelerate does not know."
-        raise InvalidValue(
-            message if kind else "distributed_type is missing.", "Write DEEPSPEED, FSDP, MULTI_GPU or NO."
-        )
-    typed_as = {ours: f"deepspeed_config.{theirs}" for ours, theirs in _INLINE_KEYS.items()}
-    if accelerate.word("deepspeed_config.deepspeed_config_file") not in ("", "none"):
-        return read_config(_find(str(accelerate.get("deepspeed_config.deepspeed_config_file")), path))
-    stage, optimizer, parameters = map(accelerate.get, typed_as.values())
-    zero = {"stage": stage or 2, "offload_optimizer": {"device": optimizer}, "offload_param": {"device": parameters}}
-    return Config({"zero_optimization": zero}, typed_as)
+    with errors_in(path):
+        for setting in ("distributed_type", "deepspeed_config", *_INLINE_KEYS.values()):
+            refuse_placeholder(accelerate, setting)
+        kind = accelerate.word("distributed_type")
+        if _OTHER_KINDS.fullmatch(kind):
+            return None
+        if kind != "deepspeed":
+            unknown = f"{accelerate.quote('distributed_type')}, which Accelerate does not know."
+            message = unknown if kind else "distributed_type is missing."
+            raise InvalidValue(message, "Write DEEPSPEED, FSDP, MULTI_GPU or NO.")
+        if accelerate.get("deepspeed_config") and not accelerate.has_section("deepspeed_config"):
+            message = f"{accelerate.quote('deepspeed_config')}, but it must be a section of settings."
+            raise InvalidValue(message, "To name a file, put `deepspeed_config_file: PATH` under it.")
+        return _inline(accelerate) if accelerate.word(_FILE) in ("", "none") else _named(accelerate, path)
 
 
-def _find(name: str, beside: Path) -> Path:
-    for candidate in (Path(name).expanduser(), beside.parent / name):
-        if candidate.is_file():
-            return candidate
-    message = f"Its deepspeed_config_file, {name}, is neither in the working directory nor beside it."
-    raise InvalidValue(message, "Correct the path, or run this from the folder that you launch from.")
+def _named(accelerate: Config, path: Path) -> Config:
+    config = read_named_config(accelerate, _FILE, path)
+    flaws = list(config.flaws)
+    if clashing := [key for key in (*_INLINE_KEYS.values(), "mixed_precision") if accelerate.get(key) is not None]:
+        message = f"`accelerate launch` refuses {', '.join(clashing)} together with deepspeed_config_file."
+        flaws.append(Flaw(message, "Move these settings into the DeepSpeed config. Only that file was used here."))
+    if ZERO not in config.tree:
+        flaws.append(Flaw(f"Accelerate needs a {ZERO} section in its deepspeed_config_file.", "Add one, with a stage."))
+    return replace(config, flaws=tuple(flaws))
+
+
+def _inline(accelerate: Config) -> Config:
+    """What Accelerate's DeepSpeedPlugin generates."""
+
+    def value(key: str, default: Any) -> Any:
+        word = accelerate.word(f"deepspeed_config.{key}")
+        if re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?", word):
+            return float(word) if "." in word else int(word)
+        return word or default
+
+    def offload(what: str) -> dict[str, Any]:
+        device = value(f"offload_{what}_device", "none")
+        nvme_path = accelerate.get(f"deepspeed_config.offload_{what}_nvme_path") or "none"
+        return {"device": device, "nvme_path": nvme_path if device == "nvme" else None}
+
+    tree = {
+        "train_batch_size": "auto",
+        "train_micro_batch_size_per_gpu": "auto",
+        "gradient_accumulation_steps": value("gradient_accumulation_steps", "auto"),
+        "gradient_clipping": value("gradient_clipping", "auto"),
+        ZERO: {
+            "stage": value("zero_stage", 2),
+            "offload_optimizer": offload("optimizer"),
+            "offload_param": offload("param"),
+        },
+    }
+    config = Config(tree, _INLINE_KEYS, accelerate.flaws)
+    validate(config)
+    return config

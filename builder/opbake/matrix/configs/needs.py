@@ -1,12 +1,16 @@
+"""The ops that a config needs, and how sure that is."""
+
 from dataclasses import dataclass
 from enum import IntEnum
+
+from opbake.matrix.configs.config import Flaw
 
 
 class Likelihood(IntEnum):
     UP_TO_SCRIPT = 0
-    """The config is silent, and some scripts use it."""
+    """The config does not say, and some scripts use the op."""
     ALLOWED = 1
-    """The config leads there, given some value for an `auto` or some call in the script."""
+    """The config needs the op for some value of an `auto`, or after some call in the script."""
     CERTAIN = 2
 
 
@@ -22,6 +26,7 @@ class NeededOps:
     every: tuple[NeededOp, ...]
     uses_deepspeed: bool = True
     by_accelerate: bool = False
+    flaws: tuple[Flaw, ...] = ()
 
     @property
     def certain(self) -> list[str]:

@@ -1,73 +1,121 @@
-"""Config files, read as DeepSpeed and Accelerate read them."""
+"""Which program a config file is for, and its settings as that program reads them."""
 
-import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import hjson
-
-from opbake.host.files import read_text
-from opbake.matrix.yaml_document import parse_yaml
+from opbake.matrix.configs.config import Config, Flaw
+from opbake.matrix.configs.document import ACCELERATE_KEYS, Document, read_document
+from opbake.matrix.configs.schema import NUMBERS, ZERO, is_deepspeed_config
+from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import BadInput, InvalidValue
-from opbake.model.problems import Problems
 
-_ACCELERATE_KEYS = ("distributed_type", "compute_environment", "deepspeed_config", "fsdp_config")
-_ACCELERATE_YAML = re.compile(rf"\A(?!\s*{{).*^ *({'|'.join(_ACCELERATE_KEYS)}):", re.MULTILINE | re.DOTALL)
+__all__ = ["Config", "errors_in", "is_accelerate", "read_config", "read_named_config"]
+
+_RECIPE_KEYS = ("deepspeed", "deepspeed_config")
 
 
-@dataclass(frozen=True)
-class Config:
-    tree: dict[str, Any]
-    typed_as: dict[str, str] = field(default_factory=dict)
-    """The user's own name for each setting that came from another format."""
-
-    def get(self, dotted: str) -> Any:
-        value: Any = self.tree
-        for key in dotted.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
-    def word(self, dotted: str) -> str:
-        """A scalar in lower case, which JSON and YAML then spell alike. Empty if it is absent."""
-        value = self.get(dotted)
-        return "" if value is None else str(value).strip().lower()
-
-    def is_on(self, dotted: str) -> bool:
-        return self.word(dotted) in ("true", "1", "yes", "on")
-
-    def quote(self, dotted: str) -> str:
-        value = self.get(dotted)
-        return f"{self.typed_as.get(dotted, dotted)} is {str(value).lower() if isinstance(value, bool) else value}"
+@contextmanager
+def errors_in(path: Path) -> Iterator[None]:
+    """Report a wrong value as an error in this file."""
+    try:
+        yield
+    except InvalidValue as invalid:
+        raise BadInput("invalid-config", f"{path}: {invalid.message}", invalid.hint) from invalid
 
 
 def is_accelerate(config: Config) -> bool:
-    return any(key in config.tree for key in _ACCELERATE_KEYS)
-
-
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise InvalidValue(f"The key {key!r} appears twice, which DeepSpeed refuses.", "Keep one of them.")
-        mapping[key] = value
-    return mapping
+    return any(key in config.tree for key in ACCELERATE_KEYS)
 
 
 def read_config(path: Path) -> Config:
-    text, problems = read_text(path), Problems(path, "invalid-config")
-    try:
-        if path.suffix.lower() in (".yaml", ".yml") or _ACCELERATE_YAML.match(text):
-            tree = parse_yaml(text, problems).plain()
-        else:
-            tree = hjson.loads(text, object_pairs_hook=_without_duplicates)
-    except hjson.HjsonDecodeError as error:
-        problems.stop(error.lineno, f"This is not valid JSON or Hjson: {error.msg}", "Check its quotes and braces.")
-    except InvalidValue as invalid:
-        raise BadInput("invalid-config", f"{path}: {invalid.message}", invalid.hint) from invalid
-    except (RecursionError, IndexError, ValueError):
-        problems.stop(1, "This is not valid JSON or Hjson.", "Check its quotes, comments and braces.")
-    problems.raise_if_any()
-    if not (tree and isinstance(tree, dict)):
-        problems.stop(1, "The file holds no settings.", "Name a DeepSpeed or Accelerate config.")
-    return Config(tree)
+    """An Accelerate config or a DeepSpeed config. For a recipe, it is the DeepSpeed config that the recipe names."""
+    document = read_document(path)
+    flaws = _repeats(document, path)
+    with errors_in(path):
+        if setting := _recipe_setting(document.tree):
+            return _of_recipe(Config(document.tree, flaws=flaws), setting, path)
+        if is_accelerate(config := Config(document.as_text, flaws=flaws)):
+            return config
+        if document.repeated_keys and not document.is_yaml:
+            message = f"The key {document.repeated_keys[0]!r} appears twice, which DeepSpeed refuses."
+            raise InvalidValue(message, "Keep one of them.")
+        if not is_deepspeed_config(document.tree):
+            message = "This is not a DeepSpeed config, an Accelerate config, or a recipe with a `deepspeed` key."
+            raise InvalidValue(message, "Name the file that you pass to --deepspeed or to Accelerate's --config_file.")
+        return _of_deepspeed(document.tree, flaws)
+
+
+def read_named_config(parent: Config, setting: str, parent_path: Path) -> Config:
+    """Accelerate and transformers load the file themselves, and keep the last value of a repeated key."""
+    refuse_placeholder(parent, setting)
+    path = _find(parent, setting, parent_path)
+    document = read_document(path)
+    if not is_deepspeed_config(document.tree):
+        raise InvalidValue(f"{parent.quote(setting)}, which is not a DeepSpeed config.", "Correct the path.")
+    with errors_in(path):
+        return _of_deepspeed(document.tree, (*parent.flaws, *_repeats(document, path)))
+
+
+def _repeats(document: Document, path: Path) -> tuple[Flaw, ...]:
+    return tuple(
+        Flaw(f"The key {key!r} appears twice in {path.name}, and the last value is used.", "Keep one of them.")
+        for key in document.repeated_keys
+    )
+
+
+def _recipe_setting(tree: dict[str, Any]) -> str | None:
+    """Where a recipe names its DeepSpeed config: at the top, or in a section such as `training_args`."""
+    if tree.keys() & {ZERO, "distributed_type", "compute_environment"}:
+        return None
+    sections = {"": tree} | {f"{name}.": value for name, value in tree.items() if isinstance(value, dict)}
+    found = {prefix + key: each[key] for prefix, each in sections.items() for key in _RECIPE_KEYS if key in each}
+    for setting, value in found.items():
+        if (isinstance(value, str) and value) or (isinstance(value, dict) and value.keys() & {ZERO, "optimizer"}):
+            return setting
+    return next((setting for setting, value in found.items() if not value), None)
+
+
+def _of_recipe(recipe: Config, setting: str, path: Path) -> Config:
+    if not recipe.get(setting):
+        # Such a recipe runs as this Accelerate config does.
+        uses_fsdp = recipe.get("fsdp") or recipe.get("fsdp_config")
+        return Config({"distributed_type": "FSDP" if uses_fsdp else "NO"})
+    if recipe.has_section(setting):
+        return _of_deepspeed(recipe.get(setting), recipe.flaws)
+    return read_named_config(recipe, setting, path)
+
+
+def _of_deepspeed(tree: dict[str, Any], flaws: tuple[Flaw, ...]) -> Config:
+    config = Config(tree, flaws=flaws)
+    if config.is_on("autotuning.enabled"):
+        config = replace(config, tree=_largest_experiment(tree))
+    validate(config)
+    return config
+
+
+def _largest_experiment(tree: dict[str, Any]) -> dict[str, Any]:
+    """The autotuner tries each value in a list. The highest stage, with offload, needs every op that the others do."""
+
+    def chosen(value: Any) -> Any:
+        return max(value, key=lambda each: (bool(each), str(each)), default=None) if isinstance(value, list) else value
+
+    experiment = tree | {key: chosen(tree[key]) for key in NUMBERS if key in tree}
+    if isinstance(tree.get(ZERO), dict):
+        zero = {key: chosen(value) for key, value in tree[ZERO].items()}
+        experiment[ZERO] = zero | ({"stage": 3} if zero.get("stage") == "all" else {})
+    return experiment
+
+
+def _find(parent: Config, setting: str, parent_path: Path) -> Path:
+    """The path is relative to where training is launched, which is often the root of the file's repository."""
+    name = Path(str(parent.get(setting)))
+    for candidate in (name, *(folder / name for folder in parent_path.absolute().parents)):
+        # A name that is too long, or has an unknown user's `~`, is no file either.
+        with suppress(OSError, RuntimeError):
+            if candidate.expanduser().is_file():
+                return candidate.expanduser()
+    message = f"{parent.quote(setting)}, which is not in the working directory, beside this file or above it."
+    raise InvalidValue(message, "Correct the path, or run this from the folder where you launch training.")

@@ -5,23 +5,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from opbake.matrix.configs.config import Config
 from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
-from opbake.matrix.configs.reading import Config
-from opbake.model.errors import InvalidValue
+from opbake.matrix.configs.schema import DEVICES, OPTIMIZERS, STAGES
 from opbake.model.ops import OPS, optimizer_op
-from opbake.model.text import suggest
 
 _ZERO = "zero_optimization"
 _STAGE = f"{_ZERO}.stage"
 _OPTIMIZER_DEVICE = f"{_ZERO}.offload_optimizer.device"
 _PARAMETER_DEVICE = f"{_ZERO}.offload_param.device"
-_DEVICES = ("none", "cpu", "nvme")
-
-_OPTIMIZERS_WITH_OPS = tuple(dict.fromkeys(name.lower() for op in OPS.values() for name in op.optimizers))
-_OPTIMIZERS_WITHOUT_OPS = (
-    "onebitadam zerooneadam onebitlamb muadam muadamw musgd "
-    "sgd asgd adadelta adafactor adamax lbfgs nadam radam rmsprop rprop sparseadam"
-)
 
 
 class _Run(NamedTuple):
@@ -54,17 +46,13 @@ def _strongest(needs: Iterator[NeededOp]) -> dict[str, NeededOp]:
 def _possible_runs(config: Config) -> Iterator[_Run]:
     def values(setting: str, known: tuple[str, ...], absent: str) -> tuple[str, ...]:
         word = config.word(setting)
-        if word == "auto":
-            return known
-        if word and word not in known:
-            raise InvalidValue(f"{config.quote(setting)}, which DeepSpeed does not know.", suggest(word, known))
-        return (word or absent,)
+        return known if word == "auto" else (word or absent,)
 
     choices = (
-        values(_STAGE, ("0", "1", "2", "3"), "0"),
-        values(_OPTIMIZER_DEVICE, _DEVICES, "cpu" if config.is_on(f"{_ZERO}.cpu_offload") else "none"),
-        values(_PARAMETER_DEVICE, _DEVICES, "none"),
-        values("optimizer.type", (*_OPTIMIZERS_WITH_OPS, *_OPTIMIZERS_WITHOUT_OPS.split()), ""),
+        values(_STAGE, STAGES, "0"),
+        values(_OPTIMIZER_DEVICE, DEVICES, "cpu" if config.is_on(f"{_ZERO}.cpu_offload") else "none"),
+        values(_PARAMETER_DEVICE, DEVICES, "none"),
+        values("optimizer.type", tuple(OPTIMIZERS), ""),
     )
     return itertools.starmap(_Run, itertools.product(*choices))
 
@@ -73,15 +61,14 @@ def _needs_in(run: _Run, config: Config, by_accelerate: bool) -> Iterator[Needed
     for need in itertools.chain(_optimizer(run, config, by_accelerate), _storage(run, config), _other(run, config)):
         yield need
         if companion := OPS[need.op].companion:
-            yield NeededOp(
-                companion, f"newer releases load it with {need.op}, and build the two", Likelihood.UP_TO_SCRIPT
-            )
+            because = f"newer DeepSpeed releases load it together with {need.op}"
+            yield NeededOp(companion, because, Likelihood.UP_TO_SCRIPT)
 
 
 def _optimizer(run: _Run, config: Config, by_accelerate: bool) -> Iterator[NeededOp]:
     offloads = run.optimizer_device != "none"
     offload = config.quote(_OPTIMIZER_DEVICE if config.word(_OPTIMIZER_DEVICE) else f"{_ZERO}.cpu_offload")
-    uses_reflow = config.get(f"{_ZERO}.reflow") is not None and config.get(f"{_ZERO}.zenflow") is None
+    uses_reflow = config.has_section(f"{_ZERO}.reflow") and not config.has_section(f"{_ZERO}.zenflow")
     if run.optimizer:
         op = optimizer_op(run.optimizer, offloaded=offloads, reflow=uses_reflow)
         because = config.quote("optimizer.type") + (f" and {offload}" if offloads else "")
@@ -93,7 +80,7 @@ def _optimizer(run: _Run, config: Config, by_accelerate: bool) -> Iterator[Neede
         yield NeededOp("fused_adam", "no optimizer is set, so the script chooses one", Likelihood.UP_TO_SCRIPT)
     elif uses_reflow:
         yield NeededOp("reflow_cpu_adam", f"{offload}, with {_ZERO}.reflow")
-    elif config.word("zero_force_ds_cpu_optimizer") == "false":
+    elif not config.tree.get("zero_force_ds_cpu_optimizer", True):
         yield NeededOp("cpu_adam", f"{offload}, and the script chooses the optimizer", Likelihood.UP_TO_SCRIPT)
     else:
         yield NeededOp("cpu_adam", offload)
@@ -115,7 +102,7 @@ def _other(run: _Run, config: Config) -> Iterator[NeededOp]:
     for op in OPS.values():
         switches = (*op.switches, *(op.zero3_switches if run.stage == "3" else ()))
         yield from (NeededOp(op.name, config.quote(setting)) for setting in switches if config.is_on(setting))
-    if config.get(f"{_ZERO}.zenflow") is not None:
+    if config.has_section(f"{_ZERO}.zenflow"):
         yield NeededOp("cpu_adam", f"{_ZERO}.zenflow is set")
     if config.is_on("compile.deepcompile"):
         yield NeededOp("dc", "compile.deepcompile is true, once the script calls engine.compile()", Likelihood.ALLOWED)

@@ -1,0 +1,68 @@
+"""What DeepSpeed's config may hold, as far as it takes to recognise one and to work out its ops."""
+
+from typing import Any
+
+from opbake.model.ops import OPS
+
+ZERO = "zero_optimization"
+STAGES = ("0", "1", "2", "3")
+DEVICES = ("none", "cpu", "nvme")
+
+ONE_BIT_OPTIMIZERS = ("OneBitAdam", "ZeroOneAdam", "OneBitLamb")
+ONE_BIT_REMOVED_IN = "0.19.7"
+#: DeepSpeed looks these up in `torch.optim`, so their case matters. It takes its own names in any case.
+TORCH_OPTIMIZERS = (
+    "SGD", "ASGD", "Adadelta", "Adafactor", "Adamax", "LBFGS", "NAdam", "RAdam", "RMSprop", "Rprop", "SparseAdam",
+)  # fmt: skip
+_OWN_OPTIMIZERS = (*(name for op in OPS.values() for name in op.optimizers), "MuAdam", "MuAdamW", "MuSGD")
+OPTIMIZERS = {name.lower(): name for name in (*_OWN_OPTIMIZERS, *ONE_BIT_OPTIMIZERS, *TORCH_OPTIMIZERS)}
+
+#: Settings, by the first release that refuses them.
+REMOVED = {
+    "0.19.7": (
+        "nebula", "compression_training", "quantize_training", "sparse_attention",
+        f"{ZERO}.mics_shard_size", f"{ZERO}.mics_hierarchical_params_gather",
+    ),
+    "0.19.8": (
+        "amp", "sparse_gradients", "eigenvalue", "elasticity", "graph_harvesting", "curriculum_learning",
+        "progressive_layer_drop", f"{ZERO}.zeropp_loco_param",
+    ),
+}  # fmt: skip
+
+# "Own" keys are found only in DeepSpeed's configs. Other programs use the "shared" ones too.
+_OWN_SECTIONS = (
+    "aio", "autotuning", "data_efficiency", "flops_profiler", "hybrid_engine", "comms_logger", "csv_monitor",
+    "torch_autocast",
+)  # fmt: skip
+_OWN_KEYS = {
+    ZERO, *_OWN_SECTIONS, "train_micro_batch_size_per_gpu", "steps_per_print", "wall_clock_breakdown",
+    "prescale_gradients", "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "communication_data_type",
+}  # fmt: skip
+_SHARED_SECTIONS = ("optimizer", "scheduler", "fp16", "bf16", "bfloat16", "compile", "checkpoint", "data_types")
+
+NUMBERS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
+SECTIONS = (
+    *_OWN_SECTIONS,
+    *_SHARED_SECTIONS,
+    "optimizer.params",
+    "scheduler.params",
+    "checkpoint.writer",
+    "data_efficiency.data_routing",
+    "data_efficiency.data_routing.random_ltd",
+    *(f"{ZERO}.{name}" for name in ("offload_optimizer", "offload_param", "zenflow", "reflow")),
+)
+KEYS = {
+    *_OWN_KEYS, *_SHARED_SECTIONS, *NUMBERS, *(key for keys in REMOVED.values() for key in keys),
+    "activation_checkpointing", "pipeline", "tensor_parallel", "sequence_parallel_size", "tensorboard", "wandb",
+    "comet", "dump_state", "memory_breakdown",
+}  # fmt: skip
+
+
+def is_deepspeed_config(tree: dict[str, Any]) -> bool:
+    """Recipes and Trainer's state share keys such as `train_batch_size` and `bf16`, but hold mostly others."""
+    if _OWN_KEYS & tree.keys():
+        return True
+    sections = [tree[key] for key in ("optimizer", "fp16", "bf16") if isinstance(tree.get(key), dict)]
+    if any(section.keys() & {"type", "enabled"} for section in sections):
+        return True
+    return bool(tree) and 2 * len(KEYS & tree.keys()) >= len(tree)
