@@ -29,8 +29,8 @@ def _compare(title: str, ops: list[str], over_documented: float, over_ninja: flo
 
 
 def default_ops() -> Iterator[Figure]:
-    return _compare("Default ops", DEFAULT_OPS, 2.2, 1)
+    return _compare("Default ops", DEFAULT_OPS, 4.5, 1)
 
 
 def training_set() -> Iterator[Figure]:
-    return _compare("Training set", TRAINING_SET, 3, 1.7)
+    return _compare("Training set", TRAINING_SET, 6, 1.7)

@@ -36,6 +36,15 @@ def test_cpu_adam_is_compiled_beside_an_untouched_torch(builder, target, gaudi):
     assert shell(builder, gaudi["image"], listing) == shell(builder, target["base"], listing)
 
 
+def test_cpu_adam_is_vectorised_and_multi_threaded(builder, gaudi):
+    create = "load().create_adam(0, 0.1, 0.9, 0.9, 1e-8, 0, True, True)"
+    script = f"""
+        python3 -c 'from deepspeed.ops.op_builder import CPUAdamBuilder; CPUAdamBuilder().{create}'
+        grep --count GOMP_parallel {PACKAGES}/deepspeed/ops/adam/cpu_adam_op*.so
+    """
+    assert "AVX2" in shell(builder, gaudi["image"], script)
+
+
 def test_fused_adam_gets_no_tag_without_the_vendors_kernel(builder, target, tmp_path):
     report = build(builder, tmp_path, "gaudi-no-kernel", target | {"ops": ["fused_adam", "cpu_adam"]}, status=1)
     assert report["proof"] == {"fused_adam": "none", "cpu_adam": "computed"}

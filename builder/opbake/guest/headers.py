@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -32,6 +34,11 @@ SYSTEM_LIBRARIES = {
 }
 
 
+def host_compiler() -> list[str]:
+    """The one that torch will use. An activated conda environment names its own."""
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
 def try_compiler(command: Sequence[str], source: str, suffix: str = ".cpp") -> subprocess.CompletedProcess[str]:
     """Run a compiler on a scratch file; its two output streams come back as `stdout`."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,7 +51,7 @@ def try_compiler(command: Sequence[str], source: str, suffix: str = ".cpp") -> s
 
 
 def missing_headers(compiler: Sequence[str], needs: Iterable[Header]) -> list[Header]:
-    """Ask the compiler, not the disk: a header can lie where no compiler looks."""
+    """Ask the compiler, not the disk: a header can be where no compiler looks."""
     wanted = list(needs)
     source = "".join(f"#if __has_include(<{n.header}>)\nfound_{i}\n#endif\n" for i, n in enumerate(wanted))
     found = re.findall(r"^found_(\d+)$", try_compiler([*compiler, "-E"], source).stdout, re.MULTILINE)
@@ -52,13 +59,13 @@ def missing_headers(compiler: Sequence[str], needs: Iterable[Header]) -> list[He
 
 
 def missing_libraries(folders: Iterable[Path], needs: Iterable[Header]) -> list[Header]:
-    linker = ["c++", "-shared", *(f"-L{folder}" for folder in folders)]
+    linker = [*host_compiler(), "-shared", *(f"-L{folder}" for folder in folders)]
     return [n for n in needs if n.library and try_compiler([*linker, f"-l{n.library}"], "").returncode != 0]
 
 
 def missing_on_host(needs: Iterable[Header]) -> list[Header]:
     wanted = list(needs)
-    headers = missing_headers(["c++", f"-I{sysconfig.get_path('include')}"], wanted)
+    headers = missing_headers([*host_compiler(), f"-I{sysconfig.get_path('include')}"], wanted)
     return list(dict.fromkeys(headers + missing_libraries([], wanted)))
 
 

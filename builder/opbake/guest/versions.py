@@ -25,7 +25,16 @@ def read_literals(module: Path) -> dict[str, Any]:
 
 
 def torch_build(folder: Path) -> dict[str, Any]:
-    """torch's version, and the major.minor of the toolkit that it was built for."""
+    """torch's version, and the major.minor of the toolkit that it was built for.
+
+    From ROCm 10 on, a release and its HIP have different numbers. `toolkits` holds HIP's, which hipcc prints.
+    """
     literals = read_literals(folder / "version.py")
-    toolkits = {kind: ".".join(literals[kind].split(".")[:2]) for kind in ("cuda", "hip") if literals.get(kind)}
-    return {"version": literals["__version__"], "toolkits": toolkits}
+    versions = {key: ".".join((literals.get(key) or "").split(".")[:2]) for key in ("cuda", "hip", "rocm")}
+    toolkits = {kind: versions[kind] for kind in ("cuda", "hip") if versions[kind]}
+    return {"version": literals["__version__"], "toolkits": toolkits, "rocm_release": versions["rocm"]}
+
+
+def toolkit_releases(torch: dict[str, Any]) -> dict[str, str]:
+    """The `toolkits` of `torch_build`, numbered as the vendor's releases are, and so as a matrix names them."""
+    return {kind: (kind == "hip" and torch["rocm_release"]) or each for kind, each in torch["toolkits"].items()}

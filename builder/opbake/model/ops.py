@@ -23,7 +23,9 @@ class Op:
     min_capability: int = 0
     uses_wavefront_size: bool = False
     libraries: tuple[str, ...] = ()
-    """What it links beyond torch; `guest.needs` knows their headers and packages."""
+    """What it links beyond torch. `guest.headers` and `guest.toolkits` know their headers and packages."""
+    rocm_headers: tuple[str, ...] = ()
+    """The ROCm libraries whose headers it includes, beyond those that torch includes."""
     build_requirements: tuple[str, ...] = ()
     """Python packages that its compile step needs."""
     companion: str = ""
@@ -68,6 +70,7 @@ def _on(*accelerators: str, since: str = OLDEST_DEEPSPEED, **later: str) -> dict
 
 
 _GPUS = ("cuda", "rocm")
+_RAND, _BLAS = ("hiprand",), ("rocblas",)
 _NEEDS_DSKERNELS = "it links the prebuilt deepspeed-kernels package, whose archs opbake cannot choose"
 _XPU_ONLY = "it exists only for Intel XPU, which opbake does not build for"
 _ADAMS = ("AdamW", "Adam", "Muon")
@@ -112,16 +115,24 @@ _TABLE = (
     Op("pin_memory", _on(*_GPUS, "cpu", since="0.19.5"), unity=True, soakable=True),
     Op("deepspeed_shm_comm", _on("cpu"), "SHM_COMM", own_avx512=True, always_on=("cpu",)),
     Op("quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True, zero3_switches=_QUANTIZED),
-    Op("fp_quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True, min_capability=8),
-    Op("transformer", _on(*_GPUS), kernels=True),
-    Op("stochastic_transformer", _on(*_GPUS), kernels=True),
-    Op("transformer_inference", _on(*_GPUS), kernels=True, uses_wavefront_size=True, min_capability=6),
+    Op("fp_quantizer", _on(*_GPUS), kernels=True, uses_wavefront_size=True, min_capability=8, rocm_headers=_RAND),
+    Op("transformer", _on(*_GPUS), kernels=True, rocm_headers=_RAND + _BLAS),
+    Op("stochastic_transformer", _on(*_GPUS), kernels=True, rocm_headers=_RAND + _BLAS),
+    Op(
+        "transformer_inference",
+        _on(*_GPUS),
+        kernels=True,
+        uses_wavefront_size=True,
+        min_capability=6,
+        rocm_headers=_BLAS,
+    ),
     Op("spatial_inference", _on(*_GPUS), kernels=True),
     Op(
         "random_ltd",
         _on(*_GPUS),
         kernels=True,
         uses_wavefront_size=True,
+        rocm_headers=_RAND + _BLAS,
         switches=("data_efficiency.data_routing.random_ltd.enabled",),
     ),
     Op("inference_core_ops", _on("cuda"), kernels=True, min_capability=6),

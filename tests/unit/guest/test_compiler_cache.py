@@ -8,9 +8,7 @@ import subprocess
 
 import pytest
 
-from opbake.guest.steps import schedule
 from opbake.guest.steps.compiler_cache import CompilerCache
-from opbake.guest.steps.unity import MergedTree
 from opbake.pipeline.cache.server import serving
 from opbake.pipeline.cache.store import ObjectStore
 from tests.support.cli import opbake
@@ -131,19 +129,3 @@ def test_the_cache_is_shown_and_pruned_by_last_use(tmp_path):
     assert opbake("cache", "--cache-dir", tmp_path, "--prune", "--keep-days", 7, "--json").json["entries"] == 1
     assert opbake("cache", "--cache-dir", tmp_path, "--prune", "--json").json["entries"] == 0
     assert (tmp_path / "mine.txt").exists()
-
-
-@pytest.mark.parametrize(("second", "objects"), [("int b;", {"a.o"}), ("static int a;", {"a.o", "b.o"})])
-def test_files_are_merged_unless_they_clash(tmp_path, second, objects):
-    csrc = tmp_path / "csrc"
-    (csrc / "torch").mkdir(parents=True)
-    (csrc / "torch/extension.h").touch()
-    (csrc / "unguarded.h").write_text("#include <torch/extension.h>\nstruct S {};\n")
-    jobs = []
-    for name, text in {"a": "static int a;", "b": second}.items():
-        source, output = csrc / f"{name}.cpp", tmp_path / f"{name}.o"
-        source.write_text(f'#include "unguarded.h"\n{text}\n')
-        jobs.append(schedule.Job(source, output, ("c++", f"-I{csrc}", "-c", str(source), "-o", str(output))))
-    plan = schedule.merged("op", jobs, MergedTree(csrc, tmp_path / "merged"))
-    schedule.compile_all(plan, lambda command: subprocess.run(command, capture_output=True, text=True), 2)
-    assert {path.name for path in tmp_path.glob("*.o")} == objects

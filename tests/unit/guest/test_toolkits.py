@@ -68,6 +68,16 @@ def test_a_toolkit_of_another_version_is_refused():
         preflight.choose_toolkit(Cuda, "11.1")
 
 
+def test_a_script_on_path_does_not_hide_the_toolkit_that_it_starts(tmp_path, monkeypatch):
+    script = tmp_path / "local/bin/nvcc"
+    script.parent.mkdir(parents=True)
+    script.write_text(f'#!/bin/sh\nexec {CUDA_WHEELS}/bin/nvcc "$@"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
+    assert tmp_path / "local" in [toolkit.home for toolkit in Cuda.find_all()]
+    assert (preflight.choose_toolkit(Cuda, "13.0").home / "include/cuda_runtime_api.h").exists()
+
+
 def test_a_compiler_that_lacks_the_baseline_is_refused():
     with pytest.raises(StepError, match="x86-64-v9"):
         preflight.check_host_compiler("-march=x86-64-v9", set())

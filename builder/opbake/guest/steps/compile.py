@@ -1,4 +1,7 @@
-"""Build step: run DeepSpeed's own setup.py, in this process so that its traps can be closed."""
+"""Build step: run DeepSpeed's own setup.py, in this process so that its defaults can be corrected.
+
+A request from `opbake wheel` names its own `workspace`, which holds the source and receives the wheel.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,11 @@ import os
 import runpy
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
+from ..headers import host_compiler
 from ..protocol import Request, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
@@ -42,14 +47,20 @@ def extension_of(name: str, extensions: list[Any]) -> Any:
     from op_builder.all_ops import ALL_OPS
 
     if name not in ALL_OPS:
-        raise StepError("op-skipped", f"This DeepSpeed has no {name} for this accelerator.", "Remove it from ops:.")
+        raise StepError("op-skipped", f"This DeepSpeed has no {name} for this accelerator.", "Leave that op out.")
     builder = ALL_OPS[name]
     for extension in extensions:
         if extension.name == builder.absolute_name():
             return extension
     builder.is_compatible(verbose=True)
     message = f"DeepSpeed would skip {name} as incompatible: {builder.error_log or 'it gives no reason'}"
-    raise StepError("op-skipped", message, "Supply what it needs, or remove it from ops:.")
+    raise StepError("op-skipped", message, "Supply what it needs, or leave that op out.")
+
+
+def vectorize(extension: Any, request: Request) -> None:
+    """DeepSpeed's builder for Gaudi leaves cpu_adam scalar and single-threaded. These are its other builders' flags."""
+    flags = extension.extra_compile_args["cxx"]
+    flags += [flag for flag in (request["march"], request["simd"], "-fopenmp") if flag not in flags]
 
 
 def skip_needless_work(extension: Any) -> None:
@@ -61,7 +72,7 @@ def skip_needless_work(extension: Any) -> None:
     extension.extra_link_args = [*extension.extra_link_args, "-s"]
 
 
-def run_setup(request: Request, cache: CompilerCache) -> list[Job]:
+def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[Job]:
     import setuptools
 
     setup = setuptools.setup
@@ -73,41 +84,48 @@ def run_setup(request: Request, cache: CompilerCache) -> list[Job]:
             extension = extension_of(op["name"], extensions)
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
             extension.libraries += op["libraries"]
+            if request["accelerator"] == "hpu":
+                vectorize(extension, request)
             if op["unity"]:
                 unity.add(extension.name)
         for extension in extensions:
             skip_needless_work(extension)
         # setup.py lists the `all` extra from a set, whose order would make each wheel's metadata different.
         arguments["extras_require"] = {name: sorted(needs) for name, needs in arguments["extras_require"].items()}
-        commands["build_ext"] = planning(commands["build_ext"], unity, WORKSPACE / "merged", cache.run, jobs)
+        commands["build_ext"] = planning(commands["build_ext"], unity, workspace / "merged", cache.run, jobs)
         stage("compiling")
+        # setuptools would print forty lines for each of DeepSpeed's folders of data files.
+        warnings.filterwarnings("ignore", module="setuptools")
         setup(**arguments)
 
     setuptools.setup = checked_setup
-    sys.argv = ["setup.py", "--quiet", "bdist_wheel", f"--dist-dir={WORKSPACE / 'wheel'}"]
+    sys.argv = ["setup.py", "--quiet", "bdist_wheel", f"--dist-dir={workspace / 'wheel'}"]
     runpy.run_path("setup.py", run_name="__main__")
     return jobs
 
 
 def compile_wheel(request: Request) -> None:
     started = time.monotonic()
-    toolkit = preflight(request, WORKSPACE)
-    cache = CompilerCache(["c++", *([toolkit.compiler] if toolkit else [])], WORKSPACE, CACHE_MOUNT)
+    workspace = Path(request.get("workspace", WORKSPACE))
+    toolkit = preflight(request, workspace)
+    cache_folder = CACHE_MOUNT if workspace == WORKSPACE else workspace / "ccache"
+    compilers = [host_compiler()[-1], *([toolkit.compiler] if toolkit else [])]
+    cache = CompilerCache(compilers, workspace, cache_folder)
     select_ops(request)
-    # With ninja on, torch writes its commands down. Threads and wrappers are the schedule's business.
+    # With ninja on, torch writes its commands down. opbake's scheduler adds the parallelism and the cache.
     os.environ.update(DS_ENABLE_NINJA="1", DS_NVCC_THREADS="1", TORCH_NO_COMPILER_WRAPPER="1")
     # With this, an op that names the GPU driver's library but never calls it loads without one.
     os.environ["LDFLAGS"] = "-Wl,--as-needed " + os.environ.get("LDFLAGS", "")
     # The earliest date that a zip can hold, for every file, so that the same objects make the same wheel.
     os.environ["SOURCE_DATE_EPOCH"] = "315532800"
-    os.chdir(WORKSPACE / "source")
+    os.chdir(workspace / "source")
     sys.path.insert(0, str(Path.cwd()))
     from op_builder import builder as builders
 
     set_cpu_baseline(builders, request)
     if toolkit:
         toolkit.set_archs(builders, request["archs"])
-    jobs = run_setup(request, cache)
+    jobs = run_setup(request, workspace, cache)
     report_compile(len(jobs), cache.finish(), time.monotonic() - started)
 
 

@@ -46,7 +46,7 @@ class CompilerCache:
         self._log = scratch / "ccache.log"
         served = os.environ.get("OPBAKE_CACHE_URL", "")
         if not self._is_on:
-            note("warning: the build's base offers no ccache, so every file is compiled")
+            note("warning: ccache is not installed where the build runs, so every file is compiled")
         elif served and not _answers(served):
             note("warning: the engine cannot reach this machine's cache folder, so only its own cache is used")
             served = ""

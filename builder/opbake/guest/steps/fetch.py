@@ -39,7 +39,7 @@ def fetch_release(version: str, locked: list[str], source: Path) -> str:
     if not sources[-1].find_all_packages("deepspeed"):
         fix = "Check the network, and the index's address and login."
         raise StepError("index-unavailable", "The package index cannot be read, or has no DeepSpeed at all.", fix)
-    fix = "Check the version under deepspeed:."
+    fix = "Check the version, under deepspeed: in a matrix or after --deepspeed."
     raise StepError("deepspeed-unavailable", f"No index has the source of DeepSpeed {version}.", fix)
 
 

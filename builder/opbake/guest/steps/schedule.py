@@ -8,11 +8,12 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Callable, Sequence
 
-from .notes import note
+from .includes import includes_torch, text_with_headers
+from .narrow import NarrowHeaders
 from .unity import MergedTree
 
 Run = Callable[[Sequence[str]], "subprocess.CompletedProcess[str]"]
@@ -23,58 +24,70 @@ class Job:
     source: Path
     output: Path
     command: tuple[str, ...]
-    parts: tuple[Job, ...] = ()
-    """The jobs that a merged one stands for."""
+    text: str = ""
+    """The source, with those of DeepSpeed's headers that it includes."""
+    shortcut: str = ""
+    """How the command differs from DeepSpeed's own, in a way that may not compile."""
+    fallback: tuple[Job, ...] = ()
+    """The jobs to run instead if it does not."""
 
     @property
     def is_device_code(self) -> bool:
         return self.source.suffix in (".cu", ".hip")
 
 
-def jobs_in(ninja_folder: str) -> list[Job]:
+def job_of(source: Path, output: Path, command: Sequence[str], project: Path) -> Job:
+    folders = [Path(word[2:]) for word in command if word.startswith(f"-I{project}")]
+    return Job(source, output, tuple(command), text_with_headers(source, folders))
+
+
+def jobs_in(ninja_folder: Path, project: Path) -> list[Job]:
     """The commands that torch wrote for one op."""
-    listed = subprocess.check_output(["ninja", "-C", ninja_folder, "-t", "compdb"])
-    return [
-        Job(Path(each["file"]), Path(each["output"]), tuple(shlex.split(each["command"])))
-        for each in json.loads(listed)
-    ]
+    listed = json.loads(subprocess.check_output(["ninja", "-C", str(ninja_folder), "-t", "compdb"]))
+    return [job_of(Path(each["file"]), Path(each["output"]), shlex.split(each["command"]), project) for each in listed]
 
 
 def merged(name: str, jobs: list[Job], tree: MergedTree) -> list[Job]:
-    parts = [job for job in jobs if not job.is_device_code and tree.includes_torch(job.source)]
+    parts = [job for job in jobs if not job.is_device_code and includes_torch(job.text)]
     if len(parts) < 2:
         return jobs
     first, source = parts[0], tree.merge(name, [job.source for job in parts])
     command = tuple(str(source) if word == str(first.source) else tree.relocate(word) for word in first.command)
-    return [Job(source, first.output, command, tuple(parts)), *(job for job in jobs if job not in parts)]
+    whole = Job(source, first.output, command, "\n".join(job.text for job in parts), "as one file", tuple(parts))
+    return [whole, *(job for job in jobs if job not in parts)]
 
 
-def longest_first(jobs: list[Job], tree: MergedTree) -> list[Job]:
-    def cost(job: Job) -> tuple[bool, int]:
-        return job.is_device_code, len(job.parts) or tree.includes_torch(job.source)
+def narrowed(job: Job, headers: NarrowHeaders) -> Job:
+    if not headers.suit(job.text):
+        return job
+    flags = headers.write(job.text, job.output.with_suffix(".include"))
+    position = next(index for index, word in enumerate(job.command) if word.startswith("-I"))
+    command = (*job.command[:position], *flags, *job.command[position:])
+    return replace(job, command=command, shortcut="with narrow torch headers", fallback=(job,))
 
-    return sorted(jobs, key=cost, reverse=True)
+
+def longest_first(jobs: list[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: (includes_torch(job.text), len(job.text)), reverse=True)
 
 
-def compile_all(jobs: list[Job], run: Run, workers: int) -> None:
-    """Afterwards each job's output exists; of a merged job's parts, only those that it did not stand for."""
+def compile_all(jobs: list[Job], run: Run, workers: int) -> set[Path]:
+    """Return the object files. A merged job makes one where its parts would make several."""
     has_failed = threading.Event()
 
-    def attempt(job: Job) -> None:
+    def attempt(job: Job) -> list[Path]:
         if has_failed.is_set():
-            return
+            return []
         started = time.monotonic()
         job.output.parent.mkdir(parents=True, exist_ok=True)
         result = run(job.command)
-        if result.returncode != 0 and job.parts:
-            note(f"the files of {job.source.stem} do not compile as one, so they are compiled apart")
-            for part in job.parts:
-                attempt(part)
-            return
+        if result.returncode != 0 and job.fallback:
+            print(f"{job.source.name} does not compile {job.shortcut}, so it is compiled the usual way")
+            return [output for other in job.fallback for output in attempt(other)]
         print(f"{shlex.join(job.command)}\n{result.stdout}{job.source.name}: {time.monotonic() - started:.1f} s")
         if result.returncode != 0:
             has_failed.set()
             result.check_returncode()
+        return [job.output]
 
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(attempt, jobs))
+        return {output for outputs in pool.map(attempt, jobs) for output in outputs}

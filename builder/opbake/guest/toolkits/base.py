@@ -1,4 +1,4 @@
-"""Finding a toolkit wherever it lies, and testing what it can compile."""
+"""Finding a toolkit wherever it is installed, and testing what it can compile."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
-from ..headers import Header, missing_headers, missing_libraries, try_compiler
+from ..headers import Header, host_compiler, missing_headers, missing_libraries, try_compiler
 
 _CONDA_ROOTS = ("/opt/*conda*", "/opt/miniforge*", "~/*conda*", "~/.conda", "~/miniforge*", "~/micromamba")
 
@@ -37,7 +37,7 @@ class Toolkit(ABC):
         found: dict[Path, Toolkit] = {}
         for home in cls._candidates(site_packages or site.getsitepackages()):
             compiler = home / "bin" / cls.compiler_name
-            if os.access(compiler, os.X_OK) and compiler.resolve() not in found:
+            if cls._is_compiler(compiler) and compiler.resolve() not in found:
                 version = cls._version_of(compiler)
                 if version:
                     found[compiler.resolve()] = cls(home, version)
@@ -56,6 +56,10 @@ class Toolkit(ABC):
             yield from map(Path, sorted(glob.glob(os.path.expanduser(pattern))))  # noqa: PTH111, PTH207
 
     @classmethod
+    def _is_compiler(cls, path: Path) -> bool:
+        return os.access(path, os.X_OK)
+
+    @classmethod
     def _version_of(cls, compiler: Path) -> str:
         try:
             answer = subprocess.run([str(compiler), "--version"], capture_output=True, text=True, timeout=60)
@@ -71,7 +75,7 @@ class Toolkit(ABC):
     def missing_headers(self, libraries: Iterable[str] = ()) -> list[Header]:
         """What torch's headers, and the ops that link `libraries`, include and this toolkit lacks."""
         # The host compiler reads these headers too, and starts far sooner than the device's.
-        compiler = ["c++", *(f"-I{folder}" for folder in self.include_folders())]
+        compiler = [*host_compiler(), *(f"-I{folder}" for folder in self.include_folders())]
         return missing_headers(compiler, self.needs(set(libraries)))
 
     def missing(self, libraries: Iterable[str] = ()) -> list[Header]:
@@ -110,8 +114,13 @@ class Toolkit(ABC):
         """The variables that make torch and DeepSpeed use this toolkit."""
         return {self.home_variables[0]: str(self.home)}
 
+    @property
+    def is_packed(self) -> bool:
+        """Its development files are still in an archive, which `completed` unpacks into the Python environment."""
+        return False
+
     def completed(self, workspace: Path) -> Toolkit:
-        """This toolkit, with whatever its layout lacks for a build made up under `workspace`."""
+        """This toolkit, ready for a build. Links and stubs that its layout lacks are made under `workspace`."""
         return self
 
     @abstractmethod

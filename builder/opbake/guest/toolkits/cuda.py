@@ -1,15 +1,19 @@
 from __future__ import annotations
 
 import os
-import site
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any, Sequence
 
-from ..headers import Header
+from ..headers import Header, host_compiler, missing_headers
 from .base import Toolkit
 
 _CONDA_TARGET = "targets/x86_64-linux"
+
+
+def _installed(folder: str) -> list[Path]:
+    return [path for entry in sys.path if (path := Path(entry, folder)).is_dir()]
 
 
 class Cuda(Toolkit):
@@ -67,19 +71,38 @@ class Cuda(Toolkit):
         (home / "bin").symlink_to(self.home / "bin")
         for folder in self.include_folders()[:1]:
             (home / "include").symlink_to(folder)
-        present = {path.name: path for folder in self.library_folders() for path in folder.glob("lib*")}
-        for name, path in {**present, **self.unlinkable_libraries()}.items():
+        others = self._other_wheels()
+        links: dict[str, Path] = {}
+        for part in (*others, self):
+            links.update({path.name: path for folder in part.library_folders() for path in folder.glob("lib*")})
+            links.update(part.unlinkable_libraries())
+        for name, path in links.items():
             (libraries / name).symlink_to(path)
         self._add_driver_stub(libraries / "libcuda.so")
         # The dc op includes nccl.h, and torch's own NCCL is the one that it will run with.
-        nccl = (Path(folder, "nvidia/nccl/include") for folder in site.getsitepackages())
-        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), *map(str, nccl)]))
+        headers = [*(other.home / "include" for other in others), *_installed("nvidia/nccl/include")]
+        headers += self._empty_profiler_header(home / "empty")
+        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), *map(str, headers)]))
         return Cuda(home, self.version)
+
+    def _other_wheels(self) -> list[Cuda]:
+        """The compiler's wheels may be in one folder, and the math libraries that torch brought in another."""
+        homes = _installed(f"nvidia/{self.home.name}") if self.home.parent.name == "nvidia" else []
+        return [Cuda(home, self.version) for home in homes if home != self.home]
+
+    def _empty_profiler_header(self, folder: Path) -> list[Path]:
+        """The transformer ops include it and use nothing from it. NVIDIA packages it apart from the compiler."""
+        profiler = Header("cuda_profiler_api.h", "", "")
+        if not missing_headers([*host_compiler(), *(f"-I{each}" for each in self.include_folders())], [profiler]):
+            return []
+        folder.mkdir()
+        (folder / profiler.header).touch()
+        return [folder]
 
     def _add_driver_stub(self, stub: Path) -> None:
         """async_io and gds ask to link the driver, which no build machine need have."""
         if not stub.exists():
-            command = ["cc", "-shared", "-Wl,-soname,libcuda.so.1", "-x", "c", os.devnull, "-o", str(stub)]
+            command = [*host_compiler(), "-shared", "-Wl,-soname,libcuda.so.1", "-x", "c", os.devnull, "-o", str(stub)]
             subprocess.run(command, check=True)
 
     def arch_flags(self, archs: Sequence[str]) -> list[str]:

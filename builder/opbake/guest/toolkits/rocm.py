@@ -1,6 +1,9 @@
 from __future__ import annotations
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any, Sequence
 
 from ..headers import Header
@@ -17,8 +20,38 @@ class Rocm(Toolkit):
     compiler_package = "hipcc"
     home_variables = ("ROCM_HOME", "ROCM_PATH")
     usual_homes = ("/opt/rocm*", "/opt/rocm*/core*", "/usr/local/rocm*")
-    wheel_homes = ("_rocm_sdk_devel", "_rocm_sdk_core")
+    wheel_homes = ("_rocm_sdk_devel*", "_rocm_sdk_core*")
     version_pattern = r"HIP version: (\d+\.\d+)"
+
+    @classmethod
+    def _is_compiler(cls, path: Path) -> bool:
+        """AMD's wheels put a launcher in the environment's bin. It has no headers beside it, and may unpack files."""
+        if not super()._is_compiler(path):
+            return False
+        with path.open("rb") as file:
+            return b"rocm_sdk_core._cli" not in file.read(4096)
+
+    @property
+    def _has_devel_wheel(self) -> bool:
+        return self.home.name.startswith("_rocm_sdk_") and (self.home.parent / "rocm_sdk_devel").is_dir()
+
+    @property
+    def is_packed(self) -> bool:
+        # A wheel cannot hold links, so `rocm[devel]` holds a tar file. AMD's tool deletes it once it is unpacked.
+        return self._has_devel_wheel and any(self.home.parent.glob("rocm_sdk_devel/_devel.tar*"))
+
+    def completed(self, workspace: Path) -> Toolkit:
+        if not self._has_devel_wheel:
+            return self
+        if self.is_packed:
+            subprocess.run([sys.executable, "-m", "rocm_sdk", "init"], check=True)
+        return Rocm(self.home.with_name(self.home.name.replace("_core", "_devel")), self.version)
+
+    def exports(self) -> dict[str, str]:
+        # As in AMD's own build of torch. In the wheels' layout, Clang looks for the bitcode in the wrong folder.
+        bitcode = self.home / "lib/llvm/amdgcn/bitcode"
+        layout = {"ROCM_PATH": str(self.home), "HIP_DEVICE_LIB_PATH": str(bitcode)} if bitcode.is_dir() else {}
+        return {**super().exports(), **layout}
 
     def needs(self, libraries: set[str]) -> list[Header]:
         def part(header: str, package: str, library: str = "") -> Header:
@@ -31,6 +64,7 @@ class Rocm(Toolkit):
             part("hipsparse/hipsparse.h", "hipsparse"),
             part("hipsolver/hipsolver.h", "hipsolver"),
             part("thrust/complex.h", "rocthrust"),
+            *(part(f"{name}/{name}.h", name) for name in ("hiprand", "rocblas") if name in libraries),
         ]
 
     def empty_kernel(self) -> str:

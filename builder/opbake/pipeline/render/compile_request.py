@@ -9,7 +9,13 @@ def compile_request(target: Target) -> Request:
     return {
         "accelerator": target.accelerator.deepspeed_name,
         "ops": [
-            {"name": op.name, "variable": op.variable, "libraries": op.libraries, "unity": op.unity}
+            {
+                "name": op.name,
+                "variable": op.variable,
+                "libraries": op.libraries,
+                "unity": op.unity,
+                "rocm_headers": op.rocm_headers,
+            }
             for op in target.compiled_ops
         ],
         "toolkit": target.accelerator.torch_toolkit,
