@@ -7,7 +7,7 @@ from hypothesis import settings
 from opbake.host.engines import ENGINES, pick_engine
 from opbake.model.errors import Unavailable
 from tests.support.daemon import private_dockerd
-from tests.support.registry import running_registry
+from tests.support.registry import hosted_registry, running_registry
 from tests.support.releases import built, push  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -70,4 +70,13 @@ def engine(request):
 @pytest.fixture
 def registry(tmp_path_factory, monkeypatch):
     with running_registry(tmp_path_factory.mktemp("registry"), monkeypatch) as running:
+        yield running
+
+
+@pytest.fixture
+def hosted(request, tmp_path_factory, monkeypatch):
+    """A registry behind TLS and token auth."""
+    # With the containerd store, Docker trusts only the system's CAs for a token service.
+    tls = "engine" not in request.fixturenames
+    with hosted_registry(tmp_path_factory.mktemp("hosted"), monkeypatch, tokens_over_tls=tls) as running:
         yield running

@@ -179,7 +179,7 @@ def test_an_ended_build_leaves_nothing_and_spares_another(engine, base, tmp_path
 
 def test_a_build_whose_client_is_killed_exits_3(engine, base, tmp_path):
     with Building(engine, base, tmp_path) as build:
-        (client,) = set(children_of(build.process.pid)) & processes_with("--iidfile").keys()
+        (client,) = set(children_of(build.process.pid)) & processes_with("--network=host").keys()
         os.killpg(client, signal.SIGKILL)
         assert build.process.wait(120) == 3
         wait_until(lambda: not build.step() and not build.containers(), 60)

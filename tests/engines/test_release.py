@@ -1,4 +1,4 @@
-"""Uploading and promoting, with small images and a real registry. Real builds are released in tests/full."""
+"""Uploading and promoting, with small images and a real registry behind TLS and token auth."""
 
 import subprocess
 import time
@@ -14,6 +14,11 @@ from opbake.model.references import Reference
 from opbake.release.publishing import publish
 from tests.support.cli import opbake, write_matrix
 from tests.support.releases import CPU, digests, moving
+
+
+@pytest.fixture
+def registry(hosted):
+    return hosted
 
 
 def test_the_image_that_was_verified_is_the_one_released(engine, registry, built, push):
@@ -75,7 +80,7 @@ def test_a_fixed_tag_never_moves(registry, built, push):
     first, _ = push(built("first"))
     one, _ = built()
     repository = Repository(Reference(registry.host, "team"))
-    repository.point(f"one-{one.candidate.id[7:19]}", repository.manifest(first.release.digest))
+    repository.set_tag(f"one-{one.candidate.id[7:19]}", repository.manifest(first.release.digest))
     assert push([one])[0].error.code == "push-mismatch"
     assert moving(registry)["one"] == first.release.digest
 

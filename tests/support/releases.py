@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from opbake.cli.output.reporter import TerminalReporter
+from opbake.host.registry import Manifest
 from opbake.matrix import load_matrix
 from opbake.model.choices import Promote
 from opbake.model.references import Reference
@@ -39,6 +40,17 @@ def push(engine, registry):
     return lambda results, when=Promote.ALL: publish(
         results, engine, Reference(registry.host, "team"), when, TerminalReporter()
     )
+
+
+def index_of(annotations=None, **by_architecture):
+    kind = "application/vnd.oci.image.index.v1+json"
+    listed = [
+        {"mediaType": each.media_type, "digest": each.digest, "size": len(each.content)}
+        | {"platform": {"os": "linux", "architecture": architecture}}
+        for architecture, each in by_architecture.items()
+    ]
+    index = {"schemaVersion": 2, "mediaType": kind, "manifests": listed, "annotations": annotations or {}}
+    return Manifest(kind, json.dumps(index).encode())
 
 
 def moving(registry):

@@ -7,13 +7,15 @@ from opbake.cli.options import JsonOption, print_json, separate
 
 
 def run(
-    reports: Annotated[list[Path], Argument(metavar="REPORT...", help="Reports of `build --push`, or their folders.")],
+    reports: Annotated[
+        list[Path], Argument(metavar="REPORT...", help="Reports that `build --push` wrote, or their folders.")
+    ],
     expect: Annotated[
-        list[str] | None, Option(metavar="IDS", help="Move no tag unless these targets are among the reports.")
+        list[str] | None, Option(metavar="IDS", help="Move no tag unless each of these targets has a report.")
     ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Move release tags to the images in passing reports. Old reports roll a release back."""
+    """Move release tags to the images in passing reports. To roll back, pass older reports."""
     from opbake.cli.output.terminal import plain_console, print_table
     from opbake.release.promotion import promote
     from opbake.release.reports import releases_in

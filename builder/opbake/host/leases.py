@@ -1,4 +1,4 @@
-"""Names that tell whose a container or a temporary file is, so that a later opbake can remove what has no owner."""
+"""Names that say which process owns a container or a temporary file, so that a later run can remove orphans."""
 
 import contextlib
 import functools

@@ -1,11 +1,14 @@
-"""Child processes that are bounded in time and output, and outlive neither the call nor opbake."""
+"""Running child processes with limits on time and output. None keeps running after the call, or after opbake."""
 
 import contextlib
+import io
 import os
 import re
+import select
 import signal
 import subprocess
 import tempfile
+import termios
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,7 +51,7 @@ class Finished:
 
 
 class Watcher(Protocol):
-    """Follows a process while it runs. Its stdin stays open meanwhile, so its end tells that opbake has gone."""
+    """Follows a process while it runs. The process's stdin stays open, so end of file tells it that opbake has gone."""
 
     def read(self, line: bytes) -> None: ...
 
@@ -190,3 +193,24 @@ def stream_status(
             logger.debug("| %s", text)
             on_line(text)
         return process.wait()
+
+
+def stream_from_terminal(command: Sequence[str], on_line: Callable[[str], None], timeout: float) -> Finished:
+    """For a command that shows its progress only on a terminal. The result holds no output."""
+    deadline, partial, stop_reason = time.monotonic() + timeout, b"", ""
+    ours, theirs = os.openpty()
+    with io.FileIO(ours) as screen, io.FileIO(theirs) as terminal:
+        termios.tcsetwinsize(terminal, (200, 200))
+        with _owned(command, stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal) as process:
+            while not stop_reason:
+                exited = process.poll() is not None
+                if select.select([screen], [], [], 0.05)[0]:
+                    *lines, partial = (partial + screen.read(64 << 10)).split(b"\n")
+                    for line in lines:
+                        on_line(line.decode(errors="replace"))
+                elif exited:
+                    break
+                if time.monotonic() > deadline:
+                    stop_reason = f"no answer within {timeout:.0f} s"
+    on_line(partial.decode(errors="replace"))
+    return Finished(process.returncode, b"", "", stop_reason)

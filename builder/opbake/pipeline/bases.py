@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from opbake.host import packages
-from opbake.host.engines import Engine, Image
+from opbake.host.engines import Engine, Image, OnProgress
 from opbake.host.engines.pulling import ensure_image
 from opbake.host.process import stream
 from opbake.lock import Lock
@@ -19,8 +19,8 @@ from opbake.pipeline.log import BuildLog
 _SUITES = {"12": "bookworm", "13": "trixie"}
 _DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-_RULE = "--locked and --push refuse a bootstrapped base."
-_REMEDY = "Make that base pullable, or push a base of your own to a registry and name it under base:."
+_RULE = "--locked and --push need the real base image, not one that opbake bootstrapped from Debian's packages."
+_REMEDY = "Make sure that the base can be pulled, or push your own base to a registry and name it under base:."
 
 
 def debian_suite(reference: str) -> str | None:
@@ -31,12 +31,22 @@ def debian_suite(reference: str) -> str | None:
 
 
 def acquire_bases(
-    target: Target, lock: Lock | None, engine: Engine, pull: Pull, log: BuildLog, *, exact: bool = False
+    target: Target,
+    lock: Lock | None,
+    engine: Engine,
+    pull: Pull,
+    log: BuildLog,
+    *,
+    exact: bool = False,
+    on_progress: OnProgress | None = None,
 ) -> dict[str, str]:
     """The local image to use for each one that the target names."""
     log.stage("getting the base image")
     pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
-    return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
+    return {
+        name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact, on_progress=on_progress)
+        for name in target.bases
+    }
 
 
 def refuse_bootstrapped(image: Image) -> None:
@@ -44,10 +54,19 @@ def refuse_bootstrapped(image: Image) -> None:
         raise Unavailable("bootstrapped-base", f"The image is built on a bootstrapped {names}. {_RULE}", _REMEDY)
 
 
-def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog, *, pinned: str = "", exact: bool = False) -> str:
+def acquire(
+    reference: str,
+    engine: Engine,
+    pull: Pull,
+    log: BuildLog,
+    *,
+    pinned: str = "",
+    exact: bool = False,
+    on_progress: OnProgress | None = None,
+) -> str:
     wanted = pinned or reference
     try:
-        ensure_image(wanted, engine, pull)
+        ensure_image(wanted, engine, pull, on_progress)
     except Unavailable as unavailable:
         if not (suite := debian_suite(reference)) or engine.inspect(wanted):
             raise
@@ -57,7 +76,7 @@ def acquire(reference: str, engine: Engine, pull: Pull, log: BuildLog, *, pinned
     else:
         return wanted
     substitute = f"localhost/opbake-debian:{suite}"
-    log.note(f"{reference} is not local and could not be pulled, so {substitute} is bootstrapped in its place")
+    log.note(f"{reference} is not local and could not be pulled, so {substitute} is bootstrapped and used instead")
     if engine.inspect(substitute) is None:
         log.stage(f"bootstrapping Debian {suite}")
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:

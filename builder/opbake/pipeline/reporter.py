@@ -14,6 +14,9 @@ class Progress(Protocol):
 
     def note(self, text: str) -> None: ...
 
+    def transfer(self, done: int, total: int) -> None:
+        """Show how many bytes the current stage has pulled or pushed."""
+
     def paused(self) -> AbstractContextManager[None]:
         """Free the terminal for a question."""
 

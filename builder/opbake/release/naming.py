@@ -1,3 +1,5 @@
+"""Checking the name of a repository that the user typed."""
+
 import re
 
 from opbake.model.errors import BadInput
@@ -12,5 +14,5 @@ def repository_named(typed: str, option: str) -> Reference:
     is_bare_host = "/" not in typed.strip("/ ")
     if reference.tag or reference.digest or is_bare_host or not _REPOSITORY.fullmatch(reference.repository):
         fix = "Write it with no tag, like registry.example.com/team/deepspeed. Each target's id becomes the tag."
-        raise BadInput("bad-option", f"{option} {typed} is not a repository.", fix)
+        raise BadInput("bad-option", f"{option} {typed} is not a valid repository name.", fix)
     return reference

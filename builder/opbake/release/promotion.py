@@ -1,10 +1,11 @@
-"""Moving release tags together. A registry has no transactions, so all is checked first, and undone on a fault."""
+"""Moving release tags together. A registry has no transactions, so we check first, and undo after an error."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opbake.host.registry import Manifest, Repository
+from opbake.host.registry.retrying import TemporaryError
 from opbake.model.errors import Failed, OpbakeError, Unavailable
 from opbake.model.references import Reference
 from opbake.model.release import Release
@@ -21,22 +22,31 @@ class Move:
     def name(self) -> str:
         return f"{self.repository.name}:{self.tag}"
 
+    @property
+    def is_needed(self) -> bool:
+        """A registry with immutable tags refuses even a write that changes nothing."""
+        return self.previous is None or self.previous.digest != self.manifest.digest
 
-def promote(releases: Sequence[Release]) -> list[Move]:
-    repository_of = functools.cache(lambda name: Repository(Reference.parse(name)))
+
+def promote(releases: Sequence[Release], engine: str | None = None) -> list[Move]:
+    """`engine` says whose logins to use. Without it, those of both engines are tried."""
+    repository_of = functools.cache(lambda name: Repository(Reference.parse(name), engine=engine, to_push=True))
     moves = [_plan(release, repository_of(release.repository)) for release in releases]
-    done: list[Move] = []
+    started: list[Move] = []
     try:
-        for move in moves:
-            move.repository.point(move.tag, move.manifest)
-            done.append(move)
+        for move in (each for each in moves if each.is_needed):
+            started.append(move)
+            move.repository.set_tag(move.tag, move.manifest)
     except OpbakeError as error:
-        if stuck := [move.name for move in done if not _undo(move)]:
-            message = f"{error.message} {', '.join(stuck)} had moved already, and cannot be put back."
-            raise Unavailable("promotion-incomplete", message, "Run this again to move the rest.") from error
+        # After a timeout, the last tag may have moved too.
+        in_doubt = started if isinstance(error, TemporaryError) else started[:-1]
+        if stuck := [move.name for move in in_doubt if not _undo(move)]:
+            message = f"{error.message} These tags may have moved, and could not be put back: {', '.join(stuck)}."
+            fix = "When the registry works again, run `opbake promote` with the same reports to move the rest."
+            raise Unavailable("promotion-incomplete", message, fix) from error
         raise
     except KeyboardInterrupt:
-        for move in moves[: len(done) + 1]:
+        for move in started:
             _undo(move)
         raise
     return moves
@@ -51,10 +61,13 @@ def _plan(release: Release, repository: Repository) -> Move:
 
 
 def _undo(move: Move) -> bool:
-    """A tag that is new stays, as most registries cannot delete a tag without its image."""
+    """Whether the tag is off the new image. A new tag stays: most registries delete a tag only with its image."""
     try:
+        now = move.repository.manifest(move.tag)
+        if now is None or now.digest != move.manifest.digest:
+            return True
         if move.previous:
-            move.repository.point(move.tag, move.previous)
+            move.repository.set_tag(move.tag, move.previous)
     except OpbakeError:
         return False
     return move.previous is not None

@@ -1,4 +1,4 @@
-"""What `build --push` does once every target has had its turn."""
+"""What `build --push` does after every target has been built."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,17 +19,17 @@ def publish(
     """A report is saved as soon as it has a digest, so that `promote` can finish an interrupted release."""
     results = list(results)
 
-    def is_off() -> bool:
+    def is_cancelled() -> bool:
         return when is Promote.ALL and not all(each.ok for each in results)
 
     for index, result in enumerate(results):
-        if result.ok and not is_off():
+        if result.ok and not is_cancelled():
             results[index] = _upload(result, engine, destination, reporter)
             reporter.save(results[index])
-    if when is Promote.NONE or is_off():
+    if when is Promote.NONE or is_cancelled():
         return results
     try:
-        promote([each.release for each in results if each.release])
+        promote([each.release for each in results if each.release], engine.name)
     except OpbakeError as error:
         # The saved reports still pass, and so can be promoted later.
         return [replace(each, error=error) if each.release else each for each in results]
@@ -46,6 +46,7 @@ def _upload(result: BuildResult, engine: Engine, destination: Reference, reporte
     with reporter.progress(result.target.id) as progress:
         progress.stage(f"pushing to {destination}")
         try:
-            return replace(result, release=upload(engine, result.candidate, result.target.id, destination))
+            release = upload(engine, result.candidate, result.target.id, destination, progress.transfer)
         except OpbakeError as error:
             return replace(result, error=error)
+    return replace(result, release=release)

@@ -1,4 +1,4 @@
-"""Which releases a set of saved reports allows."""
+"""Finding the images to release in saved reports."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ def releases_in(reports: Sequence[SavedReport], expected: Collection[str]) -> li
     reasons += [f"{each.id} was not uploaded" for each in reports if each.ok and not each.release]
     reasons += [f"{name} has no report" for name in expected if name not in {each.id for each in reports}]
     if reasons:
-        fix = "Build those with --push until they pass, and promote again."
+        fix = "Build those targets with --push, and promote again when they pass."
         raise Failed("incomplete-release", f"No tag has moved, because {', '.join(reasons)}.", fix)
     chosen: dict[tuple[str, str], Release] = {}
     for release in (each.release for each in reports if each.release):
@@ -24,6 +24,6 @@ def releases_in(reports: Sequence[SavedReport], expected: Collection[str]) -> li
             message = f"A report names {release.tag!r} at {release.digest!r}, which is not a valid tag and digest."
             raise BadInput("invalid-report", message, "Use the report as `opbake build --push` wrote it.")
         if chosen.setdefault((release.repository, release.tag), release).digest != release.digest:
-            message = f"Two reports give {release.repository}:{release.tag} different images."
-            raise BadInput("conflicting-reports", message, "Name only one of them.")
+            message = f"Two reports name different images for {release.repository}:{release.tag}."
+            raise BadInput("conflicting-reports", message, "Pass only one of the two reports.")
     return list(chosen.values())

@@ -1,33 +1,43 @@
-"""Uploading an image under the tag that never moves."""
+"""Uploading an image under its fixed tag, which never moves."""
 
-import re
+from dataclasses import replace
 
-from opbake.host.engines import Engine, Image
-from opbake.host.registry import Repository
-from opbake.host.registry.repository import denied
-from opbake.host.registry.retrying import TemporaryError, retrying
+from opbake.host.engines import Engine, Image, OnProgress
+from opbake.host.registry import Manifest, Repository, errors
+from opbake.host.registry.retrying import retrying
 from opbake.model.errors import Failed
 from opbake.model.references import Reference
 from opbake.model.release import Release
 
-_DENIAL = re.compile("unauthorized|denied|authentication required|no basic auth", re.IGNORECASE)
 
+def upload(
+    engine: Engine, image: Image, target_id: str, destination: Reference, on_progress: OnProgress | None = None
+) -> Release:
+    """Afterwards the tag is read back, to check that the registry has this very image."""
+    repository = Repository(destination, attempts=1, engine=engine.name, to_push=True)
+    fixed = replace(destination, tag=f"{target_id}-{image.id.removeprefix('sha256:')[:12]}")
 
-def upload(engine: Engine, image: Image, target_id: str, destination: Reference) -> Release:
-    """The registry has the last word on what arrived."""
-    repository, fixed_tag = Repository(destination), f"{target_id}-{image.id.removeprefix('sha256:')[:12]}"
-    name = f"{repository.name}:{fixed_tag}"
+    def push_unless_there() -> Manifest | None:
+        # A push that seemed to fail may have set the tag, and a registry with immutable tags refuses a second one.
+        if manifest := repository.manifest(fixed.tag):
+            return manifest
+        if not (pushed := engine.push(image.id, str(fixed), on_progress)).ok:
+            raise errors.from_push(pushed.error_line, fixed, engine.name)
+        return repository.manifest(fixed.tag)
 
-    def push() -> None:
-        pushed = engine.push(image.id, name)
-        if not pushed.ok:
-            message = f"{name} cannot be pushed: {pushed.error_line}"
-            raise denied(message, destination) if _DENIAL.search(pushed.error_line) else TemporaryError(message)
-
-    if not (manifest := repository.manifest(fixed_tag)):
-        retrying(push)
-        manifest = repository.manifest(fixed_tag)
-    if not (manifest and manifest.describes(image.id)):
-        message = f"{name} in the registry is not the image that was verified."
+    manifest = retrying(push_unless_there)
+    if not (manifest and retrying(lambda: _describes(manifest, image, repository))):
+        message = f"{fixed} in the registry is not the image that was verified."
         raise Failed("push-mismatch", message, "Delete that tag, and check that the registry does not convert images.")
-    return Release(repository.name, target_id, fixed_tag, manifest.digest)
+    return Release(repository.name, target_id, fixed.tag, manifest.digest)
+
+
+def _describes(manifest: Manifest, image: Image, repository: Repository) -> bool:
+    """An image's id is the digest of its configuration or, in the containerd store, of its manifest or index.
+
+    Docker pushes only the x86-64 manifest of an index whose other parts it does not have.
+    """
+    if manifest.digest in (image.id, image.amd64_digest) or manifest.config_digest == image.id:
+        return True
+    child = repository.manifest(manifest.amd64_digest) if manifest.amd64_digest else None
+    return child is not None and _describes(child, image, repository)

@@ -1,106 +1,109 @@
-"""A real registry with TLS and bearer tokens, as hosted ones have. The token service is a stand-in."""
+"""Logins and certificates, against a real registry with TLS and bearer tokens."""
 
 import base64
 import json
 import os
+import shutil
 import ssl
-import subprocess
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from opbake.host.registry import Manifest, Repository
+from opbake.host.registry import Repository
 from opbake.model.errors import Unavailable
 from opbake.model.references import Reference
-from tests.support.ports import free_port
+from tests.support.gateway import gateway_to
+from tests.support.releases import index_of
+from tests.support.token_service import IDENTITY_TOKEN, LOGIN, PASSWORD, USER
 
-INDEX = "application/vnd.oci.image.index.v1+json"
-EMPTY = Manifest(INDEX, json.dumps({"schemaVersion": 2, "mediaType": INDEX, "manifests": []}).encode())
-LOGIN = base64.b64encode(b"releaser:secret").decode()
-
-
-class TokenService(BaseHTTPRequestHandler):
-    """Anyone may pull, and one account may push."""
-
-    def do_GET(self):
-        _, name, actions = parse_qs(urlsplit(self.path).query)["scope"][0].split(":")
-        allowed = actions.split(",") if self.headers.get("Authorization") == f"Basic {LOGIN}" else ["pull"]
-        access = [{"type": "repository", "name": name, "actions": allowed}]
-        certificate = "".join((self.server.folder / "ca.crt").read_text().splitlines()[1:-1])
-        claims = {"iss": "tests", "aud": "tests", "exp": int(time.time()) + 600, "access": access}
-        parts = [json.dumps(each).encode() for each in ({"alg": "RS256", "x5c": [certificate]}, claims)]
-        signed = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts)
-        signature = subprocess.check_output(["openssl", "sha256", "-sign", self.server.folder / "key"], input=signed)
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(b'{"token": "%s.%s"}' % (signed, base64.urlsafe_b64encode(signature).rstrip(b"=")))
-
-    def log_message(self, *arguments):
-        pass
+EMPTY = index_of()
+STALE = base64.b64encode(f"{USER}:last year's".encode()).decode()
+FILES = {"podman": "auth.json", "docker": "docker/config.json"}
 
 
-@pytest.fixture
-def hosted(tmp_path, monkeypatch):
-    host = f"127.0.0.1:{free_port()}"
-    certificate, key = tmp_path / "ca.crt", tmp_path / "key"
-    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=tests -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    for name in ("HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "DOCKER_CONFIG"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.delenv("REGISTRY_AUTH_FILE", raising=False)
-    trusted = tmp_path / ".config/containers/certs.d" / host
-    trusted.mkdir(parents=True)
-    (trusted / "ca.crt").symlink_to(certificate)
-
-    with HTTPServer(("127.0.0.1", 0), TokenService) as service:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(certificate, key)
-        service.socket, service.folder = context.wrap_socket(service.socket, server_side=True), tmp_path
-        threading.Thread(target=service.serve_forever, args=(0.05,), daemon=True).start()
-        token = {"realm": f"https://127.0.0.1:{service.server_port}/token", "service": "tests", "issuer": "tests"}
-        config = {
-            "version": "0.1",
-            "storage": {"inmemory": {}},
-            "http": {"addr": host, "tls": {"certificate": str(certificate), "key": str(key)}},
-            "auth": {"token": token | {"rootcertbundle": str(certificate)}},
-        }
-        (tmp_path / "config.yml").write_text(json.dumps(config))
-        serve = ["docker-registry", "serve", tmp_path / "config.yml"]
-        with subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as registry:
-            try:
-                assert any("listening on" in line for line in registry.stderr)
-                yield Reference(host, "team/images")
-            finally:
-                registry.kill()
-                service.shutdown()
+def repository(server, **options):
+    return Repository(Reference(server.host, "team/images"), attempts=1, **options)
 
 
-def test_with_no_login_it_can_read_and_not_write(hosted):
-    assert Repository(hosted).manifest("cuda") is None
-    with pytest.raises(Unavailable, match="401"):
-        Repository(hosted).point("cuda", EMPTY)
+def save_login(hosted, engine, **entry):
+    (hosted.folder / FILES[engine]).write_text(json.dumps({"auths": {hosted.host: entry}}))
 
 
-@pytest.mark.parametrize("kept_by", ["file", "helper"])
-def test_a_saved_login_gets_a_token_to_write(hosted, kept_by, tmp_path, monkeypatch):
+def test_with_no_login_or_a_stale_one_it_can_read_and_not_write(hosted):
+    hosted.tokens.repositories.add("team/images")
+    for reason in ("401 Unauthorized: authentication required", "401 Unauthorized: the password has expired"):
+        assert repository(hosted).manifest("cuda") is None
+        with pytest.raises(Unavailable, match=reason):
+            repository(hosted).set_tag("cuda", EMPTY)
+        save_login(hosted, "podman", auth=STALE)
+
+
+@pytest.mark.parametrize(
+    ("entry", "from_helper"),
+    [
+        ({"auth": LOGIN}, None),
+        ({"auth": base64.b64encode(b"00000000:").decode(), "identitytoken": IDENTITY_TOKEN}, None),
+        ({}, {"Username": USER, "Secret": PASSWORD}),
+        ({}, {"Username": "<token>", "Secret": IDENTITY_TOKEN}),
+    ],
+    ids=["password", "identity token", "helper's password", "helper's identity token"],
+)
+def test_a_saved_login_gets_a_token_to_write(hosted, entry, from_helper, tmp_path, monkeypatch):
     helper = tmp_path / "docker-credential-standin"
-    helper.write_text(
-        f"""#!/bin/sh\ngrep -qx {hosted.registry} && echo '{{"Username":"releaser","Secret":"secret"}}'"""
-    )
+    helper.write_text(f"#!/bin/sh\ngrep -qx {hosted.host} && echo '{json.dumps(from_helper)}'")
     helper.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    saved = {"file": {"auths": {hosted.registry: {"auth": LOGIN}}}, "helper": {"credsStore": "standin"}}
-    (tmp_path / "config.json").write_text(json.dumps(saved[kept_by]))
-    repository = Repository(hosted)
-    assert repository.manifest("cuda") is None
-    repository.point("cuda", EMPTY)
-    assert Repository(hosted).manifest("cuda") == EMPTY
+    saved = {"credsStore": "standin"} if from_helper else {"auths": {f"https://{hosted.host}/v2/": entry}}
+    (hosted.folder / FILES["docker"]).write_text(json.dumps(saved))
+    repository(hosted).set_tag("cuda", EMPTY)
+    assert hosted.tags("team/images") == {"cuda": EMPTY.digest}
 
 
-def test_a_certificate_that_is_not_trusted_is_no_reason_to_fall_back_to_http(hosted, tmp_path):
-    next(tmp_path.glob(".config/containers/certs.d/*/ca.crt")).unlink()
-    with pytest.raises(Unavailable, match="certificate"):
-        Repository(hosted).manifest("cuda")
+def test_a_new_repository_can_be_read_by_asking_to_push(hosted):
+    save_login(hosted, "podman", auth=LOGIN)
+    with pytest.raises(Unavailable, match="401"):
+        repository(hosted).manifest("cuda")
+    assert repository(hosted, to_push=True).manifest("cuda") is None
+
+
+@pytest.mark.parametrize(("good", "stale"), [("docker", "podman"), ("podman", "docker")])
+def test_an_engine_uses_its_own_login_and_with_no_engine_both_are_tried(hosted, good, stale):
+    save_login(hosted, good, auth=LOGIN)
+    save_login(hosted, stale, auth=STALE)
+    repository(hosted, engine=good).set_tag("own", EMPTY)
+    repository(hosted).set_tag("either", EMPTY)
+    with pytest.raises(Unavailable, match="expired") as refusal:
+        repository(hosted, engine=stale).set_tag("other", EMPTY)
+    assert refusal.value.fix.startswith(f"Run `{stale} login {hosted.host}` with")
+    assert hosted.tags("team/images").keys() == {"own", "either"}
+
+
+def test_a_certificate_that_is_not_trusted_is_no_reason_to_fall_back_to_http(hosted):
+    authority = hosted.trust(hosted.host)
+    authority.write_text("not a certificate")
+    with pytest.raises(Unavailable, match=f"Cannot load {authority}"):
+        repository(hosted)
+    authority.unlink()
+    with pytest.raises(Unavailable, match=r"certificate of \S+ is not trusted"):
+        repository(hosted).manifest("cuda")
+
+
+def test_a_client_certificate_in_certs_d_is_sent(hosted):
+    hosted.tokens.repositories.add("team/images")
+    with gateway_to(hosted, wants_certificate=True) as gateway:
+        with pytest.raises(Unavailable, match="Cannot connect"):
+            repository(gateway).manifest("cuda")
+        shutil.copy(hosted.folder / "server.crt", gateway.authority.with_name("client.cert"))
+        shutil.copy(hosted.folder / "server.key", gateway.authority.with_name("client.key"))
+        assert repository(gateway).manifest("cuda") is None
+
+
+def test_a_ca_that_the_engines_accept_passes_where_python_is_strict(hosted, monkeypatch):
+    def strict(default=ssl.create_default_context):
+        """A stand-in for the default of Python 3.13 and later."""
+        context = default()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    hosted.tokens.repositories.add("team/images")
+    assert repository(hosted).manifest("cuda") is None

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 
+from rich.filesize import decimal
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
@@ -12,15 +13,34 @@ from rich.text import Text
 from opbake.cli.output.terminal import plain_console
 from opbake.host.logs import logger
 
+_SECONDS_BETWEEN_LINES = 15
+# An estimate from less time than this would jump around.
+_SECONDS_BEFORE_ESTIMATE = 3
+
 
 def clock(seconds: float) -> str:
     return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
+
+
+class _Transfer:
+    """Estimates the time left from the average speed so far."""
+
+    def __init__(self, done: int, now: float) -> None:
+        self._started, self._done_at_start = now, done
+        self.done, self.text, self.printed_at = done, "", now
+
+    def update(self, done: int, total: int, now: float) -> None:
+        seconds, moved = now - self._started, done - self._done_at_start
+        self.done, self.text = done, f"{decimal(done)} of {decimal(total)}"
+        if seconds >= _SECONDS_BEFORE_ESTIMATE and moved > 0 and done < total:
+            self.text += f", about {clock((total - done) * seconds / moved)} left"
 
 
 class Progress:
     def __init__(self, subject: str) -> None:
         self._subject = subject
         self._stage = "starting"
+        self._transfer: _Transfer | None = None
         self._started = time.monotonic()
         self._spinner = Spinner("dots")
         self._console = plain_console(stderr=True)
@@ -40,9 +60,24 @@ class Progress:
         return time.monotonic() - self._started
 
     def stage(self, name: str) -> None:
-        self._stage = name
+        self._stage, self._transfer = name, None
         if not self._is_live:
             self.note(name)
+
+    def transfer(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        # The count goes back when the engine tries again, or starts on another image.
+        if self._transfer is None or done < self._transfer.done:
+            self._transfer = _Transfer(done, now)
+        self._transfer.update(done, total, now)
+        if not self._is_live and now - self._transfer.printed_at >= _SECONDS_BETWEEN_LINES:
+            self._transfer.printed_at = now
+            self.note(self._status)
+
+    @property
+    def _status(self) -> str:
+        transfer = self._transfer
+        return f"{self._stage}: {transfer.text}" if transfer else self._stage
 
     def note(self, text: str) -> None:
         self._console.print(self._line(text))
@@ -58,5 +93,5 @@ class Progress:
         return Text.assemble((self._subject, "bold"), (f" {clock(self.elapsed)} ", "dim"), text)
 
     def _spinning(self) -> Spinner:
-        self._spinner.update(text=self._line(self._stage))
+        self._spinner.update(text=self._line(self._status))
         return self._spinner

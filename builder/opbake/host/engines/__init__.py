@@ -4,9 +4,10 @@ from opbake.host import packages
 from opbake.host.engines.docker import Docker
 from opbake.host.engines.podman import Podman
 from opbake.host.engines.protocol import Engine, Image, Sandbox
+from opbake.host.engines.transfers import OnProgress
 from opbake.model.errors import Unavailable
 
-__all__ = ["ENGINES", "Engine", "Image", "Sandbox", "pick_engine"]
+__all__ = ["ENGINES", "Engine", "Image", "OnProgress", "Sandbox", "pick_engine"]
 
 ENGINES: dict[str, type[Podman | Docker]] = {"podman": Podman, "docker": Docker}
 
@@ -29,4 +30,4 @@ def pick_engine(name: str | None = None, *, to_build: bool = True, holding: str 
         if not (reason := Podman().why_unusable(to_build=to_build)):
             return Podman()
         because = f"Podman is installed but does not work ({reason})"
-    raise Unavailable("no-engine", f"{because}.", "Start or repair the engine, or choose the other with --engine.")
+    raise Unavailable("no-engine", f"{because}.", "Start or repair the engine, or choose another one with --engine.")

@@ -1,7 +1,5 @@
 """What the command lines of Podman and Docker have in common."""
 
-import json
-import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +8,13 @@ from pathlib import Path
 
 from opbake.host import leases
 from opbake.host.engines.protocol import ARBITRARY_UID, Image, Sandbox
+from opbake.host.engines.transfers import OnProgress
 from opbake.host.process import Finished, Watcher, capture, stream_status
 from opbake.model.errors import Unavailable
 
 # NCCL, RCCL and DeepSpeed's own all-reduce pass data through it, and the engines' default is 64 MiB.
 SHARED_MEMORY = "8g"
-_TRANSFER_SECONDS = 4 * 3600
 _NO_SUCH_PROGRAM = 127
-_ABSENT = re.compile("no such image|image not known", re.IGNORECASE)
 _ROOTFS_DEFAULTS = ("ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", 'CMD ["bash"]')
 
 
@@ -32,7 +29,19 @@ class CommandLineEngine(ABC):
     def _command(self, *arguments: str) -> list[str]: ...
 
     @abstractmethod
-    def _build_command(self) -> list[str]: ...
+    def inspect(self, reference: str) -> Image | None: ...
+
+    @abstractmethod
+    def tag(self, image: str, reference: str) -> None: ...
+
+    @abstractmethod
+    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished: ...
+
+    @abstractmethod
+    def _build_command(self, result_file: Path) -> list[str]: ...
+
+    @abstractmethod
+    def _built_id(self, result_file: Path) -> str: ...
 
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
         flags = [
@@ -60,6 +69,9 @@ class CommandLineEngine(ABC):
     def aio_profile(self) -> str | None:
         return None
 
+    def aio_flags(self, saved_profile: Path) -> Sequence[str]:
+        return [f"--security-opt=seccomp={saved_profile}"] if self.aio_profile else []
+
     def _ask(self, *arguments: str) -> str:
         result = capture(self._command(*arguments))
         if not result.ok:
@@ -67,38 +79,15 @@ class CommandLineEngine(ABC):
             raise Unavailable("engine-failed", message, f"Check that {self.name} works and has disk space.")
         return result.stdout.decode().strip()
 
-    def inspect(self, reference: str) -> Image | None:
-        result = capture(self._command("image", "inspect", "--", reference))
-        if not result.ok:
-            if not _ABSENT.search(result.stderr):
-                self._require_alive("inspect", result.status)
-            return None
-        details = json.loads(result.stdout)[0]
-        config = details.get("Config") or {}
-        return Image(
-            id="sha256:" + details["Id"].removeprefix("sha256:"),
-            size=details["Size"],
-            labels=config.get("Labels") or {},
-            env=dict(variable.partition("=")[::2] for variable in config.get("Env") or ()),
-            entrypoint=tuple(config.get("Entrypoint") or ()),
-        )
+    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        return self._transfer("pull", reference, on_progress)
 
-    def pull(self, reference: str) -> Finished:
-        return self._transfer("pull", reference)
-
-    def push(self, image: str, reference: str) -> Finished:
+    def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
         self.tag(image, reference)
         try:
-            return self._transfer("push", reference)
+            return self._transfer("push", reference, on_progress)
         finally:
             capture(self._command("rmi", "--no-prune", "--", reference))
-
-    def _transfer(self, direction: str, reference: str) -> Finished:
-        flags = ["--quiet", *self._registry_flags(reference)]
-        return capture(self._command(direction, *flags, "--", reference), timeout=_TRANSFER_SECONDS)
-
-    def _registry_flags(self, reference: str) -> list[str]:
-        return []
 
     def import_rootfs(self, archive: Path, reference: str) -> None:
         self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)
@@ -106,14 +95,13 @@ class CommandLineEngine(ABC):
     def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
         self._clear_once()
         name = leases.new_name(leases.BUILD_SECONDS)
-        mark, cleanup = self._own_build(name, context)
+        mark, cleanup = self._mark_build(name, context)
         with tempfile.TemporaryDirectory(prefix=f"{name}.") as scratch:
-            id_file = Path(scratch, "id")
+            result_file = Path(scratch, "result")
             command = [
-                *self._build_command(),
-                # The host's network, so that a proxy or an index on its loopback is in reach.
+                *self._build_command(result_file),
+                # The host's network, so that a proxy or an index on its loopback can be reached.
                 "--network=host",
-                f"--iidfile={id_file}",
                 f"--file={context / 'Containerfile'}",
                 *(f"--secret=id={secret},src={path}" for secret, path in secrets.items()),
                 *mark,
@@ -121,11 +109,11 @@ class CommandLineEngine(ABC):
             ]
             status = stream_status(command, on_line, cleanup=cleanup)
             if status == 0:
-                return self.inspect(id_file.read_text().strip())
+                return self.inspect(self._built_id(result_file))
         self._require_alive("build", status)
         return None
 
-    def _own_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
+    def _mark_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
         """The flags that mark a build, and the command that removes what it leaves. A daemon needs neither."""
         return [], []
 
@@ -149,7 +137,7 @@ class CommandLineEngine(ABC):
         with tempfile.NamedTemporaryFile("w", prefix=f"{container}.") as profile:
             if self.aio_profile:
                 print(self.aio_profile, file=profile, flush=True)
-                flags.append(f"--security-opt=seccomp={profile.name}")
+                flags += self.aio_flags(Path(profile.name))
             run = self._command("run", *flags, image, *arguments)
             remove = self._command(*self._remove_container(), container)
             finished = capture(run, stdin=stdin, timeout=timeout, cleanup=remove, watcher=watcher)
@@ -160,9 +148,9 @@ class CommandLineEngine(ABC):
         return finished
 
     def _require_alive(self, verb: str, status: int = 0) -> None:
-        """A failure is the image's only if the engine still works."""
+        """A failure is blamed on the image only if the engine still works."""
         if reason := f"it was ended by signal {-status}" if status < 0 else self.why_unusable(to_build=False):
-            fix = f"Look for the cause in {self.name}'s log and the kernel's, restart it, and run this again."
+            fix = f"Look for the cause in the logs of {self.name} and the kernel, restart {self.name}, and try again."
             raise Unavailable("engine-failed", f"{self.name} stopped working during `{verb}`: {reason}", fix)
 
     def _clear_once(self) -> None:
@@ -178,6 +166,3 @@ class CommandLineEngine(ABC):
 
     def _remove_container(self) -> list[str]:
         return ["rm", "--force", "--volumes"]
-
-    def tag(self, image: str, reference: str) -> None:
-        self._ask("tag", image, reference)

@@ -1,9 +1,15 @@
+"""Docker: its command line builds and runs, because the SDK has no BuildKit. The SDK does the rest."""
+
+import json
 import shutil
 from functools import cached_property
 from pathlib import Path
 
 from opbake.host.engines.command_line import CommandLineEngine
-from opbake.host.process import capture
+from opbake.host.engines.docker_api import DockerApi
+from opbake.host.engines.protocol import Image
+from opbake.host.engines.transfers import OnProgress
+from opbake.host.process import Finished, capture
 
 
 class Docker(CommandLineEngine):
@@ -23,6 +29,19 @@ class Docker(CommandLineEngine):
     def storage_folder(self) -> Path:
         return Path(self._ask("info", "--format={{.DockerRootDir}}"))
 
+    @cached_property
+    def _api(self) -> DockerApi:
+        return DockerApi(self._ask("version", "--format={{.Client.APIVersion}}"))
+
+    def inspect(self, reference: str) -> Image | None:
+        return self._api.inspect(reference)
+
+    def tag(self, image: str, reference: str) -> None:
+        self._api.tag(image, reference)
+
+    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
+        return self._api.transfer(direction, reference, on_progress)
+
     def _command(self, *arguments: str) -> list[str]:
         return ["docker", *arguments]
 
@@ -32,8 +51,13 @@ class Docker(CommandLineEngine):
             return self._command("buildx")
         return ["docker-buildx"] if shutil.which("docker-buildx") else []
 
-    def _build_command(self) -> list[str]:
+    def _build_command(self, result_file: Path) -> list[str]:
         # Only the daemon's own builder, which is named after the context, sees its local images.
         context = capture(self._command("context", "show"))
         builder = context.stdout.decode().strip() if context.ok else "default"
-        return [*self._buildx, "build", f"--builder={builder}", "--progress=plain", "--provenance=false", "--load"]
+        flags = ["--progress=plain", "--provenance=false", "--load", f"--metadata-file={result_file}"]
+        return [*self._buildx, "build", f"--builder={builder}", *flags]
+
+    def _built_id(self, result_file: Path) -> str:
+        # Before buildx 0.36, --iidfile holds an id that the containerd store does not know.
+        return str(json.loads(result_file.read_bytes())["containerimage.digest"])

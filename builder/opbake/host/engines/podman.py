@@ -1,24 +1,28 @@
+"""Podman, local or remote, through its command line."""
+
 import json
 import os
 import resource
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from opbake.host import leases
-from opbake.host.engines import buildah
+from opbake.host.engines import buildah, seccomp
 from opbake.host.engines.command_line import SHARED_MEMORY, CommandLineEngine
-from opbake.host.engines.protocol import Sandbox
-from opbake.host.process import STORE_LOCK_SECONDS, capture
+from opbake.host.engines.podman_output import TransferOutput
+from opbake.host.engines.protocol import Image, Sandbox
+from opbake.host.engines.transfers import TRANSFER_SECONDS, OnProgress
+from opbake.host.process import STORE_LOCK_SECONDS, Finished, capture, stream_from_terminal
 from opbake.model.references import Reference
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
 _DEFAULT_LIMITS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
-# Denied this call, async_io waits for ever.
-_AIO_CALL = "io_pgetevents"
-_ALLOW = "SCMP_ACT_ALLOW"
+# Under SELinux, a step may not read the folders that it mounts. BuildKit rejects the mount option that relabels them.
+_WITHOUT_SELINUX_LABEL = "--security-opt=label=disable"
 _MOUNTS = Path("/proc/self/mounts")
 
 
@@ -42,11 +46,6 @@ def limits_within_own() -> list[str]:
 
 class Podman(CommandLineEngine):
     name = "podman"
-
-    def __init__(self) -> None:
-        self._is_local = _MOUNTS.exists() and not {"CONTAINER_HOST", "CONTAINER_CONNECTION"} & os.environ.keys()
-        runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
-        self._quirks = [*runtime, *limits_within_own()] if self._is_local else []
 
     @staticmethod
     def missing_packages() -> list[str]:
@@ -78,28 +77,64 @@ class Podman(CommandLineEngine):
     def _runtime(self) -> str:
         return "runc" if has_hybrid_cgroups() else str(self._info["host"]["ociRuntime"]["path"])
 
+    @property
+    def _is_local(self) -> bool:
+        return not self._info["host"]["serviceIsRemote"]
+
     def run_flags(self) -> Sequence[str]:
-        return self._quirks
+        runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
+        return [*runtime, *limits_within_own()] if self._is_local else []
+
+    @property
+    def _default_profile(self) -> str:
+        return str(self._info["host"]["security"]["seccompProfilePath"])
+
+    @cached_property
+    def _profile_on_server(self) -> tuple[str, str] | None:
+        is_needed = self._default_profile and not self._is_local
+        return seccomp.install_on_server(self._ask, Path(self._default_profile)) if is_needed else None
 
     @cached_property
     def aio_profile(self) -> str | None:
-        default = Path(self._info["host"]["security"]["seccompProfilePath"])
-        if not (self._is_local and default.is_file()):
-            return None
-        profile = json.loads(default.read_bytes())
-        denials = [rule for rule in profile["syscalls"] if _AIO_CALL in rule["names"] and rule["action"] != _ALLOW]
-        for rule in denials:
-            rule["names"].remove(_AIO_CALL)
-        profile["syscalls"].append({"names": [_AIO_CALL], "action": _ALLOW})
-        return json.dumps(profile) if denials else None
+        if self._profile_on_server:
+            return self._profile_on_server[0]
+        default = Path(self._default_profile)
+        return seccomp.allowing_aio(default.read_bytes()) if self._is_local and default.is_file() else None
+
+    def aio_flags(self, saved_profile: Path) -> Sequence[str]:
+        return super().aio_flags(Path(self._profile_on_server[1]) if self._profile_on_server else saved_profile)
+
+    def inspect(self, reference: str) -> Image | None:
+        result = capture(self._command("image", "inspect", "--", reference))
+        if result.ok:
+            return Image.from_inspect(json.loads(result.stdout)[0])
+        if "image not known" not in result.stderr:
+            self._require_alive("inspect", result.status)
+        return None
+
+    def tag(self, image: str, reference: str) -> None:
+        self._ask("tag", image, reference)
+
+    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
+        # Docker allows plain HTTP on loopback by itself.
+        flags = ["--tls-verify=false"] if Reference.parse(reference).is_on_loopback else []
+        output = TransferOutput(on_progress)
+        finished = stream_from_terminal(
+            self._command(direction, *flags, "--", reference), output.read, TRANSFER_SECONDS
+        )
+        return replace(finished, stderr="\n".join(output.messages))
 
     def _command(self, *arguments: str) -> list[str]:
         return ["podman", *arguments]
 
-    def _build_command(self) -> list[str]:
-        return self._command("build", *self._quirks, "--layers", "--force-rm", "--pull-never", "--http-proxy=false")
+    def _build_command(self, result_file: Path) -> list[str]:
+        flags = ["--layers", "--force-rm", "--pull-never", "--http-proxy=false", f"--iidfile={result_file}"]
+        return self._command("build", *self.run_flags(), *flags, _WITHOUT_SELINUX_LABEL)
 
-    def _own_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
+    def _built_id(self, result_file: Path) -> str:
+        return result_file.read_text().strip()
+
+    def _mark_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
         if not self._is_local:
             return [], []
         removal = buildah.removal_command(self.storage_folder(), self._runtime, name)
@@ -109,10 +144,6 @@ class Podman(CommandLineEngine):
         super()._clear_abandoned()
         if self._is_local:
             buildah.remove_working_containers(self.storage_folder(), self._runtime, leases.is_abandoned)
-
-    def _registry_flags(self, reference: str) -> list[str]:
-        # Docker allows plain HTTP on loopback by itself.
-        return ["--tls-verify=false"] if Reference.parse(reference).is_on_loopback else []
 
     def _shared_memory_flag(self) -> str:
         # Newer releases make their own /dev/shm read-only under --read-only-tmpfs=false.

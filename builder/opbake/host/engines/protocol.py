@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from opbake.host.engines.transfers import OnProgress
 from opbake.host.process import Finished, Watcher
 
 ARBITRARY_UID = 54321
@@ -18,10 +19,23 @@ class Image:
     labels: Mapping[str, str]
     env: Mapping[str, str]
     entrypoint: tuple[str, ...]
+    amd64_digest: str = ""
+    """In Docker's containerd store, `id` may be an index's digest. This is then the x86-64 manifest in that index."""
+
+    @classmethod
+    def from_inspect(cls, details: Mapping[str, Any]) -> "Image":
+        config = details.get("Config") or {}
+        return cls(
+            id="sha256:" + details["Id"].removeprefix("sha256:"),
+            size=details["Size"],
+            labels=config.get("Labels") or {},
+            env=dict(variable.partition("=")[::2] for variable in config.get("Env") or ()),
+            entrypoint=tuple(config.get("Entrypoint") or ()),
+        )
 
 
 class Sandbox(Enum):
-    """None has a network, or anything mounted from the host."""
+    """How a container is run. It never has a network, or anything mounted from the host."""
 
     STRICT = auto()
     """As a locked-down cluster runs it: a UID with no account, and only /tmp and /var/tmp writable."""
@@ -41,10 +55,10 @@ class Engine(Protocol):
     def inspect(self, reference: str) -> Image | None:
         """The local image of that name or id."""
 
-    def pull(self, reference: str) -> Finished: ...
+    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished: ...
 
-    def push(self, image: str, reference: str) -> Finished:
-        """Upload an image under a name that it does not keep in the engine's store."""
+    def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        """Upload an image. The name is removed from the engine's store afterwards."""
 
     def import_rootfs(self, archive: Path, reference: str) -> None: ...
 
@@ -64,7 +78,7 @@ class Engine(Protocol):
     ) -> Finished:
         """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens.
 
-        `hand_over` holds the flags that give it a device. A `watcher` gets the output, in place of the result.
+        `device_flags` give it a device. With a `watcher`, stdout goes to the watcher and not into the result.
         """
 
     def run_flags(self) -> Sequence[str]:
@@ -73,5 +87,8 @@ class Engine(Protocol):
     @property
     def aio_profile(self) -> str | None:
         """The default seccomp profile plus the one call that async_io needs, if the default forbids that."""
+
+    def aio_flags(self, saved_profile: Path) -> Sequence[str]:
+        """The `run` flags that apply `aio_profile`, given a file that holds it. A remote Podman has its own copy."""
 
     def tag(self, image: str, reference: str) -> None: ...

@@ -1,4 +1,4 @@
-"""Manifests and tags in a registry. Layers are the engines' business, so moving a tag needs no engine."""
+"""Manifests and tags in a registry. The engines transfer layers; moving a tag needs no engine."""
 
 from opbake.host.registry.repository import Manifest, Repository
 

@@ -1,11 +1,13 @@
-"""What `podman login` and `docker login` have saved."""
+"""The logins that `podman login` and `docker login` have saved."""
 
 import base64
+import contextlib
 import json
 import os
+import re
 import shutil
-import ssl
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,51 +15,71 @@ from opbake.host.process import capture
 from opbake.model.references import DOCKER_HUB, Reference
 
 _HUB_KEY = "https://index.docker.io/v1/"
+# A credential helper gives this user name with an identity token.
+_TOKEN_USER = "<token>"
 
 
-def _auth_files() -> Iterator[Path]:
-    """In Podman's order, which ends with Docker's file."""
-    env = os.environ
-    if env.get("REGISTRY_AUTH_FILE"):
-        yield Path(env["REGISTRY_AUTH_FILE"])
-    runtime = env.get("XDG_RUNTIME_DIR")
-    yield Path(runtime, "containers/auth.json") if runtime else Path(f"/run/containers/{os.getuid()}/auth.json")
-    yield Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config", "containers/auth.json")
-    yield Path(env.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
-
-
-def basic_login(reference: Reference) -> str | None:
+@dataclass(frozen=True)
+class Login:
+    basic: str = field(default="", repr=False)
     """`user:password` in base64."""
-    for file in _auth_files():
-        try:
+    identity_token: str = field(default="", repr=False)
+    """An OAuth refresh token, such as `az acr login` saves in place of a password."""
+
+
+def docker_folder() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def saved_logins(reference: Reference, engine: str | None) -> Iterator[Login]:
+    """Those in the files that this engine reads. With no engine, those of both."""
+    for file in dict.fromkeys(_auth_files(engine)):
+        with contextlib.suppress(OSError, ValueError, AttributeError, KeyError, TypeError):
             if login := _login_in(json.loads(file.read_bytes()), reference):
-                return login
-        except (OSError, ValueError, AttributeError, KeyError):
-            continue
+                yield login
+
+
+def _auth_files(engine: str | None) -> list[Path]:
+    docker, runtime = docker_folder() / "config.json", os.environ.get("XDG_RUNTIME_DIR")
+    if engine == "docker":
+        return [docker]
+    if named := os.environ.get("REGISTRY_AUTH_FILE"):
+        return [Path(named)] if engine else [Path(named), docker]
+    session = Path(runtime, "containers") if runtime else Path(f"/run/containers/{os.getuid()}")
+    return [session / "auth.json", config_home() / "containers/auth.json", docker]
+
+
+def _login_in(config: dict[str, Any], reference: Reference) -> Login | None:
+    server = _HUB_KEY if reference.registry == DOCKER_HUB else reference.registry
+    helpers = config.get("credHelpers") or {}
+    helper = helpers.get(server) or helpers.get(reference.registry) or config.get("credsStore")
+    if helper and (login := _ask_helper(helper, server)):
+        return login
+    saved = config.get("auths") or {}
+    entries = {_host_of(key): entry for key, entry in saved.items()} | saved
+    # Podman can keep a login for each namespace, and the narrowest wins.
+    parts = reference.repository.split("/")
+    for key in (*("/".join(parts[:end]) for end in range(len(parts), 0, -1)), server):
+        entry = entries.get(key, {})
+        if entry.get("auth") or entry.get("identitytoken"):
+            return Login(entry.get("auth", ""), entry.get("identitytoken", ""))
     return None
 
 
-def _login_in(config: dict[str, Any], reference: Reference) -> str | None:
-    server = _HUB_KEY if reference.registry == DOCKER_HUB else reference.registry
-    helper = config.get("credHelpers", {}).get(reference.registry) or config.get("credsStore")
-    if helper and (program := shutil.which(f"docker-credential-{helper}")):
-        answer = capture([program, "get"], stdin=server.encode(), timeout=60)
-        if answer.ok:
-            return base64.b64encode("{Username}:{Secret}".format_map(json.loads(answer.stdout)).encode()).decode()
-    saved = {key: entry.get("auth") for key, entry in config.get("auths", {}).items()}
-    # Podman can keep a login for each namespace, and the narrowest wins.
-    parts = reference.repository.split("/")
-    keys = [*("/".join(parts[:end]) for end in range(len(parts), 0, -1)), server, f"https://{server}"]
-    return next(filter(None, map(saved.get, keys)), None)
+def _host_of(key: str) -> str:
+    """Older logins are saved under a URL."""
+    return re.sub(r"^https?://([^/]+).*", r"\1", key)
 
 
-def tls_context(registry: str) -> ssl.SSLContext:
-    """Trusts what the system and the engines trust for this registry."""
-    context = ssl.create_default_context()
-    for root in (Path.home() / ".config/containers", Path("/etc/containers"), Path("/etc/docker")):
-        folder = root / "certs.d" / registry
-        for authority in folder.glob("*.crt"):
-            context.load_verify_locations(authority)
-        for certificate in folder.glob("*.cert"):
-            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
-    return context
+def _ask_helper(helper: str, server: str) -> Login | None:
+    program = shutil.which(f"docker-credential-{helper}")
+    if not (program and (answer := capture([program, "get"], stdin=server.encode(), timeout=60)).ok):
+        return None
+    saved = json.loads(answer.stdout)
+    if saved["Username"] == _TOKEN_USER:
+        return Login(identity_token=saved["Secret"])
+    return Login(base64.b64encode(f"{saved['Username']}:{saved['Secret']}".encode()).decode())

@@ -1,18 +1,23 @@
-"""The three requests of the OCI distribution API that opbake needs: log in, get a manifest, put one."""
+"""The three requests of the OCI distribution API that opbake needs: log in, get a manifest, and put one."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import re
 import ssl
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPException
-from urllib.error import HTTPError
-from urllib.parse import urlencode
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlencode, urlsplit
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
-from opbake.host.registry.credentials import basic_login, tls_context
+from opbake.host.logs import logged
+from opbake.host.registry import errors
+from opbake.host.registry.credentials import Login, saved_logins
 from opbake.host.registry.retrying import ATTEMPTS, TemporaryError, retrying
+from opbake.host.registry.tls import tls_context
 from opbake.model.errors import Unavailable
 from opbake.model.references import DOCKER_HUB, Reference
 
@@ -21,10 +26,15 @@ _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
     "application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
 )
+_ANONYMOUS = Login()
+# OAuth answers an expired refresh token with 400.
+_LOGIN_REFUSED = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """An image's manifest, or an index that lists several."""
+
     media_type: str
     content: bytes
 
@@ -32,16 +42,33 @@ class Manifest:
     def digest(self) -> str:
         return f"sha256:{hashlib.sha256(self.content).hexdigest()}"
 
-    def describes(self, image_id: str) -> bool:
-        """An image's id is the digest of its configuration, or in containerd's store that of its manifest."""
-        return image_id in (self.digest, json.loads(self.content).get("config", {}).get("digest"))
+    @property
+    def config_digest(self) -> str:
+        return str(json.loads(self.content).get("config", {}).get("digest", ""))
+
+    @property
+    def amd64_digest(self) -> str | None:
+        """In an index, the manifest that an x86-64 machine pulls."""
+        listed = json.loads(self.content).get("manifests", ())
+        return next(
+            (each["digest"] for each in listed if each.get("platform", {}).get("architecture") == "amd64"), None
+        )
 
 
 class Repository:
-    def __init__(self, reference: Reference, attempts: int = ATTEMPTS) -> None:
+    """`engine` limits the logins to that engine's own. `to_push` asks for the right to push with every request.
+
+    Quay and Artifactory need that even for reading, until the repository's first push has created it.
+    """
+
+    def __init__(
+        self, reference: Reference, attempts: int = ATTEMPTS, *, engine: str | None = None, to_push: bool = False
+    ) -> None:
         self.name = reference.repository
         self._reference = reference
         self._attempts = attempts
+        self._engine = engine
+        self._to_push = to_push
         self._scheme = "https"
         self._authorization = ""
         proxies = ProxyHandler({} if reference.is_on_loopback else None)
@@ -50,29 +77,46 @@ class Repository:
     def manifest(self, tag_or_digest: str) -> Manifest | None:
         return retrying(lambda: self._exchange(tag_or_digest, None), self._attempts)
 
-    def point(self, tag: str, manifest: Manifest) -> None:
-        retrying(lambda: self._exchange(tag, manifest), self._attempts)
+    def set_tag(self, tag: str, manifest: Manifest) -> None:
+        def attempt() -> None:
+            try:
+                self._exchange(tag, manifest)
+            except TemporaryError:
+                # A gateway may time out although the registry behind it has made the change.
+                with contextlib.suppress(Unavailable):
+                    if (now := self._exchange(tag, None)) and now.digest == manifest.digest:
+                        return
+                raise
+
+        retrying(attempt, self._attempts)
 
     def _exchange(self, name: str, upload: Manifest | None) -> Manifest | None:
         try:
             try:
                 return self._send(name, upload)
-            except HTTPError as refusal:
-                if refusal.code != HTTPStatus.UNAUTHORIZED:
-                    raise
-                with refusal:
-                    self._log_in(refusal.headers.get("WWW-Authenticate", ""), "pull,push" if upload else "pull")
-                return self._send(name, upload)
-        except HTTPError as refusal:
-            with refusal:
-                if refusal.code == HTTPStatus.NOT_FOUND and not upload:
-                    return None
-                raise self._error(refusal) from None
+            except HTTPError as answer:
+                with answer:
+                    if answer.code != HTTPStatus.UNAUTHORIZED:
+                        raise self._error(answer) from None
+                return self._send_logged_in(name, upload, answer.headers.get("WWW-Authenticate", ""))
         except (OSError, HTTPException, ValueError) as fault:
-            reason = getattr(fault, "reason", fault)
-            raise TemporaryError(f"{self._reference.registry} does not answer: {reason}.") from None
+            raise errors.from_connection(fault, self._reference) from None
 
-    def _send(self, name: str, upload: Manifest | None) -> Manifest:
+    def _send_logged_in(self, name: str, upload: Manifest | None, challenge: str) -> Manifest | None:
+        """Tries each login, as one may be stale, and then none. The first refusal is the one to report."""
+        refusals = []
+        for login in itertools.chain(saved_logins(self._reference, self._engine), [_ANONYMOUS]):
+            try:
+                self._authorization = self._authorize(login, challenge, to_push=self._to_push or bool(upload))
+                return self._send(name, upload)
+            except HTTPError as answer:
+                with answer:
+                    refusals.append(self._error(answer))
+                if answer.code not in _LOGIN_REFUSED:
+                    raise refusals[-1] from None
+        raise refusals[0]
+
+    def _send(self, name: str, upload: Manifest | None) -> Manifest | None:
         host = "registry-1.docker.io" if self._reference.registry == DOCKER_HUB else self._reference.registry
         request = Request(f"{self._scheme}://{host}/v2/{self._reference.path}/manifests/{name}")
         request.add_header("Accept", _MANIFEST_TYPES)
@@ -81,44 +125,47 @@ class Repository:
             request.add_header("Content-Type", upload.media_type)
         try:
             return Manifest(*self._open(request, self._authorization))
-        except OSError as fault:
-            reason = getattr(fault, "reason", None)
-            if isinstance(reason, ssl.SSLCertVerificationError):
-                message = f"The certificate of {host} is not trusted: {reason.verify_message}."
-                fix = f"Put its authority in ~/.config/containers/certs.d/{host}/ca.crt."
-                raise Unavailable("registry-untrusted", message, fix) from None
+        except HTTPError as answer:
+            if answer.code != HTTPStatus.NOT_FOUND or upload:
+                raise
+            answer.close()
+            return None
+        except URLError as fault:
             # As with the engines, a registry on loopback may speak plain HTTP.
-            if self._reference.is_on_loopback and isinstance(reason, ssl.SSLError):
-                self._scheme = "http"
-                return self._send(name, upload)
-            raise
+            is_plain = isinstance(fault.reason, ssl.SSLError) and not isinstance(fault.reason, ssl.CertificateError)
+            if not (self._reference.is_on_loopback and is_plain):
+                raise
+            self._scheme = "http"
+            return self._send(name, upload)
 
     def _open(self, request: Request, authorization: str) -> tuple[str, bytes]:
         if authorization:
             request.add_unredirected_header("Authorization", authorization)
-        with self._opener.open(request, timeout=30) as answer:
+        with logged([request.get_method(), request.full_url]), self._opener.open(request, timeout=30) as answer:
             return answer.headers.get("Content-Type", ""), answer.read(_MAX_ANSWER_BYTES)
 
-    def _log_in(self, challenge: str, actions: str) -> None:
-        login = basic_login(self._reference)
-        self._authorization = f"Basic {login}" if login else ""
+    def _authorize(self, login: Login, challenge: str, *, to_push: bool) -> str:
+        """The Authorization header that answers a challenge."""
+        basic = login.basic and f"Basic {login.basic}"
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.get("realm", "")
-        if challenge.lower().startswith("bearer") and realm.startswith(("https://", f"{self._scheme}://")):
-            query = {"service": fields.get("service", ""), "scope": f"repository:{self._reference.path}:{actions}"}
-            request = Request(f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}")
-            answer = json.loads(self._open(request, self._authorization)[1])
-            self._authorization = f"Bearer {answer.get('token') or answer.get('access_token')}"
+        if not (challenge.lower().startswith("bearer") and self._is_safe(realm)):
+            return basic
+        scope = f"repository:{self._reference.path}:{'pull,push' if to_push else 'pull'}"
+        wanted = {"service": fields.get("service", ""), "scope": scope}
+        if login.identity_token:
+            form = {"grant_type": "refresh_token", "refresh_token": login.identity_token, "client_id": "opbake"}
+            _, body = self._open(Request(realm, urlencode(wanted | form).encode()), "")
+        else:
+            _, body = self._open(Request(f"{realm}{'&' if '?' in realm else '?'}{urlencode(wanted)}"), basic)
+        answer = json.loads(body)
+        return f"Bearer {answer.get('token') or answer.get('access_token')}"
 
-    def _error(self, refusal: HTTPError) -> Unavailable:
-        message = f"{self.name} answers {refusal.code} {refusal.reason}."
-        if refusal.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            return denied(message, self._reference)
-        if refusal.code >= 500 or refusal.code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-            return TemporaryError(message)
-        return Unavailable("registry-refused", message, "Check that the repository exists and lets tags move.")
+    def _is_safe(self, realm: str) -> bool:
+        """A password is sent over plain HTTP only within this machine."""
+        url = urlsplit(realm)
+        is_local = self._reference.is_on_loopback and Reference(url.netloc, "").is_on_loopback
+        return url.scheme == "https" or (url.scheme == "http" and is_local)
 
-
-def denied(message: str, reference: Reference) -> Unavailable:
-    fix = f"Run `podman login {reference.registry}` or `docker login`, with an account that may write there."
-    return Unavailable("registry-denied", message, fix)
+    def _error(self, answer: HTTPError) -> Unavailable:
+        return errors.from_answer(answer, self._reference, self._engine)

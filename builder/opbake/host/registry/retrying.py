@@ -1,4 +1,4 @@
-"""A registry that is restarting or overloaded gets some more tries."""
+"""Trying again while a registry is restarting or overloaded."""
 
 import time
 from collections.abc import Callable

@@ -1,0 +1,96 @@
+"""The Docker daemon through its SDK, which gives exact answers and counts the bytes of a transfer."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException
+from docker.utils import parse_repository_tag
+from urllib3.exceptions import HTTPError
+
+from opbake.host.engines.protocol import Image
+from opbake.host.engines.transfers import TRANSFER_SECONDS, LayerProgress, OnProgress
+from opbake.host.logs import logged, logger
+from opbake.host.process import Finished
+from opbake.model.errors import Unavailable
+
+_MOVING = ("Downloading", "Pushing")
+_ARRIVED = ("Download complete", "Pull complete", "Pushed")
+
+
+@dataclass(frozen=True)
+class DockerApi:
+    """Like the `docker` command, it finds the daemon through DOCKER_HOST or else the current context."""
+
+    api_version: str
+
+    @contextlib.contextmanager
+    def _call(self, *arguments: str, timeout: int = 600) -> Iterator[docker.APIClient]:
+        """A new client each time, because a client reads the saved logins only once."""
+        try:
+            with (
+                logged(["docker-sdk", *arguments]),
+                docker.from_env(version=self.api_version, timeout=timeout, use_ssh_client=True).api as api,
+            ):
+                # Otherwise REQUESTS_CA_BUNDLE would replace the authority that signed the daemon's certificate.
+                api.trust_env = False
+                yield api
+        except (DockerException, HTTPError, OSError) as fault:
+            message = f"`docker {arguments[0]}` failed: {getattr(fault, 'explanation', None) or fault}"
+            raise Unavailable("engine-failed", message, "Check that docker works and has disk space.") from fault
+
+    def inspect(self, reference: str) -> Image | None:
+        if not reference:
+            return None
+        with self._call("inspect", reference) as api:
+            try:
+                image = Image.from_inspect(details := api.inspect_image(reference))
+            except APIError as error:
+                if error.is_client_error():
+                    return None
+                raise
+            # The containerd store gives the compressed size of an image, but the unpacked size of each layer.
+            size = sum(layer["Size"] for layer in api.history(image.id) or ())
+            return replace(image, size=size, amd64_digest=_amd64_digest(api, details))
+
+    def tag(self, image: str, reference: str) -> None:
+        with self._call("tag", image, reference) as api:
+            api.tag(image, *parse_repository_tag(reference))
+
+    def transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
+        with self._call(direction, reference, timeout=TRANSFER_SECONDS) as api:
+            start = api.push if direction == "push" else api.pull
+            try:
+                error = _follow(start(reference, stream=True, decode=True), LayerProgress(on_progress))
+            except DockerException as refusal:
+                error = str(getattr(refusal, "explanation", None) or refusal)
+        return Finished(1 if error else 0, b"", " ".join(error.split()))
+
+
+def _amd64_digest(api: docker.APIClient, details: Any) -> str:
+    """The SDK has no option for listing an index's manifests. Only the containerd store keeps indexes."""
+    if not details.get("Descriptor"):
+        return ""
+    answer = api.get(f"{api.base_url}/v{api.api_version}/images/{details['Id']}/json?manifests=1", timeout=api.timeout)
+    images = (each for each in answer.json().get("Manifests") or () if each["Kind"] == "image" and each["Available"])
+    return next((each["ID"] for each in images if each["ImageData"]["Platform"]["architecture"] == "amd64"), "")
+
+
+def _follow(events: Iterable[Any], layers: LayerProgress) -> str:
+    """Returns the daemon's error, if there is one."""
+    shown = set()
+    for event in events:
+        layer, status, counts = event.get("id", ""), event.get("status", ""), event.get("progressDetail") or {}
+        if error := (event.get("errorDetail") or {}).get("message"):
+            logger.debug("| %s", error)
+            return str(error)
+        if status and (line := f"{layer} {status}".strip()) not in shown:
+            shown.add(line)
+            logger.debug("| %s", line)
+        if status in _MOVING and counts.get("total"):
+            layers.update(layer, counts.get("current", 0), counts["total"])
+        elif status in _ARRIVED:
+            layers.finish(layer)
+    return ""

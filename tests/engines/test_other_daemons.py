@@ -1,0 +1,56 @@
+"""Engines that are not at their usual place: a Podman service, and a Docker context."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from opbake.host.engines import ENGINES, Sandbox
+from opbake.host.engines.podman import has_hybrid_cgroups, limits_within_own
+from tests.support.images import build_image, debian, shell
+from tests.support.processes import containers_of, wait_until
+
+IO_PGETEVENTS = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
+
+
+@pytest.fixture
+def remote(podman, monkeypatch):
+    """A service on this machine's store. What a local Podman gets as flags, a server needs in its configuration."""
+    with tempfile.TemporaryDirectory() as folder:
+        socket, config = Path(folder, "socket"), Path(folder, "containers.conf")
+        limits = [flag.removeprefix("--ulimit=") for flag in limits_within_own()]
+        own = Path(os.environ.get("CONTAINERS_CONF", os.devnull)).read_text()
+        config.write_text(own or f"[containers]\ndefault_ulimits = {limits}")
+        runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
+        serve = ["podman", *runtime, "system", "service", "--time=0", f"unix://{socket}"]
+        with subprocess.Popen(serve, env=os.environ | {"CONTAINERS_CONF": str(config)}) as service:
+            try:
+                wait_until(socket.exists, 60)
+                monkeypatch.setenv("CONTAINER_HOST", f"unix://{socket}")
+                yield ENGINES["podman"]()
+            finally:
+                service.terminate()
+
+
+@pytest.mark.slow
+def test_a_remote_podman_builds_and_allows_the_call_that_async_io_needs(remote, tmp_path):
+    image = build_image(remote, f"FROM {debian(remote, 'bookworm')}\nRUN touch /built")
+    assert shell(remote, image.id, IO_PGETEVENTS) == "Invalid argument"
+    assert remote.run(image.id, ["grep", "-q", "^Seccomp:.2", "/proc/self/status"], Sandbox.STRICT).ok
+    assert containers_of(remote, os.getpid()) == []
+    # The server cannot read this machine's files.
+    assert all(str(tmp_path) not in flag for flag in remote.aio_flags(tmp_path / "seccomp.json"))
+
+
+def test_the_sdk_follows_dockers_current_context(docker, tmp_path, monkeypatch):
+    image = build_image(docker, "FROM scratch\nCOPY Containerfile /")
+    current = ["docker", "context", "inspect", "--format={{.Endpoints.docker.Host}}"]
+    host = os.environ.get("DOCKER_HOST") or subprocess.check_output(current, text=True).strip()
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for command in (["create", "chosen", f"--docker=host={host}"], ["use", "chosen"]):
+        subprocess.run(["docker", "context", *command], check=True, capture_output=True)
+    assert ENGINES["docker"]().inspect(image.id) == image

@@ -1,0 +1,27 @@
+import time
+
+from opbake.cli.output.progress import Progress
+
+
+def test_off_a_terminal_a_transfer_prints_an_occasional_line_with_the_time_left(capsys, monkeypatch):
+    second = 0
+    monkeypatch.setattr(time, "monotonic", lambda: second)
+    with Progress("cuda") as progress:
+        progress.stage("pushing")
+        for second in range(40):
+            progress.transfer(second * 50_000_000, 6_000_000_000)
+    assert capsys.readouterr().err.splitlines() == [
+        "cuda 0:00 pushing",
+        "cuda 0:15 pushing: 750.0 MB of 6.0 GB, about 1:45 left",
+        "cuda 0:30 pushing: 1.5 GB of 6.0 GB, about 1:30 left",
+    ]
+
+
+def test_on_a_terminal_the_live_line_shows_the_bytes(capsys, monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "CI": ""}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("opbake.host.logs.logger.handlers", [])
+    with Progress("cuda") as progress:
+        progress.stage("pushing")
+        progress.transfer(2_000_000, 6_000_000_000)
+    assert "pushing: 2.0 MB of 6.0 GB" in capsys.readouterr().err
