@@ -1,6 +1,8 @@
 """A Docker daemon of the tests' own, on its own socket and data root."""
 
 import contextlib
+import json
+import os
 import resource
 import shutil
 import subprocess
@@ -10,11 +12,16 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def private_dockerd():
+def private_dockerd(env=os.environ):
+    """It has the containerd image store if OPBAKE_TEST_CONTAINERD_STORE is set, which needs Docker 24 or later."""
     root = Path(tempfile.mkdtemp(prefix="opbake-docker-", dir="/var/tmp"))
     host, files = f"unix://{root}/socket", resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    (root / "daemon.json").write_text("{}")
+    is_newer = "OPBAKE_TEST_CONTAINERD_STORE" in env
+    config = {"features": {"containerd-snapshotter": True}, "ip6tables": False} if is_newer else {}
+    (root / "daemon.json").write_text(json.dumps(config))
     command = [
+        # With a /run of its own, it does not find another daemon's containerd.
+        *(("unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh") if is_newer else ()),
         "dockerd",
         *("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"),
         f"--default-ulimit=nofile={files}:{files}",
@@ -24,10 +31,10 @@ def private_dockerd():
         f"--pidfile={root}/pid",
         f"--host={host}",
     ]
-    with (root / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as daemon:
+    with (root / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log, env=env) as daemon:
         try:
             deadline = time.monotonic() + 60
-            while subprocess.run(["docker", f"--host={host}", "version"], capture_output=True).returncode:
+            while subprocess.run(["docker", f"--host={host}", "version"], capture_output=True, env=env).returncode:
                 assert daemon.poll() is None and time.monotonic() < deadline, (root / "log").read_text()
                 time.sleep(0.3)
             yield host

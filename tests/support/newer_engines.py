@@ -1,0 +1,156 @@
+"""Newer engines than Debian's stable release has. Each is installed into a cache folder, and gets an empty store."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from opbake.host import packages
+from opbake.pipeline.cache.store import ObjectStore
+from tests.support.daemon import private_dockerd
+
+CHECKOUT = Path(__file__).parents[2]
+NOBODY = 65534
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+@dataclass
+class Machine:
+    """Runs commands as someone who has that engine. They may write to `folder`."""
+
+    engine: str
+    folder: Path
+    env: dict
+    prefix: tuple = ()
+
+    def run(self, *command, **options):
+        options = {"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        done = subprocess.run([*self.prefix, *map(str, command)], env=os.environ | self.env, **options)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
+
+
+def _installed(name, install):
+    folder = Path.home() / ".cache/opbake-tests" / name
+    if not (folder / "ready").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        install(folder)
+        (folder / "ready").touch()
+    return folder
+
+
+def _from_conda_forge(name, *specs):
+    if not shutil.which("micromamba"):
+        pytest.skip(f"Installing {name} needs micromamba.")
+    create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", *specs]
+    return _installed(name, lambda folder: subprocess.run([*create, f"--prefix={folder}"], check=True))
+
+
+def _unpack_docker_from_sid(folder):
+    """With package lists of its own, so that the machine's apt never learns of Debian unstable."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "lists/partial").mkdir(parents=True)
+        Path(scratch, "sid.list").write_text(f"deb [signed-by={_KEYRING}] http://deb.debian.org/debian sid main\n")
+        places = {"Etc::SourceList": "sid.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": ""}
+        apt = ["apt-get", "-qq", *(f"-oDir::{name}={scratch}/{place}" for name, place in places.items())]
+        subprocess.run([*apt, "update"], check=True)
+        subprocess.run([*apt, "download", "docker.io", "docker-cli", "containerd"], cwd=scratch, check=True)
+        for package in Path(scratch).glob("*.deb"):
+            subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
+
+
+@contextlib.contextmanager
+def _scratch():
+    folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/var/tmp"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def docker_with_containerd_store():
+    if os.geteuid() or not _KEYRING.exists():
+        pytest.skip("A newer Docker daemon needs root, and Debian's archive keyring.")
+    programs = _installed("docker", _unpack_docker_from_sid)
+    # The last release whose --iidfile is wrong on this store.
+    buildx = _from_conda_forge("buildx", "docker-buildx<0.36")
+    path = f"{programs}/usr/bin:{programs}/usr/sbin:{buildx}/bin:{os.environ['PATH']}"
+    env = {"PATH": path, "OPBAKE_TEST_CONTAINERD_STORE": "1"}
+    with _scratch() as folder, private_dockerd(os.environ | env) as host:
+        yield Machine("docker", folder, env | {"DOCKER_HOST": host})
+
+
+@contextlib.contextmanager
+def rootless_podman(version):
+    programs = _from_conda_forge(f"podman-{version}", f"podman={version}")
+    if not shutil.which("newuidmap"):
+        packages.install(["uidmap"], "Rootless Podman needs newuidmap")
+    with _scratch() as folder:
+        env = _podman_home(folder, programs)
+        prefix = () if os.geteuid() else _as_nobody(folder, programs)
+        machine = Machine("podman", folder, env, prefix)
+        try:
+            yield machine
+        finally:
+            machine.run("podman", "system", "reset", "--force")
+            # Podman leaves a process behind that holds its user namespace.
+            for pid_file in folder.glob("run/libpod/tmp/pause.pid"):
+                os.kill(int(pid_file.read_text()), signal.SIGKILL)
+
+
+def _podman_home(folder, programs):
+    config = folder / ".config/containers"
+    for each in (config, folder / "run", folder / "tmp"):
+        each.mkdir(parents=True)
+    shutil.copy(programs / "etc/containers/policy.json", config)
+    (config / "containers.conf").write_text(f"""
+        [containers]
+        seccomp_profile = "{programs}/share/containers/seccomp.json"
+        [network]
+        network_config_dir = "{config}/networks"
+        [engine]
+        conmon_path = ["{programs}/bin/conmon"]
+        helper_binaries_dir = ["{programs}/libexec/podman", "{programs}/lib/podman", "{programs}/bin"]
+        runtime = "runc"
+        cgroup_manager = "cgroupfs"
+        events_logger = "file"
+    """)
+    if (pip := Path.home() / ".config/pip").is_dir():
+        shutil.copytree(pip, folder / ".config/pip")
+    if (objects := ObjectStore.at(None).folder).is_dir():
+        shutil.copytree(objects, folder / ".cache/opbake")
+    places = {"HOME": "", "XDG_RUNTIME_DIR": "run", "XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share"}
+    places |= {"XDG_CACHE_HOME": ".cache", "OPBAKE_CACHE_DIR": ".cache/opbake", "TMPDIR": "tmp"}
+    places |= {"CONTAINERS_CONF": ".config/containers/containers.conf", "HYPOTHESIS_STORAGE_DIRECTORY": "tmp"}
+    env = {name: str(folder / place) for name, place in places.items()}
+    return env | {"PATH": f"{programs}/bin:{os.environ['PATH']}", "USER": "nobody", "LOGNAME": "nobody"}
+
+
+def _as_nobody(folder, programs):
+    """In a mount namespace of its own, `nobody` gets subordinate ids, and sees what it needs of root's home."""
+    home, real_home = Path.home(), folder / "root/home"
+    (folder / "subids").write_text("nobody:200000:65536\n")
+    subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], check=True)
+    real_home.parent.mkdir(mode=0o700)
+    real_home.mkdir()
+    mounts = [["--bind", folder / "subids", f"/etc/{name}"] for name in ("subuid", "subgid")]
+    mounts += [["--bind", home, real_home], ["--types=tmpfs", "--options=mode=755", "tmpfs", home]]
+    for needed in (Path(sys.base_prefix), CHECKOUT, Path(sys.prefix), programs):
+        if needed.is_relative_to(home):
+            mounts.append(["--mkdir", "--bind", real_home / needed.relative_to(home), needed])
+    lines = [shlex.join(["mount", *map(str, arguments)]) for arguments in mounts]
+    lines += [
+        shlex.join(["umount", str(real_home)]),
+        f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"',
+    ]
+    return ("unshare", "--mount", "sh", "-ec", "\n".join(lines), "as-nobody")
