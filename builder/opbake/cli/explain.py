@@ -8,7 +8,7 @@ from opbake.model.errors import BadInput
 
 
 def run(
-    log: Annotated[str, Argument(help="A build or training log, compressed or not. - reads standard input.")],
+    log: Annotated[str, Argument(help="A build or training log, compressed or not. Use - for standard input.")],
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a ticket or a CI summary.")] = False,
     json: JsonOption = False,
 ) -> int:
@@ -21,16 +21,18 @@ def run(
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
     with open(0, "rb", closefd=False) if log == "-" else open_log(Path(log)) as stream:
         explanation = explain_stream(stream)
-    causes = explanation.causes
+    causes, warnings = explanation.causes, explanation.warnings
     if explanation.damage:
-        warning = f"warning: The log is damaged, and was read only up to that point: {explanation.damage}"
+        warning = f"warning: The log is damaged, so only the part before the damage was read: {explanation.damage}"
         plain_console(stderr=True).print(warning)
     if json:
-        print_json({"causes": [cause.as_json() for cause in causes], "complete": not explanation.damage})
-    elif not causes:
-        print(NOTHING_FOUND)
-    elif markdown:
-        print(causes_markdown(causes), end="")
+        found = {"causes": [each.as_json() for each in causes], "warnings": [each.as_json() for each in warnings]}
+        print_json({**found, "complete": not explanation.damage})
+        return 0
+    if not causes:
+        print(NOTHING_FOUND, end="\n\n" if warnings else "\n", flush=True)
+    if markdown:
+        print(causes_markdown(causes or warnings), end="")
     else:
-        print_causes(plain_console(), causes)
+        print_causes(plain_console(), causes or warnings)
     return 0

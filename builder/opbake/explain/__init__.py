@@ -1,4 +1,4 @@
-"""Name the root cause in a log: `reading` yields text, `scanner` finds signatures, `diagnosis` orders them."""
+"""Name the root cause in a log: `reading` yields text, `scanner` finds failures, `diagnosis` orders them."""
 
 from dataclasses import dataclass
 from io import BufferedIOBase
@@ -7,7 +7,7 @@ from pathlib import Path
 from opbake.explain.diagnosis import Cause, diagnose
 from opbake.explain.reading import LogText
 from opbake.explain.scanner import scan
-from opbake.explain.signatures import SIGNATURES
+from opbake.explain.signatures import SIGNATURES, clues
 from opbake.model.errors import BadInput
 
 __all__ = ["Cause", "Explanation", "explain_file", "explain_stream", "open_log"]
@@ -16,6 +16,8 @@ __all__ = ["Cause", "Explanation", "explain_file", "explain_stream", "open_log"]
 @dataclass(frozen=True)
 class Explanation:
     causes: list[Cause]
+    #: What a log with no cause warns of.
+    warnings: list[Cause]
     #: Why a compressed log could not be read to its end; empty if it could.
     damage: str
 
@@ -30,7 +32,8 @@ def open_log(path: Path) -> BufferedIOBase:
 
 def explain_stream(stream: BufferedIOBase) -> Explanation:
     text = LogText(stream)
-    return Explanation(diagnose(scan(text.blocks(), SIGNATURES)), text.damage)
+    causes, warnings = diagnose(scan(text.blocks(), (*SIGNATURES, *clues.SIGNATURES)))
+    return Explanation(causes, warnings, text.damage)
 
 
 def explain_file(path: Path) -> list[Cause]:

@@ -1,13 +1,20 @@
 """From what a log contains to what it means: which finding is the root, and which only follow from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from opbake.explain.advice import refined
 from opbake.explain.scanner import REACH, Occurrence, was_survived
-from opbake.explain.signature import Kind
+from opbake.explain.signature import Kind, Where
 
-# Ranks write to one file in no fixed order, so what a message proves counts for more than where it stands.
-_PRECEDENCE = {Kind.CAUSE: 0, Kind.FAULT: 0, Kind.SYMPTOM: 1, Kind.ERROR: 1, Kind.ECHO: 2, Kind.EXIT: 3}
+# Ranks write to one file in no fixed order, so what a message proves counts for more than its position.
+_PRECEDENCE = {
+    **dict.fromkeys((Kind.CAUSE, Kind.FAULT), 0),
+    **dict.fromkeys((Kind.CATCHABLE, Kind.SYMPTOM, Kind.ERROR), 1),
+    Kind.ECHO: 2,
+    Kind.ERROR_LINE: 3,
+    Kind.EXIT: 4,
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,10 @@ class Cause:
     counted_all: bool = True
     ranks: tuple[int, ...] = ()
     follow_ons: tuple["Cause", ...] = ()
+    #: None if the log does not tell.
+    where: Where | None = None
+    #: Only a warning matched, and nothing in the log confirms that it caused a failure.
+    warning: bool = False
 
     def as_json(self) -> dict[str, object]:
         follow_ons = [
@@ -40,12 +51,12 @@ class _Failure:
 
     @property
     def proof(self) -> list[Occurrence]:
-        """A warning proves nothing: it takes the standing of what it explains."""
+        """A warning proves nothing, so it ranks as high as what it explains."""
         return [each for each in (self.head, *self.followers) if each.signature.kind is not Kind.WARNING]
 
     @property
     def strongest(self) -> Occurrence:
-        return min(self.proof, key=_standing)
+        return min(self.proof, key=_rank_key)
 
     @property
     def start(self) -> int:
@@ -56,18 +67,35 @@ class _Failure:
         return max(each.last_offset for each in self.proof)
 
 
-def diagnose(findings: Sequence[Occurrence]) -> list[Cause]:
-    telling = [finding for finding in findings if not was_survived(finding, findings)]
+def diagnose(findings: Sequence[Occurrence]) -> tuple[list[Cause], list[Cause]]:
+    """The failures, root first, and if there are none, the warnings that the run got past."""
+    clues = {each.signature.id: each for each in findings if each.signature.kind is Kind.CLUE}
+    telling = [each for each in findings if each.signature.id not in clues and not was_survived(each, findings)]
     separate: list[_Failure] = []
-    for failure in sorted(_group_by_explanation(telling), key=lambda failure: _standing(failure.strongest)):
+    for failure in sorted(_group_by_explanation(telling), key=lambda failure: _rank_key(failure.strongest)):
         if leader := _leader_of(failure, separate):
             leader.followers += failure.proof
         else:
             separate.append(failure)
-    return [_as_cause(failure.head, failure.followers) for failure in separate]
+    causes = [_as_cause(refined(each.head, clues, is_alone=_is_alone(each)), each.followers) for each in separate]
+    if any(each.head.signature.kind not in (Kind.ERROR_LINE, Kind.EXIT) for each in separate):
+        return causes, []
+    # Nothing says what went wrong, so a warning that came last is the best lead.
+    warnings = [each for each in telling if each.signature.kind is Kind.WARNING and not each.signature.routine]
+    causes = [_as_warning(each) for each in warnings if each.ends_the_log] + causes
+    return causes, [] if causes else [_as_warning(each) for each in warnings]
 
 
-def _standing(finding: Occurrence) -> tuple[int, int]:
+def _is_alone(failure: _Failure) -> bool:
+    return all(each.signature.kind.is_survivable for each in failure.followers)
+
+
+def _as_warning(finding: Occurrence) -> Cause:
+    cause = _as_cause(finding)
+    return replace(cause, cause=f"{cause.cause} This is only a warning: sound runs can print it too.", warning=True)
+
+
+def _rank_key(finding: Occurrence) -> tuple[int, int]:
     return _PRECEDENCE[finding.signature.kind], finding.place.offset
 
 
@@ -94,12 +122,14 @@ def _leader_of(failure: _Failure, leaders: Sequence[_Failure]) -> _Failure | Non
     earlier = [leader for leader in leaders if leader.start <= failure.start]
     nearest = max(earlier, key=lambda leader: leader.start, default=leaders[0])
     is_far = failure.start > nearest.end + REACH or failure.end < nearest.start - REACH
-    return None if is_far and kind in (Kind.FAULT, Kind.SYMPTOM) else nearest
+    return None if is_far and kind in (Kind.FAULT, Kind.CATCHABLE, Kind.SYMPTOM) else nearest
 
 
 def _as_cause(finding: Occurrence, followers: Sequence[Occurrence] = ()) -> Cause:
     signature = finding.signature
-    symptom = signature.kind not in (Kind.CAUSE, Kind.WARNING)
+    symptom = signature.kind not in (Kind.CAUSE, Kind.CATCHABLE, Kind.WARNING)
+    # Beside a known failure, an unknown program's error line is noise.
+    followers = [each for each in followers if each.signature.kind is not Kind.ERROR_LINE]
     meaning = signature.cause.format_map(finding.captured)
     return Cause(
         id=signature.id,
@@ -108,6 +138,7 @@ def _as_cause(finding: Occurrence, followers: Sequence[Occurrence] = ()) -> Caus
         cause=f"{meaning} This is a symptom: the log does not show its cause." if symptom else meaning,
         fix=signature.fix.format_map(finding.captured),
         symptom=symptom,
+        where=signature.where,
         count=finding.count,
         counted_all=finding.counted_all,
         ranks=tuple(sorted(finding.ranks)),

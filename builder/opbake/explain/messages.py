@@ -42,7 +42,8 @@ class Message:
         self._whole_words = {word for literal in literals for word in literal.split(b" ")[1:-1] if word}
         parts = {word for literal in literals for word in literal.split()} - self._whole_words
         self._word_parts = sorted(parts, key=len, reverse=True)
-        self._phrases = [literal.encode().translate(None, _SPACES_AND_QUOTES) for literal in self._parts[::2]]
+        phrases = (literal.encode().translate(None, _SPACES_AND_QUOTES) for literal in self._parts[::2])
+        self._phrases = sorted(phrases, key=len, reverse=True)
 
     def may_be_in(self, digest: Digest) -> bool:
         """Three sieves, the cheapest first."""

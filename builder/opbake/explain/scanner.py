@@ -1,26 +1,26 @@
-"""Find the signatures in a log in one pass, in constant memory.
+"""Find the failures in a log in one pass, in constant memory.
 
 Hundreds of expressions cannot each read a gigabyte. A window is digested once, and a message is searched for only
 where all its literal text occurs. A signature that has matched `MAX_MATCHES` times is no longer looked for.
 """
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from opbake.explain.messages import Digest, Message
+from opbake.explain.recovery import last_recovery
+from opbake.explain.searches import MAX_MATCHES, ExceptionSearch, Hit, MessageSearch
 from opbake.explain.signature import Kind, Signature
-from opbake.explain.window import MARGIN, Place, Window, shown, windows
+from opbake.explain.surroundings import surroundings
+from opbake.explain.window import MARGIN, MAX_EVIDENCE, Place, Window, shown, windows
 
-MAX_MATCHES = 2_000
+__all__ = ["MAX_MATCHES", "REACH", "Occurrence", "scan", "was_survived"]
+
 #: Messages further apart than this many bytes are not taken for parts of one failure.
 REACH = 1 << 17
 
-# A traceback quotes the statement that raised, message and all, before the error itself.
-_QUOTED_SOURCE = re.compile(rb"""(?:raise [\w.]+\(\s*|assert [^\n]{1,120}, )f?["'][^"'\n]*\Z""")
-_NEARBY = 300
-_HARMLESS_ENOUGH = 100
+#: An `ERROR_LINE` belongs with the end of the log, or with the one before it, only within this many bytes.
+_FEW_LINES = 300
 
 
 @dataclass
@@ -37,101 +37,95 @@ class Occurrence:
     count: int = 0
     ranks: set[int] = field(default_factory=set)
     counted_all: bool = True
+    #: The log ends soon after it, with no sign that the program carried on.
+    ends_the_log: bool = False
 
-
-class _Search:
-    """Looks for one signature."""
-
-    def __init__(self, signature: Signature, earlier: Sequence[Message]) -> None:
-        self.signature = signature
-        self.messages = [Message(notation) for notation in signature.messages]
-        self.matches_left = MAX_MATCHES
-        self._rivals = list(earlier) if signature.catch_all else []
-        self._harmless: Counter[int] = Counter()
-
-    def matches(self, window: Window, digest: Digest) -> Iterator[re.Match[bytes]]:
-        if not self.matches_left or (self.signature.only_at_end and not window.is_last):
-            return
-        possible = [message.pattern for message in self.messages if message.may_be_in(digest)]
-        found = [match for pattern in possible for match in pattern.finditer(window.text, window.start)]
-        rivals = [rival.pattern for rival in self._rivals if rival.may_be_in(digest)] if found else []
-        for match in sorted(found, key=re.Match.start):
-            if match.start() >= window.stop or not self.matches_left:
-                return
-            # A harmless line that repeats must not use up the matches, or it would hide a later real one.
-            line = window.text[max(0, match.start() - _NEARBY) : match.end()].rpartition(b"\n")[2]
-            shape = hash(line.translate(None, b"0123456789"))
-            if self._harmless[shape] >= _HARMLESS_ENOUGH:
-                continue
-            self.matches_left -= 1
-            if self._is_harmless(match):
-                self._harmless[shape] += 1
-            elif not any(_overlaps(rival, match) for rival in rivals):
-                yield match
-
-    def _is_harmless(self, match: re.Match[bytes]) -> bool:
-        signature, text, (start, end) = self.signature, match.string, match.span()
-        before, after = text[max(0, start - MARGIN) : start], text[end : start + MARGIN]
-        return bool(
-            _QUOTED_SOURCE.search(before[-_NEARBY:])
-            or (signature.only_after and not _ends_with(before, signature.only_after))
-            or (signature.unless_after and _ends_with(before, signature.unless_after))
-            or (signature.unless_before and re.match(signature.unless_before.encode(), after, re.DOTALL))
-        )
+    @property
+    def is_fatal(self) -> bool:
+        kind = self.signature.kind
+        return kind not in (Kind.WARNING, Kind.CLUE) and (self.ends_the_log or not kind.is_survivable)
 
 
 def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Occurrence]:
-    searches: list[_Search] = []
+    searches: dict[str, MessageSearch] = {}
     messages: list[Message] = []
-    for signature in signatures:
-        searches.append(_Search(signature, messages))
-        messages += searches[-1].messages
+    for signature in (signature for signature in signatures if signature.messages):
+        searches[signature.id] = MessageSearch(signature, messages)
+        messages += searches[signature.id].messages
+    exceptions = ExceptionSearch(signatures)
 
     findings: dict[str, Occurrence] = {}
     for window in windows(blocks):
         digest = Digest(window.text)
-        found = [(match, search.signature) for search in searches for match in search.matches(window, digest)]
-        for match, signature in sorted(found, key=lambda pair: pair[0].start()):
-            _record(findings, signature, window, match)
+        hits = [hit for search in searches.values() for hit in search.hits(window, digest)]
+        hits += list(exceptions.hits(window, hits))
+        for hit in sorted(_without_known_lines(hits, window), key=lambda hit: hit.start):
+            _record(findings, window, hit)
 
-    has_line_feeds = window.place(len(window.text)).line_feeds > 0
-    for search in searches:
-        if finding := findings.get(search.signature.id):
-            finding.line = 1 + (finding.place.line_feeds if has_line_feeds else finding.place.returns)
-            finding.counted_all = search.matches_left > 0
+    end, tail = window.place(len(window.text)), window.text[-MARGIN:]
+    quiet_from = end.offset - len(tail) + last_recovery(tail)
+    for name, finding in findings.items():
+        finding.line = 1 + (finding.place.line_feeds if end.line_feeds else finding.place.returns)
+        finding.counted_all = searches.get(name, exceptions).matches_left > 0
+        last = finding.last_line_end if end.line_feeds else finding.last_offset
+        is_near = finding.signature.kind is not Kind.ERROR_LINE or last >= end.offset - _FEW_LINES
+        finding.ends_the_log = is_near and last > quiet_from
     return list(findings.values())
 
 
-def _record(findings: dict[str, Occurrence], signature: Signature, window: Window, match: re.Match[bytes]) -> None:
-    offset, finding = window.origin.offset + match.start(), findings.get(signature.id)
-    if not finding or (offset - finding.place.offset > REACH and was_survived(finding, findings.values())):
-        captured = {name: shown(signature.decode(shown(raw)).encode()) for name, raw in match.groupdict(b"").items()}
-        finding = Occurrence(signature, window.place(match.start()), window.evidence(*match.span()), captured, offset)
+def _without_known_lines(hits: list[Hit], window: Window) -> list[Hit]:
+    """That a line has the word "error" adds nothing if a signature knows the line."""
+    known = {window.line_around(hit.start, hit.start) for hit in hits if hit.signature.kind.names_the_failure}
+    return [
+        hit
+        for hit in hits
+        if hit.signature.kind is not Kind.ERROR_LINE or window.line_around(hit.start, hit.start) not in known
+    ]
+
+
+def _is_superseded(finding: Occurrence, offset: int, findings: Iterable[Occurrence]) -> bool:
+    """Whether the run got past the first occurrence, so that this later one is the one to report."""
+    if finding.signature.kind is Kind.ERROR_LINE:
+        return offset - finding.last_line_end > _FEW_LINES
+    return offset - finding.place.offset > REACH and was_survived(finding, findings)
+
+
+def _record(findings: dict[str, Occurrence], window: Window, hit: Hit) -> None:
+    signature, offset = hit.signature, window.origin.offset + hit.start
+    finding = findings.get(signature.id)
+    if not finding or _is_superseded(finding, offset, findings.values()):
+        captured = surroundings(window.text, hit.start, hit.end) | _captured(hit)
+        finding = Occurrence(signature, window.place(hit.start), _evidence(window, hit), captured, offset)
         findings[signature.id] = finding
-    rank = window.rank(*match.span())
+    elif signature.kind is Kind.CLUE:
+        finding.captured |= _captured(hit)
+    rank = window.rank(hit.start, hit.end)
     # A line counts once, however many of the messages it has, unless several ranks wrote into it.
     if offset > finding.last_line_end or (rank is not None and rank not in finding.ranks):
         finding.count += 1
     if rank is not None:
         finding.ranks.add(rank)
     finding.last_offset = offset
-    finding.last_line_end = window.origin.offset + window.line_around(*match.span())[1]
+    finding.last_line_end = window.origin.offset + window.line_around(hit.start, hit.end)[1]
+
+
+def _captured(hit: Hit) -> dict[str, str]:
+    return {name: shown(hit.signature.decode(shown(raw)).encode()) for name, raw in hit.captured.items()}
+
+
+def _evidence(window: Window, hit: Hit) -> str:
+    """The line of the message. For an exception, the rest of its message follows."""
+    if not hit.exception:
+        return window.evidence(hit.start, hit.end)
+    first = window.evidence(hit.exception.start, hit.exception.start + 1)
+    rest = (shown(line.encode()) for line in hit.exception.lines[1:])
+    return " ".join((first, *rest))[:MAX_EVIDENCE]
 
 
 def was_survived(finding: Occurrence, findings: Iterable[Occurrence]) -> bool:
-    """Whether this is a mere error, with no failure near it."""
-    return finding.signature.kind is Kind.ERROR and not any(
+    """Whether this is an error that programs can survive, with no failure near it."""
+    return finding.signature.kind.is_survivable and not any(
         other.place.offset - REACH <= finding.place.offset <= other.last_offset + REACH
         for other in findings
-        if other.signature.kind not in (Kind.ERROR, Kind.WARNING)
+        if other.is_fatal
     )
-
-
-def _ends_with(text: bytes, expression: str) -> bool:
-    return bool(re.search(rf"(?:{expression})\Z".encode(), text, re.DOTALL))
-
-
-def _overlaps(pattern: re.Pattern[bytes], match: re.Match[bytes]) -> bool:
-    start, end = match.span()
-    near = pattern.finditer(match.string, max(0, start - _NEARBY), end + _NEARBY)
-    return any(other.start() < end and start < other.end() for other in near)

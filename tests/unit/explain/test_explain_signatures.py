@@ -13,10 +13,13 @@ import pytest
 
 from opbake.explain import explain_stream
 from opbake.explain.messages import Digest, Message
+from opbake.explain.signature import Kind
 from opbake.explain.signatures import SIGNATURES
+from opbake.explain.signatures.exceptions import FINAL_EXCEPTION
+from opbake.explain.surroundings import surroundings
 
 DATA = Path(__file__).with_name("data")
-IDS = [signature.id for signature in SIGNATURES]
+IDS = [signature.id for signature in (*SIGNATURES, FINAL_EXCEPTION)]
 DRESSES = {
     "plain": "{}\n",
     "BuildKit": "#14 88.31 {}\n",
@@ -33,7 +36,11 @@ def samples(*files):
                 yield pytest.param(title, log.split("\n"), id=title)
 
 
-FAILURES = list(samples("building.txt", "loading.txt", "devices.txt", "running.txt"))
+FAILURES = list(
+    samples(
+        "building.txt", "loading.txt", "devices.txt", "running.txt", "starting.txt", "training.txt", "exceptions.txt"
+    )
+)
 
 
 def causes_in(lines, dress):
@@ -56,6 +63,13 @@ def test_the_root_is_found_with_the_newlines_gone(expected, lines):
         assert [(cause.id, cause.line) for cause in causes_in(lines, dress)] == [(expected, 1)], dress
 
 
+@pytest.mark.parametrize(("title", "lines"), list(samples("reported.txt")))
+def test_a_public_report_gets_its_line_and_useful_advice(title, lines):
+    root = causes_in(lines, "{}\n")[0]
+    assert lines[root.line - 1].startswith("! ")
+    assert re.search(title.partition(": ")[2], root.fix, re.IGNORECASE)
+
+
 @pytest.mark.parametrize(("title", "lines"), list(samples("healthy.txt")))
 def test_a_healthy_log_has_no_cause(title, lines):
     for dress in (*DRESSES.values(), "{} "):
@@ -68,12 +82,13 @@ def test_every_signature_has_one_id_a_sample_and_a_place_in_the_manual():
     assert [name for name in IDS if f"`{name}`" not in manual] == []
 
 
-@pytest.mark.parametrize("signature", SIGNATURES, ids=IDS)
+@pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.id)
 def test_a_signature_is_well_formed(signature):
     used = {name for _, name, _, _ in Formatter().parse(signature.cause + signature.fix) if name}
     for notation in signature.messages:
         assert not notation.startswith("{"), "a message starts with literal text"
-        assert used <= set(Message(notation).pattern.groupindex), notation
+        assert used <= {*Message(notation).pattern.groupindex, *surroundings(b"", 0, 0)}, notation
+    assert signature.where or signature.kind not in (Kind.CAUSE, Kind.CATCHABLE)
     assert set(signature.explains) <= set(IDS) - {signature.id}
 
 

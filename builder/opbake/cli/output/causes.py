@@ -23,14 +23,17 @@ def print_causes(console: Console, causes: Sequence["Cause"]) -> None:
     for index, cause in enumerate(causes):
         if index:
             console.print()
-        console.print(Text.assemble((f"{_title(cause, index)}: {cause.id}", "bold red"), f" ({_where(cause)})"))
+        title = (f"{_title(cause, index)}: {cause.id}", "bold yellow" if cause.warning else "bold red")
+        console.print(Text.assemble(title, f" ({_position(cause)})"))
         console.print(Text(f"  > {_one_line(cause.evidence)}", "cyan"))
         console.print(Text(f"  {_one_line(cause.cause)}"))
+        if cause.where:
+            console.print(Text.assemble(("  where: ", "bold"), f"the {cause.where}"))
         console.print(Text.assemble((f"  {_advice(cause)}: ", "bold"), _one_line(cause.fix)))
         if cause.follow_ons:
             console.print(Text("  follow-on errors:", "bold"))
         for follow_on in cause.follow_ons:
-            console.print(Text(f"    {follow_on.id} ({_where(follow_on)})", "dim"))
+            console.print(Text(f"    {follow_on.id} ({_position(follow_on)})", "dim"))
 
 
 def causes_markdown(causes: Sequence["Cause"]) -> str:
@@ -40,17 +43,23 @@ def causes_markdown(causes: Sequence["Cause"]) -> str:
         evidence = _one_line(cause.evidence)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", evidence))])
         blocks += [
-            f"**{_title(cause, index).capitalize()}: `{cause.id}`** ({_where(cause)})",
+            f"**{_title(cause, index).capitalize()}: `{cause.id}`** ({_position(cause)})",
             f"{fence}text\n{evidence}\n{fence}",
             f"**Meaning:** {_escaped(cause.cause)}",
+            *([f"**Where:** the {cause.where}"] if cause.where else []),
             f"**{_advice(cause).capitalize()}:** {_escaped(cause.fix)}",
         ]
         if cause.follow_ons:
-            blocks += ["Follow-on errors:", "\n".join(f"- `{each.id}` ({_where(each)})" for each in cause.follow_ons)]
+            blocks += [
+                "Follow-on errors:",
+                "\n".join(f"- `{each.id}` ({_position(each)})" for each in cause.follow_ons),
+            ]
     return "\n\n".join(blocks) + "\n" if blocks else ""
 
 
 def _title(cause: "Cause", index: int) -> str:
+    if cause.warning:
+        return "warning"
     if cause.symptom:
         return "another symptom" if index else "symptom"
     return "another cause" if index else "root cause"
@@ -60,7 +69,7 @@ def _advice(cause: "Cause") -> str:
     return "next step" if cause.symptom else "fix"
 
 
-def _where(cause: "Cause") -> str:
+def _position(cause: "Cause") -> str:
     parts = [f"line {cause.line}"]
     if cause.count > 1:
         parts.append(f"{'' if cause.counted_all else 'at least '}{cause.count:,} times")

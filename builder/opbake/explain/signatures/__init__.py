@@ -1,14 +1,41 @@
 """The known failures, one module for each family. Order matters only to a `catch_all`, which yields to those above."""
 
-from opbake.explain.signatures import building, cuda, distributed, gaudi, loading, processes, rocm, toolchain
+from opbake.explain.signatures import (
+    building,
+    compilers,
+    containers,
+    cuda,
+    distributed,
+    driver,
+    exceptions,
+    gaudi,
+    jit,
+    launching,
+    loading,
+    packages,
+    processes,
+    rocm,
+    storage,
+    toolchain,
+    training,
+)
 
 SIGNATURES = (
     *toolchain.SIGNATURES,
+    *compilers.SIGNATURES,
     *rocm.SIGNATURES,
     *gaudi.SIGNATURES,
+    *driver.SIGNATURES,
     *cuda.SIGNATURES,
+    *containers.SIGNATURES,
+    *launching.SIGNATURES,
     *building.SIGNATURES,
+    *packages.SIGNATURES,
+    *jit.SIGNATURES,
     *loading.SIGNATURES,
+    *training.SIGNATURES,
+    *storage.SIGNATURES,
     *distributed.SIGNATURES,
     *processes.SIGNATURES,
+    *exceptions.SIGNATURES,
 )

@@ -1,8 +1,8 @@
-"""pip, setup.py, the container engine and the builds that they run."""
+"""Installers, and the builds that they and container engines run."""
 
 import json
 
-from opbake.explain.signature import Kind, Signature
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import IN_A_WARNING
 
 _JSON_STRING = r'(?:[^"\\\n]|\\.){0,1500}'
@@ -22,6 +22,7 @@ SIGNATURES = (
         (f'[opbake:error] {{"code": "{{...}}", "message": "{{why:{_JSON_STRING}}}", "fix": "{{fix:{_JSON_STRING}}}"',),
         "{why}",
         "{fix}",
+        Where.IMAGE,
         decode=_from_json,
     ),
     Signature(
@@ -30,13 +31,16 @@ SIGNATURES = (
         ("Unable to pre-compile ops without torch installed",),
         "setup.py cannot import torch: it is not installed, or pip's isolated build environment hides it.",
         "Install torch, setuptools and wheel first, then build with `--no-build-isolation`.",
+        Where.IMAGE,
     ),
     Signature(
         "isolated-module-missing",
         Kind.CAUSE,
         ("Error: No module named '{module:torch|packaging|numpy|psutil|cpuinfo|setuptools|wheel|ninja}'",),
         "The package's build imports `{module}`, which is not installed or is hidden by build isolation.",
-        "Install it first, then build with `--no-build-isolation`.",
+        "Install it first, then build with `--no-build-isolation`. In an opbake matrix, put a package that compiles "
+        "against torch under `extensions:`.",
+        Where.IMAGE,
         only_after=r"(?:pip-build-env|build_meta|setup\.py|builds-v\d|build wheel|egg_info).*",
         unless_after=IN_A_WARNING,
     ),
@@ -48,9 +52,47 @@ SIGNATURES = (
             "Unable to JIT load the {op} op due to it not being compatible",
         ),
         "DeepSpeed finds `{op}` incompatible with this machine or this torch.",
-        "The `[WARNING]` lines that name the op say what it lacks. Supply that, or build only the ops that "
-        "`opbake ops CONFIG` lists in place of `DS_BUILD_OPS=1`.",
+        "The `[WARNING]` lines that name the op say what it lacks. Install that, or build only the ops that "
+        "`opbake ops CONFIG` lists instead of using `DS_BUILD_OPS=1`.",
+        Where.IMAGE,
         catch_all=True,
+    ),
+    Signature(
+        "python-unsupported",
+        Kind.CAUSE,
+        ("requires a different Python:", "is not a supported wheel on this platform"),
+        "The package or wheel is for another Python version or platform.",
+        "Use a release or wheel for this Python (`pip debug --verbose` lists the tags that it accepts), or another "
+        "Python.",
+        Where.IMAGE,
+    ),
+    Signature(
+        "environment-managed",
+        Kind.CAUSE,
+        (
+            "error: externally-managed-environment",
+            "Cannot uninstall {...}distutils installed project",
+            "error: uninstall-{:no-record-file|distutils-installed-package}",
+        ),
+        "pip refuses to change packages that belong to the operating system.",
+        "Install into a virtualenv (`python3 -m venv`). opbake's images have one.",
+        Where.IMAGE,
+    ),
+    Signature(
+        "build-tool-missing",
+        Kind.CAUSE,
+        (
+            "can't find Rust compiler",
+            "Cannot find command 'git'",
+            "CMake must be installed",
+            "Cannot compile MPI programs",
+            "invalid command 'bdist_wheel'",
+            "Cannot find CMake executable",
+        ),
+        "A package is being built from source, and the tool that this line names is missing.",
+        "Install the tool (under `build_system:` in an opbake matrix), or pick a release that has a wheel for this "
+        "Python.",
+        Where.IMAGE,
     ),
     Signature(
         "package-unavailable",
@@ -66,6 +108,7 @@ SIGNATURES = (
         "The installer found no packages that meet the request.",
         "Check the name and version, that it exists for this Python and platform, and that the right index is "
         "asked: torch's CUDA and ROCm builds have their own.",
+        Where.IMAGE,
     ),
     Signature(
         "index-unreachable",
@@ -79,6 +122,7 @@ SIGNATURES = (
         ),
         "The package index could not be reached, or its certificate is not trusted.",
         "Check the network and the proxy variables. Behind an inspecting proxy, set PIP_CERT or SSL_CERT_FILE.",
+        Where.HOST,
         explains=("package-unavailable", "download-failed"),
     ),
     Signature(
@@ -88,6 +132,7 @@ SIGNATURES = (
         "A download failed.",
         "Fetch that address from the same machine with `curl -v`, to tell a proxy, a certificate and a missing file "
         "apart.",
+        Where.HOST,
     ),
     Signature(
         "disk-full",
@@ -95,14 +140,16 @@ SIGNATURES = (
         ("No space left on device", "no space left on device", "Disk quota exceeded"),
         "A file system is full, or its quota is used up.",
         "Find it with `df -h` and `df -i`, and free space; look at TMPDIR, `/dev/shm` and the engine's store too.",
+        Where.HOST,
     ),
     Signature(
         "compile-error",
         Kind.SYMPTOM,
         (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
-        "The compiler rejected the source.",
-        "Start from this first error. Inside torch's or CUDA's headers it usually means that the package, torch and "
-        "the toolkit are from different times: try the versions that the package was released with.",
+        "{compiler} rejected the source.",
+        "Start from this first error. If it is in the headers of torch, CUDA or ROCm, the package was probably "
+        "written for other versions of them: upgrade the package, or use the versions that it was released with.",
+        Where.IMAGE,
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,
         only_after=r"\.(?:c|cc|cpp|cu|cuh|h|hpp|hip|inl)(?::\d+:\d+|:\d+|\(\d+\))",
@@ -116,6 +163,7 @@ SIGNATURES = (
         "The linker found no definition of a symbol.",
         "Find the library that should define it, and check that it is on the link line and from the same toolchain. "
         "Conda's `compiler_compat/ld` often cannot link the system's libraries.",
+        Where.IMAGE,
         explains=("build-failed", "jit-library-missing"),
         unless_after=r"libcufile\.so[.\d]*|\btest\.c:\(\S+\)",
     ),
@@ -127,12 +175,14 @@ SIGNATURES = (
             "nvcc fatal : ",
             "Command '['ninja', {...}returned non-zero exit status",
             "Error building extension '",
+            " op, which failed to build/load",
             "Error compiling objects for extension",
             "error: command '{...}' failed with exit",
         ),
         "A compiler or linker failed, and its own message is not here.",
         "Get the output of the process that compiled: with several ranks only one does, and pip needs `-v`. "
         "`opbake verify --python PATH --op NAME` says what a JIT build lacks.",
+        Where.IMAGE,
         explains=("jit-library-missing",),
     ),
     Signature(
@@ -147,6 +197,7 @@ SIGNATURES = (
         ),
         "A package's build failed.",
         "Run the installer again with `-v`, to get the build's own output.",
+        Where.IMAGE,
     ),
     Signature(
         "image-build-failed",
@@ -154,5 +205,6 @@ SIGNATURES = (
         ("failed to solve: ", "did not complete successfully: exit code", "Error: building at STEP", "[opbake:failed]"),
         "A step of the image build failed.",
         "Read that step's last lines. Docker shows them all with `--progress=plain`.",
+        Where.IMAGE,
     ),
 )

@@ -1,7 +1,11 @@
 """Ranks that cannot reach each other, or wait for one that is gone. RCCL words its messages as NCCL does."""
 
-from opbake.explain.signature import Kind, Signature
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import IN_LINE
+
+_ROUTINE_WARNINGS = (
+    r"Failed to open libibverbs|NUMA auto|Missing .(?:iommu|HSA_)|.{0,40}[Pp]lugin|NET/OFI.{0,40}(?:nitializ|protocol)"
+)
 
 SIGNATURES = (
     Signature(
@@ -19,6 +23,7 @@ SIGNATURES = (
         ),
         "`/dev/shm` is too small for NCCL or the data loader. A container gets 64 MB unless it asks for more.",
         "Run with `--shm-size=8g` or `--ipc=host`. In Kubernetes, mount an `emptyDir` with `medium: Memory` there.",
+        Where.LAUNCH,
         explains=("bus-error", "disk-full", "nccl-error"),
     ),
     Signature(
@@ -27,6 +32,7 @@ SIGNATURES = (
         ("Call to ibv_{:reg_mr|create_cq|create_qp}{...} failed with error Cannot allocate memory",),
         "InfiniBand could not pin memory, as happens when the limit on locked memory is low.",
         "Run with `--ulimit memlock=-1`, or raise `ulimit -l` for the job on every node.",
+        Where.LAUNCH,
         explains=("nccl-error",),
     ),
     Signature(
@@ -38,16 +44,54 @@ SIGNATURES = (
         ),
         "The port on which the ranks meet is taken, often by what is left of an earlier run.",
         "End that process (`ss -ltnp` names it), or choose another `--master_port`.",
+        Where.LAUNCH,
         # Each of torchrun's agents tries to listen, and those that log this go on as clients.
         unless_after=r"\[c10d\] ",
     ),
     Signature(
         "network-interface",
         Kind.CAUSE,
-        ("Bootstrap : no socket interface found", "Unable to find address for: "),
+        ("Bootstrap : no socket interface found", "Unable to find address for: ", "NET/Socket : no interface found"),
         "The network interface that NCCL or Gloo was told to use does not exist here.",
         "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that `ip addr` shows on every node.",
+        Where.LAUNCH,
         explains=("nccl-error",),
+    ),
+    Signature(
+        "no-route",
+        Kind.CAUSE,
+        ("onnect{...}{:No route to host|Network is unreachable}",),
+        "This node has no route to the address that another node offered. NCCL or Gloo may have chosen the wrong "
+        "network interface.",
+        "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the interface on which the nodes reach each other, and "
+        "check the firewall between them.",
+        Where.LAUNCH,
+        explains=("nccl-error", "network-fault"),
+        only_after=r"(?:NCCL WARN|[Gg]loo|socket\w+)[^\n]{0,120}",
+        unless_after=r"NCCL INFO[^\n]{0,120}",
+    ),
+    Signature(
+        "master-unresolved",
+        Kind.WARNING,
+        ("network addresses of ({...}) cannot be retrieved",),
+        "The name in MASTER_ADDR does not resolve on this node.",
+        "Set MASTER_ADDR to an IP address that every node can reach, or add the name to `/etc/hosts`.",
+        Where.LAUNCH,
+        explains=("rendezvous-timeout",),
+        routine=True,
+    ),
+    Signature(
+        "peer-access",
+        Kind.CAUSE,
+        (
+            "peer access is not supported between these two devices",
+            "series doesn't support faster communication broadband via P2P",
+        ),
+        "These GPUs cannot reach each other's memory directly.",
+        "Set `NCCL_P2P_DISABLE=1`, and `NCCL_IB_DISABLE=1` if there is no InfiniBand. In a virtual machine, check the "
+        "host's IOMMU and ACS settings.",
+        Where.HOST,
+        explains=("nccl-error", "nccl-device-call"),
     ),
     Signature(
         "collective-mismatch",
@@ -55,6 +99,7 @@ SIGNATURES = (
         ("Detected mismatch between collectives on ranks", "disagreement between rank0 and rank"),
         "The ranks ran different collectives, or the same one with different shapes.",
         "Make every rank take the same path: look for branches on the rank or the data, and unequal batch counts.",
+        Where.CONFIG,
     ),
     Signature(
         "rendezvous-timeout",
@@ -72,6 +117,7 @@ SIGNATURES = (
         "Not all ranks met at the start: one never started, died early, or cannot reach the first node.",
         "Read the first lines of every node's log. Compare the world size with the ranks started, and connect to "
         "MASTER_ADDR and MASTER_PORT from another node.",
+        Where.LAUNCH,
     ),
     Signature(
         "collective-timeout",
@@ -89,7 +135,7 @@ SIGNATURES = (
         "slow, in another collective, or cut off.",
         "Find the rank that did not report this, and read its log or stack (`py-spy dump`). "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
-        "`opbake verify IMAGE --device --soak 10m --ranks N` tells the image and host from your code.",
+        "`opbake verify IMAGE --device --soak 10m --ranks N` shows whether the image and host are sound.",
     ),
     Signature(
         "network-fault",
@@ -98,12 +144,15 @@ SIGNATURES = (
             "NET/IB{: ?}: Got completion {:from peer|with error}",
             "Connect: {:[Cc]}onnect to {...} failed : ",
             "NCCL WARN Connect to {...} failed : ",
+            "Connect: {:[Cc]}onnect {:to |returned }{...}{:returned|refused|timed out}",
+            "Gloo connectFullMesh failed",
             ", exceeded error retry count",
             "async fatal event",
         ),
         "NCCL could not get data to another node. A dead peer looks the same as a bad link.",
         "Read the log of the peer that the line names. If it was alive, test the link with `ib_write_bw` or "
-        "nccl-tests, and check NCCL_SOCKET_IFNAME and NCCL_IB_HCA.",
+        "nccl-tests, and check the firewall, NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and NCCL_IB_HCA.",
+        Where.HOST,
         explains=("nccl-error",),
     ),
     Signature(
@@ -115,8 +164,20 @@ SIGNATURES = (
             "NCCL WARN hipIpcGetMemHandle failed",
         ),
         "A call that NCCL or RCCL made to the GPU's runtime failed.",
-        "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. If that helps, "
-        "or `opbake verify IMAGE --device --soak 10m --ranks N` fails too, suspect the host's driver or its set-up.",
+        "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. For `hipIpc`, "
+        "set `HSA_ENABLE_IPC_MODE_LEGACY=0`. If that helps, or `opbake verify IMAGE --device --soak 10m --ranks N` "
+        "fails too, suspect the host's driver or its set-up.",
+        explains=("nccl-error",),
+        catch_all=True,
+    ),
+    Signature(
+        "infiniband-failed",
+        Kind.ERROR,
+        (r"Call to ibv_{:\w+} failed",),
+        "NCCL could not set up an InfiniBand or RoCE connection.",
+        "Check the ports with `ibstat`, then NCCL_IB_HCA and NCCL_IB_GID_INDEX. A container needs `/dev/infiniband` "
+        "and `--ulimit memlock=-1`. `NCCL_IB_DISABLE=1` falls back on TCP.",
+        Where.HOST,
         explains=("nccl-error",),
         catch_all=True,
     ),
@@ -164,5 +225,16 @@ SIGNATURES = (
         ),
         "The NCCL watchdog ended the process. It is only the messenger for an error or a stall elsewhere.",
         "Look for the first error on any rank. Run again with `NCCL_DEBUG=INFO` and `CUDA_LAUNCH_BLOCKING=1`.",
+    ),
+    Signature(
+        "nccl-warning",
+        Kind.WARNING,
+        (f"NCCL WARN {{:(?!{_ROUTINE_WARNINGS}){IN_LINE}{{1,30}}}}",),
+        "NCCL or RCCL reported the problem on this line.",
+        "Run again with `NCCL_DEBUG=INFO`. Between nodes, check NCCL_SOCKET_IFNAME and NCCL_IB_HCA, or try "
+        "`NCCL_IB_DISABLE=1`; on one node, try `NCCL_P2P_DISABLE=1`. Use the same NCCL on every node, and upgrade it "
+        "if the error is internal.",
+        explains=("nccl-error",),
+        catch_all=True,
     ),
 )

@@ -1,6 +1,6 @@
 """Intel Gaudi's bridge, runtime and driver."""
 
-from opbake.explain.signature import Kind, Signature
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
@@ -15,6 +15,7 @@ SIGNATURES = (
         "that the device failed.",
         "Use the image, optimum-habana and DeepSpeed for the release that `hl-smi` shows on the host, or change the "
         "host's driver to match.",
+        Where.IMAGE,
         explains=("gaudi-device-acquire", "gaudi-error", "segmentation-fault"),
     ),
     Signature(
@@ -23,6 +24,7 @@ SIGNATURES = (
         ("Compile-time major/minor PyTorch version {...} differs from run-time",),
         "Habana's bridge was built for another torch. pip has probably replaced the image's own.",
         "Start again from the Gaudi image, and pin its torch in a constraints file for all that you install.",
+        Where.IMAGE,
     ),
     Signature(
         "gaudi-bridge-missing",
@@ -30,14 +32,16 @@ SIGNATURES = (
         ("HPU_Accelerator requires habana_frameworks", "Error: No module named 'habana_frameworks"),
         "This Python does not have Habana's bridge for torch.",
         "Use the Gaudi image's own Python, or a virtualenv made with `--system-site-packages`.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
         "gaudi-device-busy",
         Kind.CAUSE,
         ("[Device already acquired]",),
-        "The Gaudi card is already held, and each card serves one process at a time.",
+        "The Gaudi card is already in use, and each card serves one process at a time.",
         "End the processes that `hl-smi` lists, and start no more ranks than there are free cards.",
+        Where.HOST,
         explains=("gaudi-device-acquire", "gaudi-error"),
     ),
     Signature(
@@ -63,8 +67,8 @@ SIGNATURES = (
         "A Gaudi card made no progress until its time-out, so the runtime killed the process. The signals that "
         "follow are only that clean-up.",
         "Read `dfa_log.txt` under HABANA_LOGS for the stalled queue, and see whether every rank reached the same "
-        "collective. `opbake ops CONFIG --accel gaudi` finds settings left from GPUs, and `opbake verify IMAGE "
-        "--device --soak 10m --ranks N` tells the image and host from your code.",
+        "collective. `opbake ops CONFIG --accel gaudi` finds settings that need a GPU, and `opbake verify IMAGE "
+        "--device --soak 10m --ranks N` shows whether the image and host are sound.",
         explains=("gaudi-critical-error", "gaudi-error", "killed"),
         unless_after=r"\[info *\](?:\[[^]]*\])* ?(?:\w+: )?",
     ),
@@ -72,7 +76,7 @@ SIGNATURES = (
         "gaudi-critical-error",
         Kind.FAULT,
         ("Synapse detected a device critical error", "DFA detected, see separate file"),
-        "The Gaudi runtime met an error from which the card cannot go on, and killed the process.",
+        "The Gaudi runtime found an error from which the card cannot recover, and killed the process.",
         "Read `dfa_log.txt` under HABANA_LOGS, and the host's `dmesg`. If it is always the same card, test that card "
         "with `hl_qual`.",
         explains=("gaudi-error", "killed"),

@@ -1,12 +1,7 @@
-"""Compiled code that does not load or run, and the caches of JIT builds."""
+"""Compiled code that does not load or run."""
 
-from opbake.explain.signature import Kind, Signature
-from opbake.explain.signatures.phrases import IGNORED, IN_A_WARNING, death_by
-
-_CACHE = r"[^\s'\x22]{0,200}?(?:torch_extensions|\.triton|torchinductor|/\.cache)[^\s'\x22\\]{0,200}"
-_MOVE_THE_CACHES = (
-    "Set HOME to a writable folder, or each of TORCH_EXTENSIONS_DIR, TRITON_CACHE_DIR and XDG_CACHE_HOME."
-)
+from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signatures.phrases import IN_A_WARNING, death_by
 
 SIGNATURES = (
     Signature(
@@ -16,6 +11,7 @@ SIGNATURES = (
         "DeepSpeed's ops were precompiled for another torch, CUDA or HIP version than the one now installed.",
         "Go back to the version that the message gives for the install, or rebuild DeepSpeed against this torch. "
         "Pin torch, so that a later `pip install` cannot replace it.",
+        Where.IMAGE,
     ),
     Signature(
         "torch-abi-mismatch",
@@ -23,12 +19,18 @@ SIGNATURES = (
         (
             r"undefined symbol: {:_Z[A-Z]{1,4}(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|THP|aoti_torch_}",
             r"undefined symbol: {:(?:c10|at|torch)::}",
-            "operator torchvision::nms does not exist",
+            r"operator {:(?!aten|c10d)\w+::\w+} does not exist",
+            r"No such operator {:(?!aten|c10d)\w+::}",
+            r"'_OpNamespace' '{:(?!aten|_?c10d)\w+}' object has no attribute",
+            "Couldn't load custom C++ ops",
             "were compiled with different CUDA {:(?:major )?}versions",
         ),
-        "An extension was compiled against another build of torch than the one installed.",
-        "Rebuild it against this torch (`pip install --force-reinstall --no-deps --no-cache-dir "
-        "--no-build-isolation --no-binary NAME NAME`), and delete JIT builds in `~/.cache/torch_extensions`.",
+        "The compiled code of {package} was built for a different torch than the one that is installed.",
+        "Reinstall {package} in the release that matches this torch, or rebuild it (`pip install --force-reinstall "
+        "--no-deps --no-cache-dir --no-build-isolation --no-binary NAME NAME`), and delete old JIT builds in "
+        "`~/.cache/torch_extensions`. opbake compiles what is under `extensions:` for the image's torch, and the "
+        "`packages` check catches a mismatch.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
@@ -38,9 +40,10 @@ SIGNATURES = (
             r"undefined symbol: {symbol:_{0,2}(?:nvJitLink|nccl|cublas|cudnn|cusparse|cuda|cupti|nvrtc)\w{1,100}}",
             r"symbol {symbol:\w{1,100}}{:,?} version lib{:(?:cu|nv)[\w.]+} not defined in file",
         ),
-        "`{symbol}` is missing because a CUDA library from another release was loaded in place of torch's own.",
+        "`{symbol}` is missing because a CUDA library from another release was loaded instead of torch's own.",
         "Take other CUDA and NCCL folders out of LD_LIBRARY_PATH and LD_PRELOAD, and reinstall torch so that its "
         "`nvidia-*` wheels have the versions it pins. `LD_DEBUG=libs` shows which file is loaded.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
@@ -49,7 +52,8 @@ SIGNATURES = (
         (r"undefined symbol: {symbol:\w{1,200}}",),
         "A library needs `{symbol}`, which no loaded library has: it was built against other versions, or not "
         "linked with a library that it uses.",
-        "Run `ldd -r` on the file that the line names, then rebuild it in this environment.",
+        "Run `ldd -r` on the file that the line names, then rebuild or reinstall {package} in this environment.",
+        Where.IMAGE,
         catch_all=True,
         unless_after=IN_A_WARNING,
     ),
@@ -60,6 +64,7 @@ SIGNATURES = (
         "The compiler's runtime library that was loaded lacks `{version}`: it is older than the compiler that "
         "built this code. Conda often shadows the system's copy with an older one.",
         "Update it (`conda install -c conda-forge libstdcxx-ng libgomp`), or rebuild with this system's compiler.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
@@ -68,19 +73,34 @@ SIGNATURES = (
         ("version `{version:GLIBC_[\\w.]+}' not found",),
         "This code was built on a newer distribution: it needs `{version}`, which the C library here lacks.",
         "Rebuild it on this distribution or an older one, or use a newer base image.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
+        "numpy-1-module",
+        Kind.WARNING,
+        ("A module that was compiled using NumPy 1.x",),
+        "A package was compiled for NumPy 1, and NumPy 2 is installed.",
+        "Install `numpy<2`, or upgrade the package that the traceback imports to a release for NumPy 2. The "
+        "`packages` check of `opbake verify` catches this.",
+        Where.IMAGE,
+        explains=("numpy-abi-mismatch",),
+    ),
+    Signature(
         "numpy-abi-mismatch",
-        Kind.CAUSE,
+        Kind.CATCHABLE,
         (
             "numpy.dtype size changed, may indicate binary incompatibility",
             "numpy.core.multiarray failed to import",
             "RuntimeError: Numpy is not available",
+            "Error: _ARRAY_API not found",
+            "numpy.ndarray size changed, may indicate binary incompatibility",
             "cannot import name 'BUFSIZE' from 'numpy'",
         ),
         "NumPy is absent, or a package was built for another major version of it.",
-        "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages.",
+        "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages. The `packages` check of "
+        "`opbake verify` catches this.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
@@ -91,34 +111,59 @@ SIGNATURES = (
             "cannot import name '{...}' from 'torch.{:distributed|_|utils|optim|amp|cuda}",
             "module 'torch.{:library|compiler|amp}' has no attribute",
         ),
-        "A package uses a part of torch that this torch version does not have.",
-        "Upgrade the package in the traceback's last frame, or install the torch that it was released for.",
+        "This is version skew: {package} uses a part of torch that the installed version does not have.",
+        "Upgrade {package}, or install the torch that it was released for.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
-        "jit-library-missing",
-        Kind.SYMPTOM,
-        (
-            r"torch_extensions/{:[\w./-]{0,100}/}{op:\w+}.so: cannot open shared object file",
-            r"/{op:(?:fused|cpu)_(?:adam|lamb|lion|adagrad)|async_io}.so: cannot open shared object file",
-        ),
-        "`{op}` was left to be compiled at run time, and that build made no library. One rank compiles; the "
-        "others only report the missing file.",
-        "Find the compiler's error in the output of the rank that compiled, or run `opbake verify IMAGE --op {op}`, "
-        "which says what the build lacks. An image with the op precompiled needs no compiler.",
+        "system-library-missing",
+        Kind.CAUSE,
+        (r"Error: lib{library:(?:GL|glib-2\.0|gthread-2\.0|xcb|X11|Xext|SM)\.so[.\d]*}: cannot open shared object",),
+        "The loader finds no `lib{library}`, a desktop library that OpenCV's default wheel links to.",
+        "Install `opencv-python-headless` instead, or add `libgl1`, `libglib2.0-0` and `libxcb1` (under `system:` in "
+        "an opbake matrix). The `packages` check catches this.",
+        Where.IMAGE,
+        unless_after=IN_A_WARNING,
     ),
     Signature(
         "missing-shared-library",
         Kind.CAUSE,
-        (
-            "ImportError: {library:lib[\\w.+-]+}: cannot open shared object file",
-            "OSError: {library:lib[\\w.+-]+}: cannot open shared object file",
-            "error while loading shared libraries: {library}: cannot open",
-        ),
-        "The loader finds no `{library}`.",
-        "Install it, or add its folder to LD_LIBRARY_PATH. If another version of it is here, rebuild the package "
-        "against that one. `libc10` and `libtorch` need `import torch` first, and a torch for the same accelerator.",
+        (r"lib{library:[\w.+-]{1,80}}: cannot open shared object file",),
+        "The loader finds no `lib{library}`, which {package} needs. If that is a CUDA, ROCm or torch library, the "
+        "package was built for another version than the one installed.",
+        "If another version of the library is here, reinstall or rebuild {package} for that version. Otherwise "
+        "install the library (under `system:` in an opbake matrix), or add its folder to LD_LIBRARY_PATH. The "
+        "`packages` check catches this.",
+        Where.IMAGE,
         catch_all=True,
+        only_after=r"Error: |shared libraries: |traceback\):\s.{0,80}",
+        unless_after=IN_A_WARNING,
+    ),
+    Signature(
+        "cudnn-mismatch",
+        Kind.CAUSE,
+        (
+            "cuDNN version incompatibility",
+            "Could not load library libcudnn",
+            "Unable to load any of {:.}libcudnn",
+            "CUDNN_STATUS_SUBLIBRARY_{:VERSION_MISMATCH|LOADING_FAILED}",
+        ),
+        "The cuDNN that was loaded is incomplete, or is not the version that torch was built with.",
+        "Take other CUDA and cuDNN folders out of LD_LIBRARY_PATH, and reinstall the `nvidia-cudnn` wheel that torch "
+        "pins.",
+        Where.IMAGE,
+        explains=("missing-shared-library", "cuda-library-mismatch", "undefined-symbol"),
+        unless_after=IN_A_WARNING,
+    ),
+    Signature(
+        "openmp-conflict",
+        Kind.CAUSE,
+        ("OMP: Error #15", "MKL_THREADING_LAYER=INTEL is incompatible", "cannot allocate memory in static TLS block"),
+        "Two packages bring OpenMP runtimes that conflict, or one was loaded too late.",
+        "Install torch and NumPy from one source, not from both conda and pip. As a workaround, set "
+        "`MKL_THREADING_LAYER=GNU`, or put the library that the line names in LD_PRELOAD.",
+        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
     Signature(
@@ -129,61 +174,6 @@ SIGNATURES = (
         "so ops built on one machine, with AVX-512 say, die on another.",
         "Rebuild for the oldest CPU that must run it (`cpu_baseline` in the matrix), and share no JIT cache between "
         "unlike machines. `opbake verify IMAGE --cpu-baseline x86-64-v3` checks the ops.",
-    ),
-    Signature(
-        "stale-jit-lock",
-        Kind.SYMPTOM,
-        (
-            'file_baton.py", line {:\\d+,?} in wait',
-            "wait ({:[\\w/.-]{0,200}}file_baton.py:",
-            "Waited on lock file",
-            "with FileLock(os.path.join(build_directory, 'lock'))",
-            r"as PyTorch extensions root...{:(?:\s|\\n|\^C){0,9}\Z}",
-        ),
-        "The process was waiting for the lock of a JIT build. A build that was killed leaves its lock behind, and "
-        "every later load then waits for ever.",
-        "If no compiler is running (`pgrep -a ninja`), the lock is stale: delete the file `lock` in the op's folder "
-        "under `~/.cache/torch_extensions` or TORCH_EXTENSIONS_DIR. Precompiled ops take no lock.",
-        explains=("collective-timeout", "rendezvous-timeout"),
-    ),
-    Signature(
-        "cache-unwritable",
-        Kind.CAUSE,
-        (
-            f"PermissionError: [Errno 13] Permission denied: '{{path:{_CACHE}}}",
-            f"OSError: [Errno 30] Read-only file system: '{{path:{_CACHE}}}",
-        ),
-        "This user cannot write the cache `{path}`.",
-        _MOVE_THE_CACHES,
-        unless_after=IGNORED,
-    ),
-    Signature(
-        "jit-folder-unwritable",
-        Kind.CAUSE,
-        (
-            "PermissionError: [Errno 13] Permission denied",
-            "OSError: [Errno 30] Read-only file system",
-            "opening build log: {:Permission denied|Read-only file system}",
-        ),
-        "This user cannot write the folder in which torch or Triton compiles.",
-        _MOVE_THE_CACHES,
-        catch_all=True,
-        only_after=r"(?:_get_build_directory|file_baton|matmul_ext|runtime/cache|_inductor/).{0,900}|ninja: error: ",
-        unless_after=IGNORED,
-    ),
-    Signature(
-        "user-unknown",
-        Kind.CAUSE,
-        ("getpwuid(): uid not found", "No username set in the environment"),
-        "The container runs under a UID with no account, and torch asks for the user's name to name a cache.",
-        "Set USER to any name, and HOME to a writable folder.",
-    ),
-    Signature(
-        "triton-no-driver",
-        Kind.CAUSE,
-        ("0 active drivers ([])",),
-        "Triton was asked for a GPU in a process that sees none. Some DeepSpeed and Triton versions do that on import.",
-        "Give the process a GPU, or import DeepSpeed only on workers that have one. Else upgrade DeepSpeed, or "
-        "uninstall `triton` where it is not used.",
+        Where.IMAGE,
     ),
 )

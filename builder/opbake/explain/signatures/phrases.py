@@ -6,6 +6,7 @@ import re
 IN_LINE = r"(?:(?!\[rank\d|\[\d{4}-|Traceback |File \x22)[^\r\n])"
 #: Libraries quote the error of an optional import in a warning, and carry on.
 IN_A_WARNING = "|".join(f"{mark}{IN_LINE}{{0,400}}" for mark in ("Warning:", "warning:", "WARN", r"INFO\b"))
+AFTER_A_DEVICE_ERROR = ("device-error", "math-library-error", "nccl-error")
 #: Python prints what a finalizer or an exit handler raises, and carries on.
 IGNORED = f"Exception ignored(?:(?!Error: ).)*|--- Logging error(?:(?!Error: ).)*|{IN_A_WARNING}"
 

@@ -1,16 +1,9 @@
 """How processes end: signals, exit codes and exceptions, as shells, launchers and schedulers report them."""
 
-from opbake.explain.signature import Kind, Signature
-from opbake.explain.signatures.phrases import IGNORED, IN_LINE, death_by
+from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signatures.phrases import IN_A_WARNING, IN_LINE, death_by
 
 _REST_OF_LINE = f"{{:{IN_LINE}{{0,600}}+}}"
-_EXCEPTIONS = (rf"Error: {{:(?<=\wError: )}}{_REST_OF_LINE}", f"Exception: {_REST_OF_LINE}")
-# A dying program may still print the indented rest of the message, an unfinished progress bar and some farewells.
-_LAST_WORDS = r"(?>[\r\n]*[^\r\n]{0,50}?(?:\t| {4}|wandb:|\[W\d|(?<!100)%\|)[^\r\n]{0,250})"
-_AT_THE_END = rf"{{:(?={_LAST_WORDS}{{0,10}}\s{{0,9}}\Z)}}"
-_READ_THE_TRACEBACK = (
-    "Read the traceback above this line. `opbake verify IMAGE` tells whether the image is sound apart from your code."
-)
 
 SIGNATURES = (
     Signature(
@@ -26,8 +19,9 @@ SIGNATURES = (
             "due to the node running low on memory",
         ),
         "The host, or the job's share of it, ran out of memory.",
-        "Raise the memory limit, or use less: fewer loader workers, no `pin_memory`, offload to NVMe in place of "
+        "Raise the memory limit, or use less: fewer loader workers, no `pin_memory`, offload to NVMe instead of "
         "the CPU, and load large models under `deepspeed.zero.Init`.",
+        Where.HOST,
         explains=("killed",),
     ),
     Signature(
@@ -35,7 +29,8 @@ SIGNATURES = (
         Kind.CAUSE,
         ("CANCELLED AT {...} DUE TO {:TIME LIMIT|PREEMPTION|NODE FAILURE}",),
         "Slurm ended the job, for the reason on this line.",
-        "Resume from a checkpoint, with a longer `--time` if need be. If the output stopped long before, the job hung.",
+        "Resume from a checkpoint, with a longer `--time` if needed. If the output stopped long before, the job hung.",
+        Where.LAUNCH,
         explains=("killed",),
     ),
     Signature(
@@ -44,6 +39,7 @@ SIGNATURES = (
         ("Current loss scale already at minimum",),
         "Every fp16 step overflowed, down to the smallest loss scale.",
         "Train in bf16. If the loss is not finite there either, lower the learning rate and check the data.",
+        Where.CONFIG,
     ),
     Signature(
         "bus-error",
@@ -53,6 +49,32 @@ SIGNATURES = (
         "64 MB by default; a mapped file that shrank does the same.",
         "Run `df -h /dev/shm` in the container. If it is small, use `--shm-size=8g` or `--ipc=host`. If not, look "
         "for a data set or library that was rewritten while in use.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "native-assert",
+        Kind.FAULT,
+        (r": Assertion `{:[^\r\n]{1,400}?}' failed", "INTERNAL ASSERT FAILED at", "] Check failed: ", "LLVM ERROR: "),
+        "An assertion failed in the compiled code of {package}. The line names the source file and the condition.",
+        "Search that project's issues for the condition, and upgrade {package} to its latest "
+        "release. `opbake verify IMAGE --device` shows whether the ops run by themselves.",
+        catch_all=True,
+    ),
+    Signature(
+        "heap-corrupted",
+        Kind.SYMPTOM,
+        (
+            "double free or corruption",
+            "free(): {:invalid|double free}",
+            "malloc(): {:corrupted|invalid|unaligned|memory corruption}",
+            "corrupted {:size vs|double-linked list}",
+            "munmap_chunk(): invalid pointer",
+            "*** stack smashing detected",
+        ),
+        "Native code damaged the process's memory. Packages that were built for different versions of a library can "
+        "do that.",
+        "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE` checks that the ops and "
+        "packages load.",
     ),
     Signature(
         "segmentation-fault",
@@ -66,8 +88,8 @@ SIGNATURES = (
         "killed",
         Kind.SYMPTOM,
         death_by(9, "SIGKILL", "Killed"),
-        "A process was killed with SIGKILL: most often by the kernel when host memory ran out, else by a scheduler "
-        "or a person.",
+        "A process was killed with SIGKILL: most often by the kernel when host memory ran out, otherwise by a "
+        "scheduler or a person.",
         "Look for `Out of memory` in the host's `dmesg`, or for OOMKilled in the container's state. If it is not "
         "there, ask the scheduler why the job ended.",
     ),
@@ -77,6 +99,7 @@ SIGNATURES = (
         ("object has no attribute 'ds_opt_{:adam|adagrad|lion}'",),
         "A CPU optimizer was cleaned up after its op had failed to load.",
         "Get the error that came before this one: run `opbake verify --python PATH --op cpu_adam`.",
+        Where.IMAGE,
     ),
     Signature(
         "aborted",
@@ -134,24 +157,26 @@ SIGNATURES = (
         catch_all=True,
     ),
     Signature(
-        "final-exception",
-        Kind.SYMPTOM,
-        tuple(exception + _AT_THE_END for exception in _EXCEPTIONS),
-        "The log ends with a Python exception that opbake has no signature for.",
-        _READ_THE_TRACEBACK,
+        "cpp-exception",
+        Kind.ERROR,
+        (r"what(): {:\S[^\r\n]{0,200}}",),
+        "Compiled code threw an exception that nothing caught.",
+        "Read this message and the frames below it. `TORCH_SHOW_CPP_STACKTRACES=1` adds more.",
         catch_all=True,
-        only_at_end=True,
-        unless_after=IGNORED,
     ),
     Signature(
-        "python-exception",
-        Kind.ERROR,
-        _EXCEPTIONS,
-        "Python raised an exception that opbake has no signature for.",
-        _READ_THE_TRACEBACK,
-        catch_all=True,
-        unless_after=IGNORED,
-        # The program said that it would try again, or went on training.
-        unless_before=r".{0,300}?Retrying|(?:.*?\bloss['\x22]?[:= ]+\d){2}",
+        "error-line",
+        Kind.ERROR_LINE,
+        (
+            r"error: {:(?<![\w-]error: )(?<![a-z] error: )}",
+            r"Error{:(?<![\w.]Error)(?::| response| in| while)} ",
+            r"ERROR{:(?<!\wERROR)[]:]}",
+            r"FATAL{:(?<!\wFATAL)[]: ]}",
+            "fatal: ",
+        ),
+        "A program reported an error that opbake has no signature for.",
+        "Read this line and those just above it.",
+        unless_after=IN_A_WARNING,
+        unless_before=r"\s*(?:[\d.e-]+\s|None|ld returned|pip's dependency resolver|torch\.distributed\.elastic)",
     ),
 )

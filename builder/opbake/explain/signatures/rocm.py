@@ -1,6 +1,6 @@
 """AMD's toolkit, runtime and driver."""
 
-from opbake.explain.signature import Kind, Signature
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import program_not_found
 
 SIGNATURES = (
@@ -20,7 +20,8 @@ SIGNATURES = (
         ),
         "The op, torch or a ROCm library holds no device code for this card's `gfx` target.",
         "Find the target with `rocminfo`, and rebuild with it in PYTORCH_ROCM_ARCH, or under `archs` in the matrix. "
-        "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run a near relative's code; unset it on any other.",
+        "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run code for a similar card; unset it on all others.",
+        Where.IMAGE,
         explains=("no-kernel-image", "device-error", "math-library-error"),
     ),
     Signature(
@@ -32,6 +33,7 @@ SIGNATURES = (
         ),
         "A library runs `rocminfo` to learn the GPU's architecture, and it is not on PATH or did not work.",
         "Install the `rocminfo` package and put `/opt/rocm/bin` on PATH, or give the library the architecture itself.",
+        Where.IMAGE,
     ),
     Signature(
         "hipcc-missing",
@@ -47,6 +49,7 @@ SIGNATURES = (
         "ROCm's compiler is missing or incomplete. torch's wheels bring only the runtime.",
         "Install `rocm-hip-sdk` in the version of `torch.version.hip` and set ROCM_HOME and ROCM_PATH to it, or use "
         "an image with the ops precompiled.",
+        Where.IMAGE,
     ),
     Signature(
         "rocm-unsupported-arch",
@@ -59,15 +62,56 @@ SIGNATURES = (
         ),
         "hipcc was given no `gfx` target, or one that it does not know.",
         'Set PYTORCH_ROCM_ARCH, for example to "gfx90a;gfx942". A new card needs a ROCm release that supports it.',
+        Where.IMAGE,
     ),
     Signature(
         "rocm-device-access",
         Kind.WARNING,
-        ("Unable to open /dev/kfd read-write", "ROCk module is NOT loaded"),
+        ("Unable to open /dev/kfd read-write", "ROCk module is NOT loaded", "Driver not initialized (amdgpu not found"),
         "This user cannot open `/dev/kfd`, or the host has not loaded the amdgpu driver.",
         "Run the container with `--device /dev/kfd --device /dev/dri` and the groups that own them, usually `video` "
         "and `render` (`--group-add keep-groups` in rootless Podman).",
-        explains=("no-device", "rocminfo-missing"),
+        Where.LAUNCH,
+        explains=("no-device", "rocminfo-missing", "python-exception"),
+    ),
+    Signature(
+        "rocm-scratch-reclaim",
+        Kind.CATCHABLE,
+        ("HSA_NO_SCRATCH_RECLAIM{:(?:=1)?} must be set",),
+        "RCCL requires HSA_NO_SCRATCH_RECLAIM with this ROCm and firmware, and newer releases stop without it.",
+        "Set `HSA_NO_SCRATCH_RECLAIM=1` for every rank, for example under `env:` in the matrix.",
+        Where.LAUNCH,
+        explains=("nccl-error",),
+    ),
+    Signature(
+        "rocm-host-settings",
+        Kind.WARNING,
+        ('Missing "iommu=pt" from kernel command line',),
+        "The host was booted without `iommu=pt`, and RCCL warns that transfers between GPUs can then hang.",
+        "Add `iommu=pt` to the host's kernel command line, and reboot. `NCCL_P2P_DISABLE=1` tells whether this is the "
+        "cause.",
+        Where.HOST,
+        explains=("collective-timeout",),
+        routine=True,
+    ),
+    Signature(
+        "hipblaslt-unsupported",
+        Kind.CAUSE,
+        ("Error: Attempting to use hipBLASLt on {:an?} unsupported architecture",),
+        "This torch uses hipBLASLt, which does not support this card.",
+        "Set `TORCH_BLAS_PREFER_HIPBLASLT=0`, or upgrade torch.",
+        Where.IMAGE,
+    ),
+    Signature(
+        "miopen-cache",
+        Kind.CAUSE,
+        (
+            "MIOpen Error: {...}{:sqlite|[Dd]atabase|Permission denied}",
+            "MIOpen(HIP): Error {...}{:readonly database|unable to open database}",
+        ),
+        "MIOpen cannot use its kernel database, which is read-only or shared with other nodes.",
+        "Set MIOPEN_USER_DB_PATH and MIOPEN_CUSTOM_CACHE_DIR to a writable folder on a local disk.",
+        Where.LAUNCH,
     ),
     Signature(
         "rocm-gpu-hang",

@@ -1,6 +1,6 @@
-"""Compilers, toolkits, headers and libraries that are missing or do not fit together."""
+"""Compilers, toolkits, headers and libraries that a build needs and does not find."""
 
-from opbake.explain.signature import Kind, Signature
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import header_not_found, program_not_found
 
 _CUDA_HEADER = (
@@ -8,8 +8,6 @@ _CUDA_HEADER = (
     r"|(?:thrust|cub|nv|cuda|nvtx3)/[\w/.]+"
 )
 _ROCM_HEADER = r"(?:hip|roc|rccl|hsa|miopen)[\w/]*\.h(?:pp)?"
-# A shell says only this word, so it takes the build's next line to tell what was killed.
-_KILLED_IN_A_BUILD = r"Killed{:(?! process)[\s\S]{0,60}?}"
 
 SIGNATURES = (
     Signature(
@@ -17,7 +15,9 @@ SIGNATURES = (
         Kind.CAUSE,
         header_not_found(r"{:Python\.h|pyconfig\.h}"),
         "Python's development headers are not installed.",
-        "Install them for the Python that runs the build: `python3.X-dev` with apt, `python3.X-devel` with dnf.",
+        "Install them for the Python that runs the build: `python3.X-dev` with apt, `python3.X-devel` with dnf. "
+        "In an opbake matrix, `compiler: true` adds them for Triton.",
+        Where.IMAGE,
     ),
     Signature(
         "missing-cuda-header",
@@ -27,6 +27,7 @@ SIGNATURES = (
         "Install the toolkit's development libraries in nvcc's version (`cuda-libraries-dev-X-Y` with apt, "
         "`cuda-libraries-devel-X-Y` with dnf; cuDNN and NCCL come separately; ROCm has Thrust in `rocthrust-dev`), "
         "or use an image with the ops precompiled. `opbake doctor` lists the missing headers.",
+        Where.IMAGE,
     ),
     Signature(
         "missing-rocm-header",
@@ -34,6 +35,7 @@ SIGNATURES = (
         header_not_found(f"{{header:{_ROCM_HEADER}}}"),
         "The compiler finds no `{header}`: ROCm lacks that development package, or ROCM_PATH is wrong.",
         "Install `rocm-hip-sdk` in torch's ROCm version, or build in a `rocm/dev-*:*-complete` image.",
+        Where.IMAGE,
     ),
     Signature(
         "wrong-accelerator",
@@ -43,10 +45,11 @@ SIGNATURES = (
             "Didn't find CCL_ROOT",
             "This op had not been implemented on CPU backend",
         ),
-        "DeepSpeed is using its CPU backend, as it does wherever it sees no GPU, and that backend needs what is "
-        "not here: oneCCL, or an op that exists only for GPUs.",
+        "DeepSpeed is using its CPU backend, as it does wherever it sees no GPU, and that backend needs something "
+        "that is missing: oneCCL, or an op that exists only for GPUs.",
         "For GPUs set `DS_ACCELERATOR=cuda`, on ROCm too, when you build and when you run. If you do want the CPU "
         "backend, name the ops you need in place of `DS_BUILD_OPS=1`, or install oneCCL and set CCL_ROOT.",
+        Where.IMAGE,
     ),
     Signature(
         "libaio-missing",
@@ -55,7 +58,9 @@ SIGNATURES = (
         "async_io was asked for, and the compiler cannot link against libaio.",
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf); for conda's compiler, `libaio` from conda-forge, or "
         "point CFLAGS and LDFLAGS at it. Without NVMe offload, set `DS_BUILD_AIO=0`.",
+        Where.IMAGE,
         explains=("async-io-unavailable",),
+        routine=True,
     ),
     Signature(
         "async-io-unavailable",
@@ -67,6 +72,7 @@ SIGNATURES = (
         ),
         "async_io cannot be compiled here. It needs libaio with its headers.",
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf). Without NVMe offload, set `DS_BUILD_AIO=0`.",
+        Where.IMAGE,
     ),
     Signature(
         "missing-header",
@@ -75,6 +81,7 @@ SIGNATURES = (
         "The compiler finds no `{header}`.",
         "Install the development package that has it (`apt-file search {header}`, `dnf provides '*/{header}'`), "
         "or add its folder to CPATH.",
+        Where.IMAGE,
         catch_all=True,
     ),
     Signature(
@@ -89,6 +96,7 @@ SIGNATURES = (
         "The linker finds no `lib{library}.so`.",
         "Install its development package, or add its folder to LIBRARY_PATH. Conda keeps CUDA's libraries in `lib`, "
         "not `lib64`; pip's wheels lack the unversioned name; the driver's `libcuda.so` is in `lib64/stubs`.",
+        Where.IMAGE,
     ),
     Signature(
         "nvcc-missing",
@@ -103,6 +111,7 @@ SIGNATURES = (
         "There is no CUDA compiler where torch looks for one. torch's wheels bring CUDA's libraries, not nvcc.",
         "Install a toolkit that matches `torch.version.cuda` and set CUDA_HOME to it (`opbake doctor` finds those "
         "already here), or use an image with the ops precompiled.",
+        Where.IMAGE,
         unless_after=r"\[WARNING\]\s*(?:\w+: )?",
     ),
     Signature(
@@ -116,6 +125,7 @@ SIGNATURES = (
         "An op is being compiled at run time, and `ninja` is not on this process's PATH.",
         "Run `pip install ninja`, and put the environment's `bin` on PATH for every rank (in `.deepspeed_env` for "
         "other nodes), or use an image with the ops precompiled.",
+        Where.IMAGE,
     ),
     Signature(
         "compiler-missing",
@@ -132,66 +142,10 @@ SIGNATURES = (
             "MSVC is required to load",
         ),
         "There is no working C or C++ compiler. JIT builds of ops, Triton and torch.compile all need one.",
-        "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. "
-        "In an opbake matrix, add them under `system`.",
-    ),
-    Signature(
-        "toolkit-mismatch",
-        Kind.CAUSE,
-        (
-            # DeepSpeed starts with the same words when it accepts the difference.
-            "Installed CUDA version {toolkit} does not match the version torch was compiled with "
-            r"{torch:\d+\.\d+}{:(?!\d|\s*but since|\.\s*Detected)}",
-            "The detected CUDA version ({toolkit}) mismatches the version that was used to compile"
-            r"{:[\s\S]{0,60}?}PyTorch ({torch})",
-        ),
-        "nvcc is from CUDA {toolkit}, and torch was built with CUDA {torch}.",
-        "Point CUDA_HOME at a {torch} toolkit (`opbake doctor` finds those already here), or install a torch built "
-        "for {toolkit}. `DS_SKIP_CUDA_CHECK=1` is reasonable only within one major version.",
-        unless_after=r"\[WARNING\]\s*(?:>- DeepSpeed Op Builder: )?",
-    ),
-    Signature(
-        "toolkit-inconsistent",
-        Kind.CAUSE,
-        (
-            "CUDA compiler and CUDA toolkit headers are incompatible",
-            "Unsupported .version {...}; current version is",
-            *program_not_found("cicc", "ptxas"),
-        ),
-        "The CUDA toolkit is incomplete, or its compiler, assembler and headers are from different releases.",
-        "Install all its parts in one version, and take other toolkits off PATH and CPATH. "
-        "`opbake doctor` lists the toolkits here.",
-    ),
-    Signature(
-        "unsupported-arch",
-        Kind.CAUSE,
-        (
-            "Unsupported gpu architecture '",
-            "Unknown CUDA arch (",
-            "' is not defined for option 'gpu-{:name|architecture|code}'",
-            "invalid value for --gpu-architecture",
-            "Unsupported TORCH_CUDA_ARCH_LIST entry",
-        ),
-        "This CUDA toolkit or torch does not know the GPU architecture that it was asked to compile for.",
-        "Use a toolkit that does (8.9 and 9.0 need CUDA 11.8; 10.0 and 12.0 need 12.8; 13 drops all below 7.5), "
-        "or correct TORCH_CUDA_ARCH_LIST.",
-    ),
-    Signature(
-        "no-arch-list",
-        Kind.CAUSE,
-        (
-            r"arch_list[-1] += '+PTX'{:[\s\S]{0,300}?}IndexError: list index out of range",
-            "found no CUDA devices. Set TORCH_CUDA_ARCH_LIST",
-        ),
-        "torch found no GPU to take the architecture from, and was given none.",
-        'Set TORCH_CUDA_ARCH_LIST, for example to "8.0;9.0".',
-    ),
-    Signature(
-        "arch-too-old",
-        Kind.CAUSE,
-        ("requires .target {arch:sm_\\w+} or higher",),
-        "The source uses instructions that need `{arch}`, and is being compiled for an older GPU too.",
-        "Take the older architectures out of TORCH_CUDA_ARCH_LIST, or leave this op out.",
+        "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. In an "
+        "opbake matrix, `compiler: true` adds the C compiler that Triton needs, and torch.compile on the CPU also "
+        "needs `g++` under `system:`.",
+        Where.IMAGE,
     ),
     Signature(
         "accelerator-unknown",
@@ -199,61 +153,6 @@ SIGNATURES = (
         ("DS_ACCELERATOR must be one of [",),
         "DeepSpeed does not know the value of DS_ACCELERATOR.",
         "Use `cuda` for both NVIDIA and AMD, `hpu` for Gaudi, or `cpu`.",
-    ),
-    Signature(
-        "compiler-too-new",
-        Kind.CAUSE,
-        (
-            "unsupported GNU version",
-            "unsupported clang version",
-            "unsupported Microsoft Visual Studio version",
-            "is greater than the maximum required version by CUDA",
-            "parameter packs not expanded with '...'",
-            'identifier "_Float{:32|64|128}{:x?}" is undefined',
-            'exception specification is incompatible with that of previous function "{:cospi|sinpi|rsqrt}',
-        ),
-        "The host compiler, or its C library, is newer than this CUDA toolkit supports.",
-        "Install an older gcc and set CC and CXX to it, or move to a newer toolkit.",
-    ),
-    Signature(
-        "compiler-too-old",
-        Kind.CAUSE,
-        (
-            "trying to build PyTorch with a too old version of GCC",
-            "or later compatible compiler is required to use",
-            "You need C++{:\\d+} to compile PyTorch",
-            "unrecognized command{:[ -]}line option '-std={:c|gnu}++",
-            "is less than the minimum required version by CUDA",
-            "Value 'c++{:\\d+}' is not defined for option 'std'",
-            "bad value {:\\(?}'x86-64-v{:\\d}'",
-        ),
-        "The compiler is too old for this torch, or is set to too old a C++ standard.",
-        "Install a newer gcc (`gcc-toolset-N` on RHEL) and set CC and CXX to it. If the build passes an older "
-        "`-std=` than torch asks for, upgrade the package being built.",
-    ),
-    Signature(
-        "compiler-out-of-memory",
-        Kind.CAUSE,
-        (
-            "Killed signal terminated program",
-            "internal compiler error: Killed",
-            "cc1plus: out of memory",
-            "virtual memory exhausted",
-            "ld terminated with signal 9",
-            "unable to execute command: Killed",
-            "LLVM ERROR: out of memory",
-            "nvcc error {...}died due to signal 9",
-            "Catastrophic error: out of memory",
-            "ptxas fatal : Memory allocation failure",
-            "FAILED: [code=137]",
-            f"{_KILLED_IN_A_BUILD}ninja: build stopped",
-            f"{_KILLED_IN_A_BUILD}error: command '",
-            f"{_KILLED_IN_A_BUILD}] c++ ",
-            f"{_KILLED_IN_A_BUILD}/bin/nvcc ",
-        ),
-        "The compiler ran out of memory, or was killed as the kernel does when memory runs out.",
-        "Run fewer compilers at once (`MAX_JOBS=2`, `DS_NVCC_THREADS=1`; each can take 3 GiB), or give the "
-        "machine or container more memory.",
-        explains=("killed", "host-out-of-memory"),
+        Where.LAUNCH,
     ),
 )

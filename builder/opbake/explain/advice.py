@@ -1,0 +1,55 @@
+"""Make a finding's advice more exact, from the clues elsewhere in the log."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from opbake.explain.scanner import Occurrence
+from opbake.explain.signature import Signature, Where
+from opbake.explain.signatures import compilers, toolchain
+from opbake.explain.signatures.exceptions import FINAL_EXCEPTION
+from opbake.explain.signatures.training import TRAINER_ON_CPU
+from opbake.model.errors import InvalidValue
+from opbake.model.ops import Op, find_op
+
+# What can stop the build of an op at run time.
+_JIT_FAILURES = {
+    *(signature.id for signature in (*toolchain.SIGNATURES, *compilers.SIGNATURES) if signature.where is Where.IMAGE),
+    *("hipcc-missing", "missing-rocm-header", "compile-error", "link-error", "build-failed", "jit-library-missing"),
+    *("stale-jit-lock", "op-incompatible", "optimizer-half-built"),
+} - {"wrong-accelerator"}
+
+
+def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:
+    name = finding.signature.id
+    if name == "python-exception" and is_alone:
+        return replace(finding, signature=FINAL_EXCEPTION)
+    if name == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
+        return replace(finding, signature=TRAINER_ON_CPU)
+    if name in _JIT_FAILURES:
+        return replace(finding, signature=_with_precompiling(finding.signature, clues))
+    return finding
+
+
+def _with_precompiling(signature: Signature, clues: Mapping[str, Occurrence]) -> Signature:
+    failed, started, finished = (
+        clues[name].captured["op"] if name in clues else "" for name in ("jit-failed", "jit-started", "jit-finished")
+    )
+    named = failed or (started if started != finished else "")
+    op = _op_called(named)
+    if not op and (named or "jit-by-deepspeed" not in clues):
+        return signature
+    subject = f"`{op.name}`" if op else "the op (`opbake ops CONFIG` names it)"
+    if "opbake-image" in clues:
+        cause = f"This opbake image was built without {subject}, so DeepSpeed tried to compile it at run time."
+        fix = f"Add {subject} under `ops:` in the matrix, or your config under `configs:`, and build the image again."
+        return replace(signature, cause=cause, fix=fix, where=Where.IMAGE)
+    wheel = f"opbake wheel --python PATH --op {op.name if op else 'NAME'} --install"
+    precompile = f"To compile nothing at run time, put {subject} under `ops:` in an opbake matrix, or run `{wheel}`."
+    return replace(signature, fix=f"{signature.fix} {precompile}", where=Where.IMAGE)
+
+
+def _op_called(name: str) -> Op | None:
+    try:
+        return find_op(name)
+    except InvalidValue:
+        return None

@@ -1,0 +1,53 @@
+"""The frames of a traceback, and the packages that they belong to."""
+
+import re
+from dataclasses import dataclass
+
+# As Python prints a frame, and as Rich and IPython do.
+_FRAME = re.compile(
+    r'File \\?"(?P<path>[^"\n]{1,300}?)\\?", line (?P<line>\d+)'
+    r"|(?:│ |File )(?P<short_path>[~/][^\s:]{1,300}\.py):(?P<short_line>\d+),? in "
+)
+_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg/)?([A-Za-z_]\w*)")
+_CHECKED_OUT = re.compile(
+    r"/(deepspeed)/(?:runtime|ops|launcher|comm|utils|__init__)|/src/(transformers|accelerate|peft|diffusers)/"
+)
+_PYTHONS_OWN = re.compile(r"^<|/lib(?:64)?/python3[.\d]*/|/bin/[\w-]+$")
+_RAISES = re.compile(r"\b(?:raise|assert)\b")
+
+
+@dataclass(frozen=True)
+class Frame:
+    path: str
+    line: int
+    #: The text between this frame's heading and the next one. It holds the source line, if Python printed that.
+    source: str
+
+    @property
+    def package(self) -> str:
+        """Empty for the user's own code and for the standard library."""
+        return package_in(self.path)
+
+    @property
+    def is_users(self) -> bool:
+        return not self.package and not _PYTHONS_OWN.search(self.path)
+
+    @property
+    def raises(self) -> bool:
+        return bool(_RAISES.search(self.source))
+
+
+def package_in(text: str) -> str:
+    if installed := _INSTALLED.findall(text):
+        return str(installed[-1])
+    found = _CHECKED_OUT.search(text)
+    return (found[1] or found[2]) if found else ""
+
+
+def frames_in(text: str) -> tuple[Frame, ...]:
+    headings = list(_FRAME.finditer(text))
+    ends = [*(heading.start() for heading in headings[1:]), len(text)]
+    return tuple(
+        Frame(each["path"] or each["short_path"], int((each["line"] or each["short_line"])[:9]), text[each.end() : end])
+        for each, end in zip(headings, ends, strict=False)
+    )

@@ -1,0 +1,166 @@
+"""Launchers, ssh, and the arguments and variables that they hand to a script."""
+
+from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signatures.phrases import (
+    IN_A_WARNING,
+    program_not_found,
+)
+
+SIGNATURES = (
+    Signature(
+        "ssh-failed",
+        Kind.CATCHABLE,
+        (
+            "was not reachable via ssh",
+            "Permission denied (publickey",
+            "Host key verification failed",
+            "ssh: Could not resolve hostname",
+            "ssh: connect to host {...} port",
+            "Permission denied, please try again",
+            "Bad owner or permissions on {...}.ssh",
+            "_exchange_identification: ",
+        ),
+        "The launcher cannot log in to a node over ssh without a password.",
+        "Check that `ssh HOST true` works for every host in the hostfile, from where you launch. On one node, remove "
+        "the hostfile. Without ssh, start each node with `--no_ssh --node_rank N`.",
+        Where.LAUNCH,
+        unless_after=r"git@[\w.-]+: ",
+    ),
+    Signature(
+        "pdsh-missing",
+        Kind.CAUSE,
+        (r"launcher '{:\w+}' not installed", *program_not_found("pdsh", "ssh", "mpirun", "numactl")),
+        "The launcher needs a program that is not installed: pdsh and ssh for several nodes, or the one that this "
+        "line names.",
+        "Install it on every node (`pdsh`, `openssh-client` or `numactl` under `system:` in an opbake matrix), or "
+        "start each node yourself with `--no_ssh`.",
+        Where.IMAGE,
+    ),
+    Signature(
+        "pdsh-failed",
+        Kind.CATCHABLE,
+        (
+            "rcmd: socket: Permission denied",
+            "pdsh@{...}: connect: ",
+            "pdsh@{...}module path {...} insecure",
+            "pdsh@{...}no modules found",
+        ),
+        "pdsh could not start the command on a node. By default it may use rsh instead of ssh.",
+        "Set `PDSH_RCMD_TYPE=ssh`, and try `pdsh -w HOST true`. If it calls its module path insecure, make root the "
+        "owner of the folder that it names.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "hostfile-invalid",
+        Kind.CAUSE,
+        (
+            "Hostfile {:contains|is empty}",
+            "Error: No slot '{...}' specified on host",
+            "Error: Hostname '{...}' not found in hostfile",
+            "no extra nodes available via hostfile",
+        ),
+        "The hostfile is malformed, or does not have the hosts and slots that the launcher's options ask for.",
+        "Write one `HOST slots=N` line for each node, and choose GPUs with `--include HOST:0,1`, without "
+        "CUDA_VISIBLE_DEVICES.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "local-rank-argument",
+        Kind.CAUSE,
+        (
+            "unrecognized arguments: {...}--local{:[-_]}rank",
+            "No such option: --local{:[-_]}rank",
+            "not used by the HfArgumentParser: ['--local{:[-_]}rank",
+        ),
+        "The launcher passes `--local_rank` or `--local-rank` to a script whose argument parser does not accept it.",
+        "Add both spellings to the parser, or read LOCAL_RANK from the environment and launch with `deepspeed "
+        "--no_local_rank` or `torchrun`.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "bad-argument",
+        Kind.CAUSE,
+        (
+            ": error: unrecognized arguments: ",
+            ": error: the following arguments are required: ",
+            ": error: argument {...}: {:invalid|expected|not allowed|ignored}",
+            ": error: ambiguous option: ",
+            "Some {:specified arguments|keys} are not used by the HfArgumentParser",
+        ),
+        "The program's argument parser rejected its command line.",
+        "Compare the arguments with its `--help`. The launcher's options go before the script's name, and the "
+        "script's after it. A new release of transformers may have renamed an argument.",
+        Where.LAUNCH,
+        catch_all=True,
+    ),
+    Signature(
+        "no-launcher",
+        Kind.CATCHABLE,
+        (
+            "environment variable {:RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT} expected, but not set",
+            "KeyError: '{:LOCAL_RANK|RANK|WORLD_SIZE|MASTER_ADDR}'",
+            "DeepSpeed requires the LOCAL_RANK environment variable",
+            "Error: Default process group has not been initialized",
+            "DeepSpeed backend not set, please initialize it",
+        ),
+        "Distributed training is not set up: no launcher set the rank variables, or the script did not initialize it.",
+        "Start the script with `deepspeed`, `torchrun` or `accelerate launch`, and call "
+        "`deepspeed.init_distributed()` before any collective.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "mpi-fallback",
+        Kind.CATCHABLE,
+        ("Error: No module named 'mpi4py'",),
+        "mpi4py is not installed. DeepSpeed imports it when no launcher has set RANK, WORLD_SIZE and the other rank "
+        "variables.",
+        "Start the script with the `deepspeed` launcher, `torchrun` or `accelerate launch`. Install mpi4py and an MPI "
+        "library only if you launch with `mpirun`.",
+        Where.LAUNCH,
+        unless_after=IN_A_WARNING,
+    ),
+    Signature(
+        "mpi-refused",
+        Kind.CAUSE,
+        (
+            "has detected an attempt to run as root",
+            "There are not enough slots available in the system",
+            "was unable to reliably start one or more daemons",
+            "An error occurred in MPI_Init",
+        ),
+        "MPI could not start the ranks, for the reason on this line.",
+        "Try `mpirun -np N hostname` with the same hosts. As root, add `--allow-run-as-root`; for more ranks than "
+        "cores, give `slots=N` in the hostfile. The `deepspeed` launcher and `torchrun` need no MPI.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "script-not-found",
+        Kind.CAUSE,
+        (
+            ": can't open file '{...}': [Errno",
+            ": cd: {...}: No such file or directory",
+            ": bad interpreter: ",
+            "$'{:.r}': command not found",
+        ),
+        "The script or its folder cannot be opened, or it has Windows line endings.",
+        "Use the same absolute path on every node and in the container, and save shell scripts with Unix line endings.",
+        Where.LAUNCH,
+    ),
+    Signature(
+        "command-not-found",
+        Kind.ERROR_LINE,
+        (": command not found", r"sh: {:\d+}: {...}: not found"),
+        "The shell found no program of that name.",
+        "Install it, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from `.deepspeed_env`.",
+        Where.IMAGE,
+        catch_all=True,
+    ),
+    Signature(
+        "cuda-after-fork",
+        Kind.CAUSE,
+        ("Cannot re-initialize CUDA in forked subprocess",),
+        "A forked process, such as a data loader worker, used the GPU after its parent had.",
+        "Keep GPU work out of the data set, set `num_workers=0`, or use the `spawn` start method.",
+        Where.CONFIG,
+    ),
+)
