@@ -1,4 +1,4 @@
-"""Install the programs that the tests run. It is a step of its own, as pytest leaves no terminal to ask on."""
+"""Install the programs that the tests run. This runs before pytest, which has no terminal to ask on."""
 
 import shutil
 import sys
@@ -16,6 +16,8 @@ PACKAGES = {
     "git": ("git", "git"),
     "htpasswd": ("apache2-utils", "httpd-tools"),
     "mmdebstrap": ("mmdebstrap debian-archive-keyring", "mmdebstrap debian-keyring"),
+    "newuidmap": ("uidmap", "shadow-utils"),
+    "openssl": ("openssl", "openssl"),
     "redis-server": ("redis-server", "redis"),
 }
 

@@ -1,4 +1,4 @@
-"""Engines that are not at their usual place: a Podman service, and a Docker context."""
+"""Engines that are not at their usual place: a Podman service, a Docker context, and Docker behind TLS."""
 
 import os
 import subprocess
@@ -6,10 +6,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import requests
 
 from opbake.host.engines import ENGINES, Sandbox
+from opbake.host.engines.docker_api import DockerApi
 from opbake.host.engines.podman import has_hybrid_cgroups, limits_within_own
+from opbake.model.errors import Unavailable
+from tests.support.certificates import issue_certificates
+from tests.support.daemon import private_dockerd
 from tests.support.images import build_image, debian, shell
+from tests.support.ports import free_port
 from tests.support.processes import containers_of, wait_until
 
 IO_PGETEVENTS = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
@@ -31,6 +37,8 @@ def remote(podman, monkeypatch):
                 monkeypatch.setenv("CONTAINER_HOST", f"unix://{socket}")
                 yield ENGINES["podman"]()
             finally:
+                for leftover in (["volume", "rm", "opbake-seccomp"], ["rmi", "localhost/opbake-empty:1"]):
+                    subprocess.run(["podman", *leftover], capture_output=True)
                 service.terminate()
 
 
@@ -54,3 +62,26 @@ def test_the_sdk_follows_dockers_current_context(docker, tmp_path, monkeypatch):
     for command in (["create", "chosen", f"--docker=host={host}"], ["use", "chosen"]):
         subprocess.run(["docker", "context", *command], check=True, capture_output=True)
     assert ENGINES["docker"]().inspect(image.id) == image
+
+
+@pytest.mark.slow
+def test_the_sdk_reaches_a_daemon_behind_tls_and_checks_its_name(docker, tmp_path, monkeypatch):
+    if os.geteuid():
+        pytest.skip("A daemon of the test's own needs root.")
+    issue_certificates(tmp_path)
+    port, flags = free_port(), ["--tlsverify"]
+    for flag, issued, name in (
+        ("cacert", "ca.crt", "ca"),
+        ("cert", "server.crt", "cert"),
+        ("key", "server.key", "key"),
+    ):
+        flags.append(f"--tls{flag}={(tmp_path / issued).rename(tmp_path / f'{name}.pem')}")
+    with private_dockerd(f"--host=tcp://127.0.0.1:{port}", *flags):
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{port}")
+        monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+        monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.utils.DEFAULT_CA_BUNDLE_PATH)
+        assert ENGINES["docker"]().inspect("absent") is None
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://localhost:{port}")
+        with pytest.raises(Unavailable, match="doesn't match"):
+            DockerApi("1.44").inspect("absent")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def private_dockerd(env=os.environ):
+def private_dockerd(*flags, env=os.environ):
     """It has the containerd image store if OPBAKE_TEST_CONTAINERD_STORE is set, which needs Docker 24 or later."""
     root = Path(tempfile.mkdtemp(prefix="opbake-docker-", dir="/var/tmp"))
     host, files = f"unix://{root}/socket", resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -30,6 +30,7 @@ def private_dockerd(env=os.environ):
         f"--exec-root={root}/exec",
         f"--pidfile={root}/pid",
         f"--host={host}",
+        *flags,
     ]
     with (root / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log, env=env) as daemon:
         try:

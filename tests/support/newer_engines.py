@@ -86,7 +86,7 @@ def docker_with_containerd_store():
     buildx = _from_conda_forge("buildx", "docker-buildx<0.36")
     path = f"{programs}/usr/bin:{programs}/usr/sbin:{buildx}/bin:{os.environ['PATH']}"
     env = {"PATH": path, "OPBAKE_TEST_CONTAINERD_STORE": "1"}
-    with _scratch() as folder, private_dockerd(os.environ | env) as host:
+    with _scratch() as folder, private_dockerd(env=os.environ | env) as host:
         yield Machine("docker", folder, env | {"DOCKER_HOST": host})
 
 

@@ -87,6 +87,14 @@ def test_a_certificate_that_is_not_trusted_is_no_reason_to_fall_back_to_http(hos
         repository(hosted).manifest("cuda")
 
 
+def test_a_folder_that_only_root_may_read_is_passed_over(hosted, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "docker").mkdir(mode=0)
+    hosted.tokens.repositories.add("team/images")
+    assert repository(hosted).manifest("cuda") is None
+    (tmp_path / "docker").rmdir()
+
+
 def test_a_client_certificate_in_certs_d_is_sent(hosted):
     hosted.tokens.repositories.add("team/images")
     with gateway_to(hosted, wants_certificate=True) as gateway:

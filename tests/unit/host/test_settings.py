@@ -102,8 +102,8 @@ def test_a_long_token_is_hidden_outside_urls_too(token):
 
 
 def test_ordinary_words_in_an_address_stay_in_the_log():
-    settings = settings_with(CCACHE_REMOTE_STORAGE="redis://cache", PIP_INDEX_URL="https://index.example/torch/simple")
-    line = '/site-packages/torch/lib: {"cached": 3} from the cache at '
+    settings = settings_with(CCACHE_REMOTE_STORAGE="redis://cache", PIP_INDEX_URL="http://127.0.0.1:3141/torch/simple")
+    line = '/site-packages/torch/lib: {"cached": 3} to 127.0.0.1:5000 from the cache at '
     assert settings.redact(line + "redis://cache") == line + "redis://***"
 
 

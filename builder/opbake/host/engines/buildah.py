@@ -1,6 +1,6 @@
-"""Removing what a failed or interrupted `podman build` leaves: its working containers, and the step that still runs.
+"""Cleaning up after a failed or interrupted `podman build`: its working containers, and a step that still runs.
 
-They have no labels, but each records the build's secrets, so a build is marked by a secret that no step uses.
+These containers have no labels, but each records the build's secrets. So we mark a build with an unused secret.
 This also runs as a script, after opbake has been killed, and so imports nothing of opbake's.
 """
 
@@ -24,7 +24,7 @@ def removal_command(storage: Path, runtime: str, name: str) -> list[str]:
 
 
 def _readable(paths: Iterator[Path]) -> Iterator[tuple[Path, Any]]:
-    """Other builds add and remove theirs meanwhile."""
+    """Skips the files that other builds are writing or removing."""
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
             yield path, json.loads(path.read_bytes())

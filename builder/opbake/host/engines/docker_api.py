@@ -1,6 +1,7 @@
 """The Docker daemon through its SDK, which gives exact answers and counts the bytes of a transfer."""
 
 import contextlib
+import ssl
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import docker
 from docker.errors import APIError, DockerException
 from docker.utils import parse_repository_tag
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
 from opbake.host.engines.protocol import Image
@@ -34,8 +36,7 @@ class DockerApi:
                 logged(["docker-sdk", *arguments]),
                 docker.from_env(version=self.api_version, timeout=timeout, use_ssh_client=True).api as api,
             ):
-                # Otherwise REQUESTS_CA_BUNDLE would replace the authority that signed the daemon's certificate.
-                api.trust_env = False
+                _trust_as_docker_does(api)
                 yield api
         except (DockerException, HTTPError, OSError) as fault:
             message = f"`docker {arguments[0]}` failed: {getattr(fault, 'explanation', None) or fault}"
@@ -67,6 +68,16 @@ class DockerApi:
             except DockerException as refusal:
                 error = str(getattr(refusal, "explanation", None) or refusal)
         return Finished(1 if error else 0, b"", " ".join(error.split()))
+
+
+def _trust_as_docker_does(api: docker.APIClient) -> None:
+    """With TLS, REQUESTS_CA_BUNDLE would replace the daemon's CA, and Python 3.13's strict checks refuse many."""
+    context, adapter = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), HTTPAdapter()
+    # urllib3 then checks the host name itself, unless the Docker context turns verification off.
+    context.check_hostname = False
+    adapter.init_poolmanager(1, 1, ssl_context=context)
+    api.mount("https://", adapter)
+    api.trust_env = False
 
 
 def _amd64_digest(api: docker.APIClient, details: Any) -> str:

@@ -1,5 +1,6 @@
 """Trusting the certificates that the engines trust."""
 
+import contextlib
 import ssl
 from pathlib import Path
 
@@ -15,8 +16,10 @@ def tls_context(registry: str) -> ssl.SSLContext:
     # The user's come last, because only the last client certificate is used.
     roots = [Path("/etc/docker"), Path("/etc/containers"), docker_folder(), config_home() / "docker"]
     for root in (*roots, config_home() / "containers", Path.home() / ".config/containers"):
-        for file in sorted((root / "certs.d" / registry).glob("*")):
-            _load(context, file)
+        # Often only root may look into /etc/docker.
+        with contextlib.suppress(PermissionError):
+            for file in sorted((root / "certs.d" / registry).glob("*")):
+                _load(context, file)
     return context
 
 

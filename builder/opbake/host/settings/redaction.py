@@ -15,6 +15,7 @@ _BEARER_TOKEN = re.compile(r"bearer-token=([^\s|]+)")
 # Long, or not a plain word.
 _LIKE_A_TOKEN = re.compile(r".{20,}|(?=.*[\dA-Z]).{8,}")
 _SHORTEST_SECRET = 4
+_PUBLIC = {"", "simple", "127.0.0.1", "::1"}
 
 
 class Redactor:
@@ -22,14 +23,14 @@ class Redactor:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         urls = [url for name, value in variables.items() for url in addresses.in_variable(name, value)]
-        parts = {part for url in urls for part in _parts(url)}
+        parts = {part for url in urls for part in _parts(url)} - _PUBLIC
         secrets = {
             *(secret for url in urls for secret in _secrets(url)),
             *filter(_LIKE_A_TOKEN.fullmatch, parts),
             *_BEARER_TOKEN.findall(variables.get("CCACHE_REMOTE_STORAGE", "")),
         }
         self._anywhere = re.compile(_any_of(each for each in secrets if len(each) >= _SHORTEST_SECRET))
-        self._in_urls = re.compile(rf"(?<![^/=])(?:{_any_of(parts - {'', 'simple'})})(?![\w-])")
+        self._in_urls = re.compile(rf"(?<![^/=])(?:{_any_of(parts)})(?![\w-])")
 
     def redact(self, text: str) -> str:
         text = self._anywhere.sub(HIDDEN, _LOGIN.sub("", text))
@@ -47,7 +48,8 @@ def _secrets(url: SplitResult) -> list[str]:
     as_header = base64.b64encode(unquote(login).encode()).decode()
     names = [url.hostname or "", host, host + url.path.rstrip("/")]
     # A host such as `cache` is also a word.
-    return [login, url.password or "", as_header, *(name for name in names if re.search("[.:/]", name))]
+    private = (name for name in names if re.search("[.:/]", name) and name not in _PUBLIC)
+    return [login, url.password or "", as_header, *private]
 
 
 def _any_of(texts: Iterable[str]) -> str:
