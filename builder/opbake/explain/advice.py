@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opbake.explain.next_steps import next_step_for
 from opbake.explain.scanner import Occurrence
 from opbake.explain.signature import Signature, Where
 from opbake.explain.signatures import compilers, toolchain
@@ -21,8 +22,10 @@ _JIT_FAILURES = {
 
 def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:
     name = finding.signature.id
-    if name == "python-exception" and is_alone:
-        return replace(finding, signature=FINAL_EXCEPTION)
+    if name in ("python-exception", "error-line"):
+        signature = FINAL_EXCEPTION if name == "python-exception" and is_alone else finding.signature
+        fix = f"{next_step_for(finding.evidence)} {signature.fix}".lstrip()
+        return replace(finding, signature=replace(signature, fix=fix))
     if name == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
         return replace(finding, signature=TRAINER_ON_CPU)
     if name in _JIT_FAILURES:

@@ -9,15 +9,15 @@ _CARRIES_ON = re.compile(
     rb"(?i)\b(?:retrying|will retry|trying again|fall(?:ing|s)? back|continuing|carrying on|ignoring|skipping)\b"
 )
 _SUCCESS = re.compile(
-    rb"(?i)\b(?:training|run|build|evaluation|job) (?:is |has )?(?:completed?|finished|done|succeeded)\b"
+    rb"(?i)\b(?:training|build|evaluation) (?:is |has )?(?:completed?|finished|done|succeeded)\b"
     rb"|(?<!not )(?<!not run )(?<!not complete )\bsuccessfully\b|\b(?:exit|return) (?:code|status)[ :=]*0\b"
     rb"|train metrics|train_runtime|(?:saving|saved) (?:the )?(?:model|checkpoint)|(?m:^\W*(?:all )?done\W*$)"
-    rb"|\bstarting\b|(?:init|destroy) complete"
+    rb"|(?-i:\bStarting\b)|(?:init|destroy) complete"
 )
 # A job's last lines can mention steps and success too.
 _FAREWELL = re.compile(
     rb"(?i)wandb:|\b(?:fail|abort|stopp|died|crash|exit(?:ed with)? (?:code |status )?[1-9])"
-    rb"|\w(?:Error|Exception):"
+    rb"|\w(?:Error|Exception):|srun:|slurmstepd|cancel|terminat|(?<!\d)0%\|"
 )
 _NEXT_FAILURE = re.compile(rb"Traceback \(most|\wError: ")
 _NEARBY = 300

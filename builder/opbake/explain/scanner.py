@@ -77,9 +77,7 @@ def _without_known_lines(hits: list[Hit], window: Window) -> list[Hit]:
     """That a line has the word "error" adds nothing if a signature knows the line."""
     known = {window.line_around(hit.start, hit.start) for hit in hits if hit.signature.kind.names_the_failure}
     return [
-        hit
-        for hit in hits
-        if hit.signature.kind is not Kind.ERROR_LINE or window.line_around(hit.start, hit.start) not in known
+        hit for hit in hits if hit.signature.id != "error-line" or window.line_around(hit.start, hit.start) not in known
     ]
 
 

@@ -88,7 +88,7 @@ class ExceptionSearch:
         if not self.matches_left and not window.is_last:
             return
         starts = exception_starts(window.text, window.start, window.stop)[: self.matches_left or None]
-        self.matches_left = max(0, self.matches_left - len(starts))
+        self.matches_left = max(0, self.matches_left - max(len(starts), window.text.count(HEADING)))
         is_quoted = bytearray(len(window.text))
         for hit in (hit for hit in known if hit.signature.kind.names_the_failure):
             is_quoted[hit.start : hit.end] = b"\1" * (hit.end - hit.start)

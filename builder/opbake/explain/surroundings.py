@@ -3,7 +3,7 @@
 import re
 
 from opbake.explain.python.exceptions import frames_before
-from opbake.explain.python.frames import package_in
+from opbake.explain.python.frames import distribution_of, package_in
 from opbake.explain.window import MARGIN
 
 _OPERATOR_LIBRARY = re.compile(r"operator (\w+)::|_OpNamespace' '(\w+)'|/(\w+)\.(?:cpython[\w-]+|abi3)\.so")
@@ -28,12 +28,12 @@ def _package(text: bytes, start: int, end: int) -> str:
         *in_frames,
     )
     name = next(filter(None, candidates), "")
-    return f"`{name}`" if name else "the package"
+    return f"`{distribution_of(name)}`" if name else "the package"
 
 
 def _compiler(text: bytes, start: int) -> str:
     before = text[max(0, start - MARGIN) : start]
-    if _NVCC_DIAGNOSTIC.search(before[-40:]):
+    if _NVCC_DIAGNOSTIC.search(before[-40:]) or text.startswith(b"nvcc", start):
         return "nvcc"
     commands = _COMMAND.findall(before)
     if commands[-1:] == [b"hipcc"] or b"when compiling for gfx" in text[start : start + MARGIN]:

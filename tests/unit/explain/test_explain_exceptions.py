@@ -160,6 +160,7 @@ def test_an_exception_that_the_run_got_past_is_no_cause(after):
 
 def test_a_jobs_farewell_is_no_sign_of_life():
     farewell = "wandb: train/loss 2.1\nwandb: Run finished successfully\nepoch 3 failed\ncleaning up\n"
+    farewell += "Epoch 0:   0%|     | 0/9\nsrun: Terminating job step 81.0\nslurmstepd: *** STEP 81.0 CANCELLED\n"
     assert [cause.id for cause in causes(traceback("OSError: late", "tiles/io.py") + farewell)] == ["final-exception"]
 
 

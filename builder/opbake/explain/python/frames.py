@@ -14,6 +14,19 @@ _CHECKED_OUT = re.compile(
 )
 _PYTHONS_OWN = re.compile(r"^<|/lib(?:64)?/python3[.\d]*/|/bin/[\w-]+$")
 _RAISES = re.compile(r"\b(?:raise|assert)\b")
+# Where the name to install is not the name to import.
+_DISTRIBUTIONS = {
+    "cv2": "opencv-python-headless",
+    "PIL": "pillow",
+    "yaml": "pyyaml",
+    "sklearn": "scikit-learn",
+    "cpuinfo": "py-cpuinfo",
+    "flash_attn": "flash-attn",
+    "flash_attn_2_cuda": "flash-attn",
+    "distutils": "setuptools",
+    "pkg_resources": "setuptools",
+    "google": "protobuf",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,10 @@ def package_in(text: str) -> str:
         return str(installed[-1])
     found = _CHECKED_OUT.search(text)
     return (found[1] or found[2]) if found else ""
+
+
+def distribution_of(module: str) -> str:
+    return _DISTRIBUTIONS.get(module, module)
 
 
 def frames_in(text: str) -> tuple[Frame, ...]:

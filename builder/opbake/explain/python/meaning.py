@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from opbake.explain.python.exceptions import PythonException
+from opbake.explain.python.frames import distribution_of
 from opbake.explain.python.settings import instructions_in, settings_in
 from opbake.explain.python.skew import skewed_pair
 
@@ -13,7 +14,7 @@ Meaning = tuple[str, dict[str, str]]
 
 _FRAMEWORKS = ("deepspeed", "accelerate", "transformers", "peft", "trl")
 _WRAPS_ANOTHER = re.compile(
-    r"Caught \w+ in |Process \d+ terminated with the following error|Could not import module|backend='\w+' raised:\Z"
+    r"Caught \w+ in |Process \d+ terminated with the following error|Could not import module|backend='\w+' raised:"
     r"|Failed to import \S+ because of the following error[^:]*:\Z"
 )
 _MISSING = re.compile(
@@ -24,25 +25,8 @@ _ASKS_FOR_A_PACKAGE = re.compile(
     r"pip3? install|[Pp]lease (?:install|upgrade|update)|is required for a normal functioning|not found in your env"
     r"|\w ?(?:>=|==|<=) ?v?\d+\.\d|requires .{0,60}version|(?:is|seems to be) not installed"
 )
+_NEEDED = re.compile(r"requires the ([\w-]+) library|the package ([\w-]+)|([A-Za-z][\w-]+ ?[<>=]= ?\d[\w.]*\w)")
 _FIELD = re.compile(r"\d+ validation errors? for (DeepSpeed\w+|\w+Config)\s*(\S*)")
-# Where the name to install is not the name to import.
-_DISTRIBUTIONS = {
-    "cv2": "opencv-python-headless",
-    "PIL": "pillow",
-    "yaml": "pyyaml",
-    "sklearn": "scikit-learn",
-    "cpuinfo": "py-cpuinfo",
-    "flash_attn": "flash-attn",
-    "flash_attn_2_cuda": "flash-attn",
-    "distutils": "setuptools",
-    "pkg_resources": "setuptools",
-    "google": "protobuf",
-}
-# These say where to look, and claim no cause.
-_NEXT_STEPS = {
-    "PermissionError": "Check that the job's user (`id`) has permission to read or write that path, and who owns it.",
-    "FileNotFoundError": "Check that the path exists where the job runs: in the container, and on every node.",
-}
 
 
 def meaning_of(exception: PythonException) -> Meaning:
@@ -84,20 +68,23 @@ def _missing_module(exception: PythonException) -> Meaning | None:
     if not (found := _MISSING.search(exception.message)):
         return None
     module = found[1] or found[2] or found[3]
-    return "module-missing", {"module": module, "distribution": _DISTRIBUTIONS.get(module, module)}
+    return "module-missing", {"module": module, "distribution": distribution_of(module)}
 
 
 def _version_skew(exception: PythonException) -> Meaning | None:
     if not (pair := skewed_pair(exception)):
         return None
     caller, module = pair
-    provider = "Python" if module in sys.stdlib_module_names else _DISTRIBUTIONS.get(module, module)
+    provider = "Python" if module in sys.stdlib_module_names else distribution_of(module)
     return "version-skew", {"caller": f"`{caller}`" if caller else "the calling code", "provider": provider}
 
 
 def _unmet_requirement(exception: PythonException) -> Meaning | None:
     if _ASKS_FOR_A_PACKAGE.search(exception.message) and (exception.packages or exception.name == "ImportError"):
-        return "requirement-unmet", {"raiser": _raiser(exception), "advice": instructions_in(exception.message)}
+        found = _NEEDED.search(exception.message)
+        needed = f"`{found[1] or found[2] or found[3]}`" if found else "what the message names"
+        advice = instructions_in(exception.message)
+        return "requirement-unmet", {"raiser": _raiser(exception), "needed": needed, "advice": advice}
     return None
 
 
@@ -119,16 +106,16 @@ def _refusal(exception: PythonException) -> Meaning | None:
         return "launch-refused", values
     listed = ", ".join(f"`{setting}`" for setting in settings)
     about = f" The message is about {listed}." if settings else ""
-    return "framework-refused", values | {"about": about, "settings": listed or "the setting or the call"}
+    return "framework-refused", values | {"about": about, "settings": listed or "what the message objects to"}
 
 
 def _unknown(exception: PythonException) -> Meaning:
     callers = [f"`{package}`" for package in exception.packages if f"`{package}`" != _raiser(exception)]
     own = next((frame for frame in reversed(exception.frames) if frame.is_users), None)
-    steps = [_NEXT_STEPS.get(exception.name, "Read the message and the traceback above it.")]
+    steps = ["Read the message and the traceback above it."]
     if own:
         steps.append(f"Start at line {own.line} of `{own.path}`, the last frame in your own code.")
-    if exception.origin and exception.origin.package and exception.name not in _NEXT_STEPS:
+    if exception.origin and exception.origin.package:
         steps.append(f"If the call is right, search the issues of {_raiser(exception)}, or upgrade it.")
     return "python-exception", {
         "type": exception.name,

@@ -25,7 +25,7 @@ _TOPICS = {
 }
 _MAX_SETTINGS = 4
 _INSTRUCTION = re.compile(
-    r"\b(?:[Pp]lease|Try|Use|Set|Run|Consider|Make sure|You (?:can|need|must|should)|pip3? install)\b"
+    r"\b(?:[Pp]lease|Try|Use|Set|Run|Consider|Make sure|You (?:can(?!')|need|must|should)|pip3? install)\b"
 )
 _MAX_INSTRUCTIONS = 300
 
@@ -34,6 +34,7 @@ def settings_in(message: str) -> list[str]:
     words = re.findall(r"[a-z]\w*_\w+", message)
     named = [word for word in words if _CONFIG_KEY.fullmatch(word)]
     named += [quoted or flag for quoted, flag in _QUOTED_NAME.findall(message)]
+    named += re.findall(r"\b[a-z_]+\.[a-z_]+\(\)", message)
     topics = (settings for topic, settings in _TOPICS.items() if re.search(topic, message, re.IGNORECASE))
     return list(dict.fromkeys(named or " ".join(topics).split()))[:_MAX_SETTINGS]
 

@@ -95,6 +95,15 @@ SIGNATURES = (
         Where.IMAGE,
     ),
     Signature(
+        "cmake-package-missing",
+        Kind.CAUSE,
+        ("Could NOT find {name}", 'Could not find a package configuration file provided by "{name}"'),
+        "CMake needs `{name}` and does not find it.",
+        "Install its development package (under `build_system:` in an opbake matrix), or set CMAKE_PREFIX_PATH.",
+        Where.IMAGE,
+        only_after="CMake Error at(?:(?!-- ).){0,300}",
+    ),
+    Signature(
         "package-unavailable",
         Kind.SYMPTOM,
         (

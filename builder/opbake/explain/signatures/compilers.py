@@ -145,6 +145,21 @@ SIGNATURES = (
         Where.IMAGE,
     ),
     Signature(
+        "compiler-option-rejected",
+        Kind.CATCHABLE,
+        (
+            ": error: {:unrecognized command.line option|unknown argument:|unsupported option}",
+            "nvcc fatal : Unknown option",
+        ),
+        "{compiler} does not know an option that the build passes to it. The option is for another compiler, or for "
+        "another version of this one.",
+        "Check that CC, CXX and CUDA_HOME name the compilers that you mean, and that CFLAGS has nothing meant for "
+        "another. Then use a newer compiler, or a release of the package that supports this one.",
+        Where.IMAGE,
+        explains=("build-failed",),
+        catch_all=True,
+    ),
+    Signature(
         "wavefront-mask",
         Kind.CAUSE,
         ("The mask must be a 64-bit integer",),

@@ -150,11 +150,13 @@ SIGNATURES = (
         (
             r"CUDA error: {:[\w -]{1,80}}",
             r"HIP error: {:[\w -]{1,80}}",
+            ": HIP_ERROR_{:(?!NoDevice)}",
             "Error: CUDA {:unknown error|driver initialization failed}",
         ),
         "The GPU runtime reported an error.",
-        "Run `opbake verify IMAGE --device` on this host, to see whether the image and driver are sound. "
-        "`CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) makes the stack point at the failing call.",
+        "Run `opbake verify IMAGE --device` on this host, to see whether the image and the host's driver work "
+        "together. `CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) makes the stack point at the failing "
+        "call.",
         catch_all=True,
         unless_after=IN_A_WARNING,
     ),

@@ -4,7 +4,8 @@ from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures.phrases import IN_LINE
 
 _ROUTINE_WARNINGS = (
-    r"Failed to open libibverbs|NUMA auto|Missing .(?:iommu|HSA_)|.{0,40}[Pp]lugin|NET/OFI.{0,40}(?:nitializ|protocol)"
+    r"Failed to open libibverbs|NUMA auto|Missing .(?:\w*iommu|HSA_)"
+    r"|.{0,40}[Pp]lugin|NET/OFI.{0,40}(?:nitializ|protocol)"
 )
 
 SIGNATURES = (

@@ -149,9 +149,14 @@ SIGNATURES = (
     Signature(
         "command-not-found",
         Kind.ERROR_LINE,
-        (": command not found", r"sh: {:\d+}: {...}: not found"),
+        (
+            ": command not found",
+            r"bash: {:(?:line \d+: )?/[^\s:]{1,200}}: No such file",
+            r"sh: {:\d+}: {...}: not found",
+        ),
         "The shell found no program of that name.",
-        "Install it, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from `.deepspeed_env`.",
+        "Install it on every node, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from "
+        "`.deepspeed_env`.",
         Where.IMAGE,
         catch_all=True,
     ),

@@ -117,6 +117,16 @@ SIGNATURES = (
         unless_after=IN_A_WARNING,
     ),
     Signature(
+        "binding-mismatch",
+        Kind.CATCHABLE,
+        ("(): incompatible function arguments",),
+        "The Python code of {package} called a compiled function with arguments that it does not take. The two are "
+        "often from different releases.",
+        "Rebuild or reinstall {package} and its compiled extension together, and delete old JIT builds in "
+        "`~/.cache/torch_extensions`. If they match, check the types of the arguments.",
+        Where.IMAGE,
+    ),
+    Signature(
         "system-library-missing",
         Kind.CAUSE,
         (r"Error: lib{library:(?:GL|glib-2\.0|gthread-2\.0|xcb|X11|Xext|SM)\.so[.\d]*}: cannot open shared object",),

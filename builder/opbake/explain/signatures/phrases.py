@@ -45,7 +45,8 @@ def death_by(number: int, name: str, description: str) -> tuple[str, ...]:
         rf"exits with return code = -{number}{{:(?!\d)}}",
         rf"(exitcode: -{number})",
         rf"exit code{{::?}} {128 + number}{{:(?!\d)}}",
-        rf"exit status {128 + number}{{:(?!\d)}}",
+        # A launcher that exits with its rank's -N gives 256 - N.
+        rf"exit status {{:(?:{128 + number}|{256 - number})(?!\d)}}",
         rf"exited with code {128 + number}{{:(?!\d)}}",
         f"Signal {number} ({name}) received",
         f"terminated with signal {name}",

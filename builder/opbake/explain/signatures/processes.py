@@ -53,9 +53,9 @@ SIGNATURES = (
     ),
     Signature(
         "native-assert",
-        Kind.FAULT,
+        Kind.SYMPTOM,
         (r": Assertion `{:[^\r\n]{1,400}?}' failed", "INTERNAL ASSERT FAILED at", "] Check failed: ", "LLVM ERROR: "),
-        "An assertion failed in the compiled code of {package}. The line names the source file and the condition.",
+        "An assertion failed in compiled code. The line names the source file and the condition.",
         "Search that project's issues for the condition, and upgrade {package} to its latest "
         "release. `opbake verify IMAGE --device` shows whether the ops run by themselves.",
         catch_all=True,

@@ -86,13 +86,13 @@ SIGNATURES = (
     Signature(
         "rocm-host-settings",
         Kind.WARNING,
-        ('Missing "iommu=pt" from kernel command line',),
-        "The host was booted without `iommu=pt`, and RCCL warns that transfers between GPUs can then hang.",
-        "Add `iommu=pt` to the host's kernel command line, and reboot. `NCCL_P2P_DISABLE=1` tells whether this is the "
-        "cause.",
+        ('Missing "{:iommu=pt|amd_iommu=on}" from kernel command line',),
+        "The host was booted without the IOMMU option on this line, and RCCL warns that transfers between GPUs can "
+        "then hang.",
+        "Add `amd_iommu=on iommu=pt` to the host's kernel command line, and reboot. `NCCL_P2P_DISABLE=1` tells "
+        "whether this is the cause.",
         Where.HOST,
         explains=("collective-timeout",),
-        routine=True,
     ),
     Signature(
         "hipblaslt-unsupported",

@@ -7,7 +7,7 @@ _CUDA_HEADER = (
     r"(?:cu(?:da|blas|sparse|solver|rand|fft|file|dnn|pti)\w*|nccl|nvrtc|nvml|nvToolsExt|crt/\w+)\.h(?:pp)?"
     r"|(?:thrust|cub|nv|cuda|nvtx3)/[\w/.]+"
 )
-_ROCM_HEADER = r"(?:hip|roc|rccl|hsa|miopen)[\w/]*\.h(?:pp)?"
+_ROCM_HEADER = r"(?:hip|roc|rccl\b|hsa|miopen)[\w/]*\.h(?:pp)?"
 
 SIGNATURES = (
     Signature(
