@@ -26,10 +26,10 @@ targets:
 
   gaudi:
     accelerator: gaudi
-    base: vault.habana.ai/gaudi-docker/1.21.0/ubuntu22.04/habanalabs/pytorch-installer-2.6.0:latest
+    base: vault.habana.ai/gaudi-docker/1.24.1/ubuntu22.04/habanalabs/pytorch-installer-2.11.0:latest
     python: "3.10"
-    torch: "2.6.0" # the base's own, left untouched
-    gaudi: "1.21.0"
+    torch: "2.11.0" # the base's own, left untouched
+    gaudi: "1.24.1"
 
   cpu:
     accelerator: cpu

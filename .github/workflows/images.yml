@@ -23,7 +23,7 @@ jobs:
       matrix: ${{ steps.targets.outputs.matrix }}
       ids: ${{ steps.targets.outputs.ids }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
@@ -36,7 +36,8 @@ jobs:
   build:
     needs: select
     if: needs.select.outputs.ids
-    runs-on: ubuntu-24.04
+    # A fork's code never runs on your own runner.
+    runs-on: ${{ !github.event.pull_request.head.repo.fork && vars.BUILD_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 120
     strategy:
       fail-fast: false
@@ -44,7 +45,7 @@ jobs:
     env:
       TARGET: ${{ matrix.id }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
@@ -53,7 +54,7 @@ jobs:
       - run: opbake build --target "$TARGET" --summary "$GITHUB_STEP_SUMMARY"
       - run: opbake cache --prune --keep-days 30
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: evidence-${{ matrix.id }}
           path: dist/${{ matrix.id }}

@@ -1,5 +1,12 @@
 # Publishes what changed since the last release; started by hand, it publishes everything.
-# It does nothing until the variable RELEASE_REPOSITORY is set. See docs/releasing.md.
+# It does nothing until the variable RELEASE_REPOSITORY is set.
+#
+# RELEASE_REPOSITORY   where images go, such as ghcr.io/acme/train
+# REGISTRY_USER        with the secret REGISTRY_PASSWORD, for a registry other than GitHub's
+# BUILD_RUNNER         optional: the label of a larger runner
+# DEVICE_RUNNERS       optional: accelerators, such as cuda,rocm, that have self-hosted runners with that label
+# SOAK                 optional: how long each image trains there (10m)
+# ATTEST               optional: true or false. By default, only a public repository attests its images.
 name: Release
 
 on:
@@ -31,7 +38,7 @@ jobs:
       device-matrix: ${{ steps.on-devices.outputs.matrix }}
       device-ids: ${{ steps.on-devices.outputs.ids }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
@@ -70,7 +77,7 @@ jobs:
     env:
       TARGET: ${{ matrix.id }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
@@ -86,13 +93,23 @@ jobs:
         run: |
           IFS=@ read -r name digest < "dist/$TARGET/pushed.txt"
           printf 'name=%s\ndigest=%s\n' "$name" "$digest" >> "$GITHUB_OUTPUT"
-      - uses: actions/attest-build-provenance@v3
+      # GitHub offers attestations to private repositories only on its Enterprise plan.
+      - if: vars.ATTEST == 'true' || (vars.ATTEST != 'false' && !github.event.repository.private)
+        uses: actions/attest-build-provenance@v4
         with:
           subject-name: ${{ steps.pushed.outputs.name }}
           subject-digest: ${{ steps.pushed.outputs.digest }}
           push-to-registry: true
+      - uses: actions/cache/save@v5
+        with:
+          path: dist/${{ matrix.id }}/report.json
+          key: report-${{ matrix.id }}@${{ github.run_id }}
+      # A self-hosted runner would keep the password for the next job.
+      - &log-out
+        if: always()
+        run: docker logout "${REPOSITORY%%/*}"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: evidence-${{ matrix.id }}
           path: dist/${{ matrix.id }}
@@ -112,18 +129,19 @@ jobs:
       TARGET: ${{ matrix.id }}
       SOAK: ${{ vars.SOAK || '10m' }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - *log-in
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: evidence-${{ matrix.id }}
           path: evidence
       - run: opbake verify "$(cat evidence/pushed.txt)" --device --soak "$SOAK" --junit dist/device.xml
+      - *log-out
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: device-${{ matrix.id }}
           path: dist
@@ -141,13 +159,14 @@ jobs:
     env:
       SELECTED: ${{ needs.select.outputs.ids }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
       - *log-in
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: evidence-*
           path: evidence
       - run: opbake promote evidence --expect "$SELECTED"
+      - *log-out

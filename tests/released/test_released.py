@@ -29,7 +29,9 @@ def saved(name):
 def test_every_command_and_flag_is_still_there():
     now = flags()
     for command, words in saved("interface.json")["flags"].items():
-        assert set(words) <= set(now[command]), command
+        # A flag that no longer lists its choices takes any value.
+        limited = {word.split()[0] for word in now[command] if " " in word}
+        assert {word for word in words if " " not in word or word.split()[0] in limited} <= set(now[command]), command
 
 
 @pytest.mark.parametrize(

@@ -27,12 +27,16 @@ def standin_wheel(folder, name, version, *requires):
 
 def standin_deepspeed(folder, version, *requires):
     files = {"version.txt": version, "requirements/requirements.txt": "\n".join(["torch>=2", "numpy", *requires])}
-    with tarfile.open(folder / f"deepspeed-{version}.tar.gz", "w:gz") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(f"deepspeed-{version}/{name}")
+    return standin_source(folder, "deepspeed", version, files)
+
+
+def standin_source(folder, name, version, files):
+    with tarfile.open(folder / f"{name}-{version}.tar.gz", "w:gz") as archive:
+        for path, text in files.items():
+            member = tarfile.TarInfo(f"{name}-{version}/{path}")
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
-    return folder / f"deepspeed-{version}.tar.gz"
+    return folder / f"{name}-{version}.tar.gz"
 
 
 class _Handler(BaseHTTPRequestHandler):

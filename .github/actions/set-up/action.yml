@@ -1,5 +1,5 @@
 name: Set up opbake
-description: Puts opbake on the PATH, and for a build makes room and restores compiled objects.
+description: Puts opbake on the PATH, and for a build makes room and restores what earlier builds saved.
 inputs:
   builds:
     description: The id of the target that the job builds, if it builds one.
@@ -12,8 +12,9 @@ runs:
         python-version: "3.12"
     - shell: bash
       run: |
-        make .venv/ready
-        echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+        python -m venv "$RUNNER_TEMP/opbake"
+        "$RUNNER_TEMP/opbake/bin/pip" install --quiet --requirement .github/actions/set-up/requirements.txt
+        echo "$RUNNER_TEMP/opbake/bin" >> "$GITHUB_PATH"
     - name: Remove toolchains that no build needs
       if: inputs.builds && runner.environment == 'github-hosted'
       shell: bash
@@ -22,10 +23,17 @@ runs:
         docker image prune --all --force
         df -h /var/lib/docker
     - if: inputs.builds
-      uses: actions/cache@v4
+      uses: actions/cache@v5
       with:
         path: ~/.cache/opbake
         key: opbake-${{ inputs.builds }}-${{ github.run_id }}
         restore-keys: |
           opbake-${{ inputs.builds }}-
           opbake-
+    - name: Restore the last release's report, which the summary compares with
+      if: inputs.builds
+      uses: actions/cache/restore@v5
+      with:
+        path: dist/${{ inputs.builds }}/report.json
+        key: report-${{ inputs.builds }}@${{ github.run_id }}
+        restore-keys: report-${{ inputs.builds }}@

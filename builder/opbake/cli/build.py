@@ -64,6 +64,7 @@ def run(
     from opbake.pipeline.options import BuildOptions
     from opbake.pipeline.runner import Pipeline
     from opbake.release.naming import repository_named
+    from opbake.verify.judge import unreachable_without_device
     from opbake.verify.soak.runs import check_soak_configs
 
     if promote and push is None:
@@ -76,6 +77,11 @@ def run(
     options = BuildOptions(pull, require, on_device, refresh, locked or bool(destination), source)
     chosen = selected(matrix, accel, target)
     LockFolder.of(chosen).check(chosen.targets, must_be_current=locked)
+    if require is Required.COMPUTED and not on_device.uses_device:
+        for each in chosen.targets:
+            if ops := unreachable_without_device(each.ops, each.accelerator):
+                message = f"{each.id} cannot reach `computed` without a device, because of {', '.join(ops)}."
+                raise BadInput("bad-option", message, "Add --device on a machine with a card, or leave out --require.")
     if on_device.soak_seconds:
         check_soak_configs([path for each in chosen.targets for path in each.configs])
     builder = Builder(pick_engine(engine, to_build=not source), Settings.of_machine(), ObjectStore.at(cache_dir))

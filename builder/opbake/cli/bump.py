@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from opbake.cli.options import AccelOption, JsonOption, MatrixOption, PullOption, TargetOption, print_json, selected
-from opbake.model.choices import Bumpable, Pull
+from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, Unavailable
 
 
@@ -11,36 +11,53 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
-    only: Annotated[Bumpable | None, Option(case_sensitive=False, help="Move only this pin.")] = None,
+    only: Annotated[
+        str | None, Option(metavar="NAME", help="Move only this one: deepspeed, torch, or a package under pip:.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the summary, and write nothing.")] = False,
     pull: PullOption = Pull.MISSING,
     json: JsonOption = False,
-) -> None:
-    """Move the matrix's DeepSpeed and torch to the newest versions that fit, and lock them."""
+) -> int:
+    """Move DeepSpeed, torch and the pip: packages to the newest versions that fit, and lock them."""
+    from packaging.utils import canonicalize_name
+
     from opbake.cli.output.bump import bump_json, bump_markdown
-    from opbake.cli.output.terminal import print_note
+    from opbake.cli.output.terminal import print_error, print_note
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
-    from opbake.lock.bump.planning import Plan
+    from opbake.lock.bump.planning import BUMPED_KEYS, Plan
     from opbake.lock.releases import Releases
     from opbake.lock.resolver import Resolver
     from opbake.matrix import PACKAGED_MATRIX, load_matrix
+    from opbake.model.packages import name_of
+    from opbake.model.text import suggest
 
     whole, settings = load_matrix(matrix), Settings.of_machine()
     if whole.path == PACKAGED_MATRIX:
         raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
     LockFolder.of(whole).check(whole.targets, must_be_current=False)
-    entries = frozenset(each.name for each in selected(matrix, accel, target).targets)
+    targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
+    known = [*BUMPED_KEYS, *dict.fromkeys(name_of(each) for one in targets for each in one.requested_packages)]
+    if name is not None and name not in known:
+        raise BadInput("bad-option", f"No selected target asks for {only!r}.", suggest(name, known))
+    entries = frozenset(each.name for each in targets)
     plan = Plan(whole, entries, Resolver(settings, pull, print_note), Releases(settings), print_note)
-    for key in [only] if only else Bumpable:
-        plan.bump(key.value)
-    unchecked = [each for each in plan.outcomes if each.unchecked]
-    if any(each.pin.key == (only or Bumpable.DEEPSPEED) for each in unchecked) and not plan.relocked:
-        message = f"No pin could be checked: {unchecked[0].why_not_newer}"
-        raise Unavailable("index-unavailable", message, "Check the network and the index's settings.")
+    for key in (key for key in BUMPED_KEYS if name in (None, key)):
+        plan.bump(key)
+    plan.bump_packages(name)
     if not dry_run:
         plan.apply()
+    # What could move has moved, but a schedule must not take an unreadable index for "nothing new".
+    fix = "Check the network and the index's settings, or leave that pin out with --only or --target."
+    error = (
+        Unavailable("index-unavailable", f"Not every pin could be checked: {plan.unchecked[0]}", fix)
+        if plan.unchecked
+        else None
+    )
     if json:
-        print_json({"ok": True, **bump_json(plan)})
+        print_json({"ok": not error, **bump_json(plan), **({"error": error.as_json()} if error else {})})
     else:
         print(bump_markdown(plan), end="")
+    if error:
+        print_error(error)
+    return error.exit_code if error else 0

@@ -1,23 +1,19 @@
 """The options by which `verify` and `build` ask for a device and a soak."""
 
-import re
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from opbake.model.choices import Required
+from opbake.model.durations import parse_duration
 from opbake.model.errors import BadInput
 
 if TYPE_CHECKING:
     from opbake.verify.device_options import DeviceOptions
 
 MAX_RANKS = 64
-MAX_DAYS = 7
 # The watchdog samples each rank once a second, and needs a few samples to tell who stopped first.
 SHORTEST_STALL = 3
-
-_SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
-_AMOUNT = re.compile(r"(\d+(?:\.\d+)?) *(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?) *", re.ASCII)
 
 DeviceOption = Annotated[bool, Option("--device", help="Also check the ops on the accelerator itself.")]
 SoakOption = Annotated[
@@ -45,17 +41,5 @@ def device_options(
         return DeviceOptions(device)
     if ranks is not None and not 1 <= ranks <= MAX_RANKS:
         raise BadInput("bad-option", f"--ranks is {ranks}.", f"Choose from 1 to {MAX_RANKS}.")
-    stall_seconds = DeviceOptions.stall_seconds if stall is None else _seconds("--stall", stall, SHORTEST_STALL)
-    return DeviceOptions(device, _seconds("--soak", soak, 1), ranks, stall_seconds)
-
-
-def _seconds(option: str, typed: str, least: int) -> int:
-    text = typed.strip().lower()
-    if re.fullmatch(r"[\d.]+", text):
-        text += "s"
-    if not text or _AMOUNT.sub("", text):
-        raise BadInput("bad-option", f"{option} is {typed!r}, which is not a duration.", "Write 90s, 10m or 1h30m.")
-    seconds = sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in _AMOUNT.findall(text))
-    if not least <= seconds <= MAX_DAYS * 24 * 3600:
-        raise BadInput("bad-option", f"{option} is {typed}.", f"Choose from {least}s to {MAX_DAYS * 24}h.")
-    return round(seconds)
+    stall_seconds = DeviceOptions.stall_seconds if stall is None else parse_duration("--stall", stall, SHORTEST_STALL)
+    return DeviceOptions(device, parse_duration("--soak", soak, 1), ranks, stall_seconds)

@@ -1,46 +1,67 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from opbake.cli.options import EngineOption, JsonOption, PullOption, print_json
 from opbake.model.choices import EngineName, Pull
 from opbake.model.errors import BadInput
 
 if TYPE_CHECKING:
+    from opbake.lock import Lock
     from opbake.model.contents import Contents
 
 
 def run(
-    good: Annotated[str, Argument(metavar="A", help="The image that works, or its saved report.")],
-    bad: Annotated[str, Argument(metavar="B", help="The image that does not, or its saved report.")],
+    good: Annotated[str, Argument(metavar="A", help="The image that works, its saved report, or a lock.")],
+    bad: Annotated[str, Argument(metavar="B", help="The image that does not, its saved report, or a lock.")],
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """List what changed between two images. The changes most likely to break a run come first."""
+    """List what changed between two images, reports or locks. The changes most likely to break a run come first."""
+    from opbake.cli.output.differences import difference_rows, differences_markdown
     from opbake.cli.output.terminal import plain_console, print_table
     from opbake.release.diff import differences
 
-    found = differences(
-        *(_of_report(each) if _is_path(each) else _of_image(each, engine, pull) for each in (good, bad))
-    )
+    if markdown and json:
+        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
+    before, after = (_of_file(each) if _is_path(each) else _of_image(each, engine, pull) for each in (good, bad))
+    if type(before) is not type(after):
+        raise BadInput("bad-option", "A lock can be compared only with another lock.", "Name two locks, or none.")
+    found = differences(before, after)
     if json:
         print_json({"a": good, "b": bad, "changes": [vars(each) for each in found]})
-    elif found:
-        rows = ((each.kind, each.name, each.before or "-", each.after or "-") for each in found)
-        print_table(plain_console(), ("kind", "name", "A", "B"), rows)
+    elif not found:
+        print("Nothing differs.")
+    elif markdown:
+        print(differences_markdown(found), end="")
     else:
-        print("They have the same packages, ops, archs, environment and size.")
+        print_table(plain_console(), ("kind", "name", "A", "B"), difference_rows(found))
 
 
 def _is_path(typed: str) -> bool:
-    return typed.endswith(".json") or Path(typed).is_file() or Path(typed, "report.json").is_file()
+    return (
+        typed.endswith(".json")
+        or Path(typed).parent.name == "locks"
+        or Path(typed).is_file()
+        or Path(typed, "report.json").is_file()
+    )
 
 
-def _of_report(path: str) -> "Contents":
-    from opbake.release.saved import read_reports
+def _of_file(path: str) -> "Contents | Lock":
+    from opbake.host.files import read_text
+    from opbake.lock.store import read_lock
+    from opbake.release.saved import MAX_REPORT_BYTES, read_reports
 
+    # Every report has a schema, and no lock has one.
+    if (
+        Path(path).is_file()
+        and '"schema"' not in (text := read_text(Path(path), MAX_REPORT_BYTES))
+        and '"asked"' in text
+    ):
+        return read_lock(Path(path))
     report, *others = read_reports(Path(path))
     if others:
         raise BadInput("invalid-report", f"{path} reports on several targets.", "Name one dist/<id>/report.json.")

@@ -1,19 +1,42 @@
 from pathlib import Path
+from typing import Annotated
 
-from opbake.cli.options import JsonOption, MatrixOption, print_json
+from typer import Option
+
+from opbake.cli.options import JsonOption, MatrixOption, print_json, separate
+from opbake.model.choices import CiService
 from opbake.model.errors import BadInput
 
 
-def run(matrix: MatrixOption = None, json: JsonOption = False) -> None:
-    """Write a starter matrix."""
-    from opbake.matrix import PACKAGED_MATRIX, own_matrix
+def run(
+    matrix: MatrixOption = None,
+    accel: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Write only the target for cuda, rocm, gaudi or cpu.")
+    ] = None,
+    ci: Annotated[CiService | None, Option(case_sensitive=False, help="Also write workflows for this service.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Write a starter matrix and, if asked, CI workflows. Nothing is overwritten."""
+    from opbake.cli.starter import github_files, ignore_dist, starter_matrix
+    from opbake.matrix import MATRIX_NAMES, own_matrix
+    from opbake.model.accelerators import find_accelerator
 
     path = matrix or own_matrix() or Path("matrix.yaml")
-    if path.exists():
+    if path.exists() and not ci:
         raise BadInput("file-exists", f"{path} already exists.", "Edit it, or name another file with --matrix.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(PACKAGED_MATRIX.read_bytes())
+    if ci and path.name not in MATRIX_NAMES:
+        message = f"The workflows read matrix.yaml at the root of the repository, not {path.name}."
+        raise BadInput("bad-option", message, "Rename the matrix, or leave out --matrix.")
+    files = {path: starter_matrix([find_accelerator(name).name for name in separate(accel)])}
+    files |= github_files(path.parent) if ci else {}
+    kept = [file for file in files if file.exists() or file.is_symlink()]
+    written = [file for file in files if file not in kept]
+    for file in written:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(files[file])
+    written += ignore_dist(path.parent)
     if json:
-        print_json({"matrix": str(path)})
-    else:
-        print(f"Wrote {path}. `opbake list` shows its targets.")
+        print_json({"matrix": str(path), "written": list(map(str, written)), "kept": list(map(str, kept))})
+        return
+    print(*(f"Wrote {file}." for file in written), *(f"Kept your {file}." for file in kept), sep="\n")
+    print("`opbake list` shows the targets, `opbake lock` pins them, and `opbake build` builds them.")

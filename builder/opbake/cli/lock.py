@@ -20,6 +20,7 @@ def run(
     from opbake.cli.output.terminal import plain_console, print_error, print_note
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
+    from opbake.lock.format import unpinned_warning
     from opbake.lock.relocking import relock
     from opbake.lock.resolver import Resolver
 
@@ -33,8 +34,10 @@ def run(
             print_error(result.error, f"{each.id} was not locked")
         elif result.lock:
             locks.write(each, result.lock)
+            for base in result.lock.unpinned_bases():
+                print_note(f"warning: {each.id}: {unpinned_warning(base)}")
             if not json:
-                console.print(f"{locks.path(each)}: {result.describe()}")
+                console.print(f"{locks.path(each)}: {', '.join(result.describe_changes())}")
     if json:
         targets = [each.as_json() | {"lock": str(locks.path(each.target))} for each in results]
         print_json({"ok": not any(each.error for each in results), "targets": targets})

@@ -27,7 +27,9 @@ def run(
     """Write each target's build context, and a docker-bake.json."""
     from opbake.cli.output.terminal import print_note
     from opbake.lock import LockFolder
+    from opbake.lock.format import unpinned_warning
     from opbake.pipeline.render import bake_file, context_files, refresh_time, write_context
+    from opbake.pipeline.team_files import team_files
 
     chosen, bake = selected(matrix, accel, target), output / "docker-bake.json"
     targets, locks, refreshed = chosen.targets, LockFolder.of(chosen), refresh_time() if refresh else ""
@@ -36,7 +38,9 @@ def run(
         lock = locks.read_current(each)
         if lock is None and locks.path(each).exists():
             print_note(f"{locks.path(each)} is stale, so {each.id} is rendered without it; run `opbake lock`")
-        write_context(output / each.id, context_files(each, lock, refreshed=refreshed))
+        for base in lock.unpinned_bases() if lock and locked else ():
+            print_note(f"warning: {each.id}: {unpinned_warning(base)}")
+        write_context(output / each.id, context_files(each, lock, refreshed=refreshed) | team_files(each))
     bake.write_text(bake_file(targets), encoding="utf-8")
     if json:
         contexts = [{"id": each.id, "context": str(output / each.id)} for each in targets]

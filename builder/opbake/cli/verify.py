@@ -59,6 +59,7 @@ def run(
     from opbake.verify import verify_image, verify_python
     from opbake.verify.device_options import DeviceRun
     from opbake.verify.expectation import Expectation, Overrides
+    from opbake.verify.filled_config import FilledConfig
     from opbake.verify.soak.runs import check_soak_configs
 
     on_device = device_options(device, soak, ranks, stall, require)
@@ -69,6 +70,7 @@ def run(
         cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
         accelerator=find_accelerator(accel) if accel else None,
         required=require,
+        configs=tuple(map(FilledConfig.read, config or ())),
     )
     if on_device.soak_seconds:
         check_soak_configs(config or ())

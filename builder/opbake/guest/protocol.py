@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,9 @@ ERROR_MARK = "[opbake:error] "
 FAILED_MARK = "[opbake:failed]"
 TOOLS = Path("/opt/opbake/tools")
 FIND_LINKS = Path("/run/find-links")
+BUILT = Path("/opt/opbake/built")
+BASE_PACKAGES = Path("/opt/opbake/base-packages.txt")
+"""The name and version of each Python package that came with the base image."""
 
 Request = Dict[str, Any]
 
@@ -26,6 +30,10 @@ class StepError(Exception):
 
 def stage(name: str) -> None:
     print(STAGE_MARK + name, flush=True)
+
+
+def canonical_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def find_links() -> list[str]:

@@ -12,6 +12,7 @@ from opbake.model.target import Target
 from opbake.model.versions import full_version
 
 FORMAT_VERSION = 1
+_MOST_SHOWN = 10
 
 # What a lock holds is written into requirement files and FROM lines, so its shape is strict.
 _Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")]
@@ -38,17 +39,31 @@ class Requested(_Part):
     def by(cls, target: Target) -> "Requested":
         return cls(
             python=target.python,
-            torch="the base's" if target.accelerator.base_brings_torch else target.torch_build,
+            torch="the base's" if target.base_brings_torch else target.torch_build,
             deepspeed=full_version(str(target.deepspeed)),
             bases=list(target.bases),
             toolchain=list(target.toolchain_requirements),
-            pip=sorted(map(_without_url, target.pip)),
+            pip=sorted(_pip_entries(target)),
         )
+
+
+def _pip_entries(target: Target) -> Iterator[str]:
+    """A local project counts by what it requires, so that an edit to its code leaves the lock current."""
+    remote = (*target.pip, *(each.requirement for each in target.extensions if not each.local))
+    yield from map(_without_url, remote)
+    yield from (f"{each.requirement} @ local-{each.version}-{each.declaration[:16]}" for each in target.local_sources)
+    yield from (f"{name} --hash={_short_hash(sorted(hashes))}" for name, hashes in target.hashes.items())
+    yield from (f"-c {_without_url(each)}" for each in target.constraints)
+    yield from target.pip_options
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(str(value).encode()).hexdigest()[:16]
 
 
 def _without_url(typed: str) -> str:
     url = Requirement(typed).url
-    return typed.replace(url, f"url-{hashlib.sha256(url.encode()).hexdigest()[:16]}") if url else typed
+    return typed.replace(url, f"url-{_short_hash(url)}") if url else typed
 
 
 class Pin(_Part):
@@ -80,6 +95,10 @@ class Lock(_Part):
         digest = self.bases.get(base)
         return f"{Reference.parse(base).repository}@{digest}" if digest else base
 
+    def unpinned_bases(self) -> list[str]:
+        """No registry stands behind a local image, so it has no digest to pin."""
+        return [name for name, digest in self.bases.items() if not (digest or Reference.parse(name).is_local)]
+
     def layer(self, name: str) -> dict[str, Pin]:
         return {package: pin for package, pin in self.packages.items() if name in pin.layers}
 
@@ -99,5 +118,13 @@ class Lock(_Part):
 def _differences(locked: Requested, asked: Requested) -> Iterator[str]:
     for (key, old), (_, new) in zip(locked, asked, strict=True):
         if old != new:
+            if isinstance(old, list) and len(old) + len(new) > _MOST_SHOWN:
+                old, new = [each for each in old if each not in new], [each for each in new if each not in old]
             old, new = (each if isinstance(each, str) else ", ".join(each) or "nothing" for each in (old, new))
             yield f"{key} is {new} in the matrix and {old} in the lock"
+
+
+def unpinned_warning(base: str) -> str:
+    return (
+        f"{base} is not pinned, as the lock has no digest for it. Run `opbake lock` where its registry can be reached"
+    )

@@ -1,11 +1,14 @@
 """What each layer of an image asks for. A lock pins it, and a build installs it."""
 
+from collections.abc import Iterable
+
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from opbake.guest.protocol import Request
 from opbake.lock.format import Pin
 from opbake.model.ops import OLDEST_DEEPSPEED
+from opbake.model.packages import Extension, applies
 from opbake.model.target import DeepSpeed, Target
 
 BUILD_TOOLS = ("uv>=0.13,<0.14", "unearth>=0.17,<0.20")
@@ -20,7 +23,7 @@ def layer_requirements(target: Target) -> dict[str, list[str]]:
     """What each layer of Python packages asks for, up to DeepSpeed's own."""
     accelerator = target.accelerator
     layers = {
-        "torch": [] if accelerator.base_brings_torch else [f"torch=={target.torch_build}"],
+        "torch": [] if target.base_brings_torch else [f"torch=={target.torch_build}"],
         "requirements": [*_DEEPSPEED_REQUIRES.split(), *accelerator.deepspeed_requires],
         "toolchain": ["wheel", *target.toolchain_requirements],
         "extras": list(target.pip),
@@ -32,8 +35,36 @@ def from_channel(target: Target) -> list[str]:
     return [each for each in target.pip if canonicalize_name(Requirement(each).name) in _CHANNEL_PACKAGES]
 
 
-def urls(extras: tuple[str, ...]) -> dict[str, str]:
-    return {str(canonicalize_name(each.name)): each.url for each in map(Requirement, extras) if each.url}
+def urls(target: Target) -> dict[str, str]:
+    named = map(Requirement, (*target.pip, *(each.requirement for each in target.extensions)))
+    return {str(canonicalize_name(each.name)): each.url for each in named if each.url}
+
+
+def provided_names(target: Target) -> list[str]:
+    """The packages that are built from the team's own choice of source, and must never come from an index."""
+    return [*(each.name for each in target.extensions), *(each.name for each in target.local_packages)]
+
+
+def extension_requirement(extension: Extension, target: Target) -> str:
+    """Its source is chosen without uv, so constraints are applied here."""
+    wanted = Requirement(extension.requirement)
+    for constraint in map(Requirement, target.constraints):
+        if (
+            canonicalize_name(constraint.name) == extension.name
+            and not wanted.url
+            and applies(constraint, target.python)
+        ):
+            wanted.specifier &= constraint.specifier
+    wanted.marker = None
+    return str(wanted)
+
+
+def with_hashes(requirement: str, hashes: Iterable[str]) -> str:
+    return " ".join([requirement, *(f"--hash=sha256:{digest}" for digest in hashes)])
+
+
+def pinned_line(name: str, pin: Pin, url: str | None = None) -> str:
+    return with_hashes(f"{name} @ {url}" if url else f"{name}=={pin.version}", pin.sha256)
 
 
 def source_request(deepspeed: DeepSpeed, pin: Pin | None) -> Request:

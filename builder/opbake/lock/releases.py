@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from opbake.guest.steps.install import channel_url
+from opbake.guest.steps.uv import channel_url
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.model.errors import Unavailable

@@ -1,5 +1,6 @@
 """Locking one target again, and what that changed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from opbake.lock.format import Lock
@@ -28,12 +29,12 @@ class Relocked:
         old, new = self.earlier.versions(), self.lock.versions()
         return [(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
 
-    def describe(self) -> str:
+    def describe_changes(self) -> list[str]:
         if not self.lock:
-            return "not locked, because an index cannot be reached"
+            return ["not locked, because an index cannot be reached"]
         if not self.earlier:
-            return f"{len(self.lock.versions())} pins"
-        return ", ".join(_in_words(*change) for change in self.changes) or "no pin changed"
+            return [f"{len(self.lock.versions())} pins"]
+        return [_in_words(*change) for change in self.changes] or ["no pin changed"]
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -44,8 +45,10 @@ class Relocked:
         }
 
 
-def relock(resolver: Resolver, target: Target, earlier: Lock | None, *, upgrade: bool = False) -> Relocked:
+def relock(
+    resolver: Resolver, target: Target, earlier: Lock | None, *, upgrade: bool = False, move: Collection[str] = ()
+) -> Relocked:
     try:
-        return Relocked(target, earlier, resolver.lock(target, earlier, upgrade=upgrade))
+        return Relocked(target, earlier, resolver.lock(target, earlier, upgrade=upgrade, move=move))
     except OpbakeError as error:
         return Relocked(target, earlier, error=error)

@@ -1,21 +1,35 @@
 """From a target to its lock. One resolution decides every version; each layer then takes its share."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
-from opbake.guest.steps.install import channel_options
+from packaging.requirements import Requirement
+
+from opbake.guest.steps.uv import channel_options
 from opbake.host import wheelhouse
 from opbake.host.registry import Repository
 from opbake.host.settings import Settings
+from opbake.host.trees import copy_files, files_of
 from opbake.lock.format import Lock, Package, Pin, Requested
-from opbake.lock.layers import BUILD_TOOLS, from_channel, layer_requirements, urls
+from opbake.lock.layers import (
+    BUILD_TOOLS,
+    extension_requirement,
+    from_channel,
+    layer_requirements,
+    provided_names,
+    urls,
+)
 from opbake.lock.recipe import own_recipe
-from opbake.lock.source import read_source
+from opbake.lock.source import Source, read_extension, read_source
 from opbake.lock.uv import Uv
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError
+from opbake.model.packages import Extension, LocalPackage
 from opbake.model.references import Reference
 from opbake.model.target import Target
 
@@ -29,18 +43,19 @@ class Resolver:
         self._note = note
         self._digests: dict[str, str | None] = {}
 
-    def lock(self, target: Target, earlier: Lock | None, *, upgrade: bool = False) -> Lock:
-        """Whatever `earlier` pins stays as it is, unless the matrix no longer allows it or `upgrade` is set."""
+    def lock(self, target: Target, earlier: Lock | None, *, upgrade: bool = False, move: Collection[str] = ()) -> Lock:
+        """What `earlier` pins stays, unless the matrix no longer allows it, `move` names it, or `upgrade` is set."""
         asked = Requested.by(target)
         same_source = earlier and earlier.asked.deepspeed == asked.deepspeed
         source = read_source(target.deepspeed, earlier.deepspeed if earlier and same_source else None, self._settings)
         kept = None if upgrade else earlier
-        packages = self._packages(target, source.requires, kept.packages if kept else {})
+        packages = self._packages(target, source.requires, kept.packages if kept else {}, move)
         uv = Uv(self._settings, target.python)
         within = uv.resolve(BUILD_TOOLS, without=(), prefer=kept.tools if kept else {})
         tools = uv.pins(BUILD_TOOLS, without=(), within=within)
         if kept and kept.asked.python == asked.python:
-            from_index = {name: pin for name, pin in kept.packages.items() if name not in urls(target.pip)}
+            elsewhere = {*urls(target), *(each.name for each in target.local_sources), *target.hashes}
+            from_index = {name: pin for name, pin in kept.packages.items() if name not in elsewhere}
             packages, tools = _keeping_hashes(packages, from_index), _keeping_hashes(tools, kept.tools)
         known = earlier.bases if earlier else {}
         renew = upgrade or self._pull is Pull.ALWAYS
@@ -51,20 +66,33 @@ class Resolver:
             bases={name: self._base(name, known.get(name), renew) for name in target.bases},
             deepspeed=source.pin,
             tools=tools,
-            packages=packages,
+            packages=_within_given_hashes(packages, target),
         )
 
-    def _packages(self, target: Target, requires: tuple[str, ...], prefer: Mapping[str, Pin]) -> dict[str, Package]:
+    def _packages(
+        self, target: Target, requires: tuple[str, ...], kept: Mapping[str, Pin], move: Collection[str]
+    ) -> dict[str, Package]:
+        prefer = {name: pin for name, pin in kept.items() if name not in move and pin.sha256}
+        sources = {each.name: self._extension(each, target, prefer) for each in target.extensions if not each.local}
         layers = layer_requirements(target) | {"deepspeed": list(requires)}
-        uv = Uv(self._settings, target.python, self._channel(target))
-        absent = ["deepspeed"] if "torch" in layers else ["deepspeed", "torch"]
-        within = uv.resolve([each for wanted in layers.values() for each in wanted], without=absent, prefer=prefer)
+        uv = Uv(self._settings, target.python, [*self._indexes(target), *target.pip_options])
+        with _undeclared_projects(target) as projects:
+            extras = [*layers.get("extras", ()), *(each for source in sources.values() for each in source.requires)]
+            layers["extras"] = [*extras, *projects.values()]
+            absent = ["deepspeed", *(name for name in provided_names(target) if name not in projects)]
+            absent += [] if "torch" in layers else ["torch"]
+            wanted = [each for layer in layers.values() for each in layer]
+            within = uv.resolve(wanted, without=absent, prefer=prefer, within=target.constraints)
 
-        def closure(layer: str) -> dict[str, Pin]:
-            return uv.pins(layers[layer], without=absent if layer == "torch" else [*absent, "torch"], within=within)
+            def closure(layer: str) -> dict[str, Pin]:
+                return uv.pins(layers[layer], without=absent if layer == "torch" else [*absent, "torch"], within=within)
 
-        with ThreadPoolExecutor() as pool:
-            closures = dict(zip(layers, pool.map(closure, layers), strict=True))
+            with ThreadPoolExecutor() as pool:
+                names = [layer for layer in layers if layers[layer]]
+                closures = dict(zip(names, pool.map(closure, names), strict=True))
+        closures["extras"] = {name: pin for name, pin in closures.get("extras", {}).items() if name not in projects}
+        closures["extensions"] = {name: source.pin for name, source in sources.items()}
+        closures["local"] = {each.name: _local_pin(each) for each in target.local_sources}
         pins = functools.reduce(dict.__or__, closures.values())
         _refuse_moving_commits(target, pins)
         return {
@@ -72,11 +100,18 @@ class Resolver:
             for name, pin in sorted(pins.items())
         }
 
-    def _channel(self, target: Target) -> list[str]:
+    def _extension(self, extension: Extension, target: Target, prefer: Mapping[str, Pin]) -> Source:
+        wanted, pin = Requirement(extension_requirement(extension, target)), prefer.get(extension.name)
+        is_kept = pin and not wanted.url and wanted.specifier.contains(pin.version, prereleases=True)
+        line = f"{extension.name}=={pin.version}" if pin and is_kept else str(wanted)
+        return read_extension(extension, line, target.python, self._settings)
+
+    def _indexes(self, target: Target) -> list[str]:
         files = wheelhouse.usable_files(target, self._settings.wheel_folders).values()
         on_hand = any(file.name.startswith("torch-") for file in files)
-        needed = not on_hand or bool(from_channel(target))
-        return channel_options(target.torch_channel if needed else "", self._settings.variables, locked=True)
+        channel = target.torch_channel if not on_hand or from_channel(target) else ""
+        toolkit_index = target.accelerator.toolkit_index(target)
+        return channel_options(channel, self._settings.variables, locked=True, toolkit_index=toolkit_index)
 
     def _base(self, base: str, known: str | None, renew: bool) -> str | None:
         return known if known and not renew else self._digest(base) or known
@@ -93,8 +128,35 @@ class Resolver:
                 manifest, reason = None, error.message.rstrip(".")
             self._digests[base] = manifest.digest if manifest else None
             if not manifest:
-                self._note(f"{base} has no digest to lock: {reason}")
+                self._note(f"The digest of {base} cannot be read: {reason}")
         return self._digests[base]
+
+
+@contextlib.contextmanager
+def _undeclared_projects(target: Target) -> Iterator[dict[str, str]]:
+    """A requirement for each local project whose build backend must be asked. That writes files, so it gets a copy."""
+    with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
+        projects = {}
+        for package in (each for each in target.local_packages if each.requires is None):
+            copy = Path(scratch, package.name, package.path.name if package.path.is_file() else "")
+            copy_files(Path(scratch), {str(copy / name): path for name, path in files_of(package.path).items()})
+            projects[package.name] = f"{package.requirement} @ {copy.as_uri()}"
+        yield projects
+
+
+def _local_pin(package: LocalPackage) -> Pin:
+    return Pin(version=package.version or "0", sha256=[package.declaration] if package.path.is_file() else [])
+
+
+def _within_given_hashes(packages: dict[str, Package], target: Target) -> dict[str, Package]:
+    """Where a requirements file gives hashes, only those files may be installed."""
+    narrowed = {}
+    for name in target.hashes.keys() & packages.keys():
+        if not (allowed := [each for each in packages[name].sha256 if each in target.hashes[name]]):
+            message = f"No file of {name} {packages[name].version} has a hash that the requirements file gives."
+            raise BadInput("hash-mismatch", message, "Generate the hashes again, and check the index or mirror.")
+        narrowed[name] = packages[name].model_copy(update={"sha256": allowed})
+    return packages | narrowed
 
 
 def _keeping_hashes(pins: dict[str, P], earlier: Mapping[str, Pin]) -> dict[str, P]:
@@ -107,6 +169,6 @@ def _keeping_hashes(pins: dict[str, P], earlier: Mapping[str, Pin]) -> dict[str,
 def _refuse_moving_commits(target: Target, pins: Mapping[str, Pin]) -> None:
     """A lock has no URL, so a package from git is pinned by the URL in the matrix."""
     for name, pin in pins.items():
-        if pin.commit and pin.commit not in urls(target.pip).get(name, ""):
-            fix = f"Name it under pip: with its full commit, as in {name} @ git+URL@{pin.commit}."
+        if pin.commit and pin.commit not in urls(target).get(name, ""):
+            fix = f"Name it in the matrix with its full commit, as in {name} @ git+URL@{pin.commit}."
             raise BadInput("unpinned-commit", f"{name} comes from git, and the matrix does not pin its commit.", fix)

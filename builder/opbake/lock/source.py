@@ -1,18 +1,25 @@
-"""DeepSpeed's source, fetched by the build's own step and read without running any of it."""
+"""The sources of DeepSpeed and of extensions, fetched by the build's own steps and read without running them."""
 
+import contextlib
 import json
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbake.guest.protocol import ERROR_MARK
+from packaging.requirements import Requirement
+
+from opbake.guest.protocol import ERROR_MARK, Request
 from opbake.guest.steps.fetch import FETCHED_MARK
+from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.lock.layers import source_request
+from opbake.matrix.requirements.projects import declared_by, requirements_of
 from opbake.model.errors import BadInput, Unavailable
+from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 
 
@@ -24,20 +31,33 @@ class Source:
 
 def read_source(deepspeed: DeepSpeed, earlier: Pin | None, settings: Settings) -> Source:
     """With an `earlier` pin of the same source, other contents are refused."""
+    with _fetched("fetch", source_request(deepspeed, earlier), f"DeepSpeed {deepspeed}", settings) as (pin, folder):
+        return Source(pin, _requirements(folder))
+
+
+def read_extension(extension: Extension, line: str, python: str, settings: Settings) -> Source:
+    """Its setup.py would import torch, so its requirements are taken from what its files declare."""
+    with _fetched("sources", {"line": line, "python": python}, extension.name, settings) as (pin, folder):
+        declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
+        return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))
+
+
+@contextlib.contextmanager
+def _fetched(step: str, request: Request, title: str, settings: Settings) -> Iterator[tuple[Pin, Path]]:
     with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-        request, source = Path(scratch, "request.json"), Path(scratch, "source")
-        request.write_text(json.dumps(source_request(deepspeed, earlier) | {"into": str(source)}), encoding="utf-8")
-        command = [sys.executable, "-m", "opbake.guest.steps.fetch", str(request)]
+        file, folder = Path(scratch, "request.json"), Path(scratch, "source")
+        file.write_text(json.dumps(request | {"into": str(folder)}), encoding="utf-8")
+        command = [sys.executable, "-m", f"opbake.guest.steps.{step}", str(file)]
         finished = capture(command, env=settings.host_environment(), timeout=3600)
         for line in finished.stdout.decode(errors="replace").splitlines():
             if line.startswith(ERROR_MARK):
-                refusal = json.loads(settings.redact(line.removeprefix(ERROR_MARK)))
-                raise (Unavailable if refusal["code"] in ("index-unavailable", "download-failed") else BadInput)(
-                    **refusal
-                )
+                code, message, fix = json.loads(line.removeprefix(ERROR_MARK)).values()
+                kind = Unavailable if code in ("index-unavailable", "download-failed") else BadInput
+                raise kind(code, settings.redact(message), fix)
             if line.startswith(FETCHED_MARK):
-                return Source(Pin.model_validate_json(line.removeprefix(FETCHED_MARK)), _requirements(source))
-    message = f"DeepSpeed {deepspeed} cannot be fetched: {settings.redact(finished.error_line)}"
+                yield Pin.model_validate_json(line.removeprefix(FETCHED_MARK)), folder
+                return
+    message = f"{title} cannot be fetched: {settings.redact(finished.error_line)}"
     raise Unavailable("index-unavailable", message, "Check the network and the index's settings.")
 
 

@@ -16,6 +16,22 @@ from opbake.model.target import Target
 _MAX_LOCK_BYTES = 16 << 20
 
 
+def read_lock(path: Path) -> Lock:
+    try:
+        fields = json.loads(read_text(path, _MAX_LOCK_BYTES))
+        if isinstance(fields, dict) and isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
+            message = f"{path} has format version {fields['version']}, and this opbake reads {FORMAT_VERSION}."
+            raise BadInput("invalid-lock", message, "Upgrade opbake.")
+        return Lock.model_validate(fields)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
+    fix = "Restore it from git, or delete it and run `opbake lock`."
+    raise BadInput("invalid-lock", f"{path} is damaged ({reason}).", fix)
+
+
 @dataclass(frozen=True)
 class LockFolder:
     folder: Path
@@ -29,25 +45,7 @@ class LockFolder:
 
     def read(self, target: Target) -> Lock | None:
         path = self.path(target)
-        if not path.exists():
-            return None
-        try:
-            fields = json.loads(read_text(path, _MAX_LOCK_BYTES))
-            if (
-                isinstance(fields, dict)
-                and isinstance(fields.get("version"), int)
-                and fields["version"] > FORMAT_VERSION
-            ):
-                message = f"{path} has format version {fields['version']}, and this opbake reads {FORMAT_VERSION}."
-                raise BadInput("invalid-lock", message, "Upgrade opbake.")
-            return Lock.model_validate(fields)
-        except ValidationError as invalid:
-            first = invalid.errors()[0]
-            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        except (ValueError, RecursionError) as error:
-            reason = str(error)
-        fix = "Restore it from git, or delete it and run `opbake lock`."
-        raise BadInput("invalid-lock", f"{path} is damaged ({reason}).", fix)
+        return read_lock(path) if path.exists() else None
 
     def read_current(self, target: Target) -> Lock | None:
         """None for a stale lock too."""

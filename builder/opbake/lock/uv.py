@@ -26,16 +26,19 @@ class Uv:
     python: str
     options: Sequence[str] = ()
 
-    def resolve(self, wanted: Iterable[str], *, without: Iterable[str], prefer: Mapping[str, Pin]) -> list[str]:
+    def resolve(
+        self, wanted: Iterable[str], *, without: Iterable[str], prefer: Mapping[str, Pin], within: Iterable[str] = ()
+    ) -> list[str]:
         """A constraint for each package. Those in `prefer` stay as they are, unless that cannot work."""
         earlier = [f"{name}=={pin.version}" for name, pin in prefer.items()]
-        lists = {"--excludes": without, "--output-file": earlier}
+        lists = {"--excludes": without, "--constraints": within, "--output-file": earlier}
         return self._compile(wanted, lists, "--no-header", "--no-annotate").splitlines()
 
     def pins(self, wanted: Iterable[str], *, without: Iterable[str], within: Iterable[str]) -> dict[str, Pin]:
         """The closure of `wanted`, with the hashes of those files that suit the platform."""
         lock = self._compile(wanted, {"--excludes": without, "--constraints": within}, "--format=pylock.toml")
-        return {package["name"]: _pin(package) for package in tomllib.loads(lock).get("packages", ())}
+        packages = tomllib.loads(lock).get("packages", ())
+        return {package["name"]: _pin(package) for package in packages if "directory" not in package}
 
     def _compile(self, wanted: Iterable[str], lists: Mapping[str, Iterable[str]], *flags: str) -> str:
         command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--color=never", "--no-python-downloads"]
@@ -57,6 +60,9 @@ class Uv:
         if _UNREACHABLE.search(said):
             fix = "Check the network and the index's settings. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
             return Unavailable("index-unavailable", f"A package index cannot be read: {said}", fix)
+        if (unbuilt := re.search(r"Failed to (?:download and )?build `([\w.-]+)", said)) and "torch" in said:
+            fix = f"If it compiles against torch, add {unbuilt[1]} under extensions:."
+            return BadInput("unresolvable", said, fix)
         return BadInput("unresolvable", said, "Choose versions of torch, Python and pip: entries that fit together.")
 
 

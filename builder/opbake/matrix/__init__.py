@@ -15,6 +15,7 @@ from opbake.model.problems import Problems
 from opbake.model.target import Target
 from opbake.model.text import suggest
 
+MATRIX_NAMES = ("matrix.yaml", "matrix.yml")
 PACKAGED_MATRIX = Path(__file__).with_name("default.yaml")
 
 
@@ -49,7 +50,7 @@ def _matches(target: Target, glob: str) -> bool:
 
 
 def own_matrix() -> Path | None:
-    return next((path for path in map(Path, ("matrix.yaml", "matrix.yml")) if path.exists()), None)
+    return next((path for path in map(Path, MATRIX_NAMES) if path.exists()), None)
 
 
 def load_matrix(path: Path | None = None, text: str | None = None) -> Matrix:

@@ -1,7 +1,11 @@
 """Axes and exclusions: from entries to the combinations that get built."""
 
+import functools
 import itertools
 import math
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +18,14 @@ from opbake.model.versions import full_version
 
 MAX_TARGETS = 10_000
 
+_ANY = "*"
 _UNKNOWN = {"deepspeed": DeepSpeed(), "torch": "", "python": ""}
 """Stands for a missing or refused value, so that the entry's other mistakes are still found."""
 
 
 def expand(defaults: Section, entries: list[Section], folder: Path, problems: Problems) -> tuple[Target, ...]:
     targets: dict[str, Target] = {}
-    planned = 0
+    planned, inherited = 0, _Exclusions(defaults.entry.exclude)
     for own in entries:
         section = own.over(defaults)
         axes = {key: list(dict.fromkeys(getattr(section.entry, key))) or [_UNKNOWN[key]] for key in AXES}
@@ -29,7 +34,7 @@ def expand(defaults: Section, entries: list[Section], folder: Path, problems: Pr
             message = f"The matrix expands past the limit of {MAX_TARGETS:,} targets."
             problems.stop(section.line, message, "Shorten its axes, or split the file.")
         factory = TargetFactory(section, own, folder, problems)
-        for combination in _combinations(section, own, axes, problems):
+        for combination in _combinations(section, own, axes, inherited, problems):
             target = factory.target(_id(section, combination), **combination)
             # Ids name folders too, and some file systems ignore case.
             if target and targets.setdefault(target.id.lower(), target) is not target:
@@ -37,27 +42,38 @@ def expand(defaults: Section, entries: list[Section], folder: Path, problems: Pr
     return tuple(targets.values())
 
 
+class _Exclusions:
+    """Each exclusion is one bit, so that a combination is tested against all of them at once."""
+
+    def __init__(self, exclusions: Sequence[Exclusion]) -> None:
+        self._naming: defaultdict[tuple[str, str], int] = defaultdict(int)
+        for number, exclusion in enumerate(exclusions):
+            for key in AXES:
+                for value in [full_version(str(each)) for each in getattr(exclusion, key)] or [_ANY]:
+                    self._naming[key, value] |= 1 << number
+
+    def matching(self, combination: dict[str, Any]) -> int:
+        by_axis = (self._naming[key, _ANY] | self._naming[key, full_version(str(combination[key]))] for key in AXES)
+        return functools.reduce(operator.and_, by_axis)
+
+
 def _combinations(
-    section: Section, own: Section, axes: dict[str, list[Any]], problems: Problems
+    section: Section, own: Section, axes: dict[str, list[Any]], inherited: _Exclusions, problems: Problems
 ) -> list[dict[str, Any]]:
     every = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    exclusions = _Exclusions(own.entry.exclude) if "exclude" in own.typed else inherited
+    matches = list(map(exclusions.matching, every))
+    used = functools.reduce(operator.or_, matches)
     # An inherited exclusion may be meant for other targets.
-    for exclusion, typed in zip(own.entry.exclude, own.items("exclude"), strict=True):
-        if not section.broken & AXES.keys() and not any(_excludes(exclusion, each) for each in every):
+    for number, typed in enumerate(own.items("exclude")):
+        if not section.broken & AXES.keys() and not used >> number & 1:
             hint = "Use values that the target lists, or remove it."
             problems.add(typed.line, f"This exclusion matches nothing in {section.name}.", hint)
-    kept = [each for each in every if not any(_excludes(rule, each) for rule in section.entry.exclude)]
+    kept = [each for each, match in zip(every, matches, strict=True) if not match]
     if not kept:
         message = f"exclude: drops every combination of {section.name}."
         problems.add(section.line_of("exclude"), message, "Narrow it, or remove the target.")
     return kept
-
-
-def _excludes(exclusion: Exclusion, combination: dict[str, Any]) -> bool:
-    return all(
-        full_version(str(value)) in (full_version(str(each)) for each in getattr(exclusion, key) or [value])
-        for key, value in combination.items()
-    )
 
 
 def _id(section: Section, combination: dict[str, Any]) -> str:

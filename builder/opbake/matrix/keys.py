@@ -40,6 +40,8 @@ _Python = Annotated[str, BeforeValidator(values.python_version)]
 _Toolkit = Annotated[str, _typed_as(_Number, values.toolkit_version)]
 _Image = Annotated[str, _typed_as(str, values.image)]
 _Line = Annotated[str, _typed_as(str, values.one_line)]
+_Boolean = Annotated[bool, _typed_as(bool | str, values.boolean)]
+_Packages = Annotated[list[Annotated[str, BeforeValidator(values.system_package)]], _Words]
 _Variable = Annotated[str, BeforeValidator(values.variable_name)]
 _Label = Annotated[str, BeforeValidator(values.label_name)]
 
@@ -52,6 +54,32 @@ class Exclusion(_Keys):
     python: Annotated[list[_Python], _Numbers] = []
 
 
+class ExtensionEntry(_Keys):
+    """A package that is compiled against the image's torch."""
+
+    requirement: _Line
+    """A requirement, or the path of a local project."""
+    imports: Annotated[list[Annotated[str, BeforeValidator(values.module_name)]], _Words] = []
+    """The modules that must import. Default: those that opbake knows, else its top-level modules."""
+    env: Annotated[dict[_Variable, _Line], _Assignments] = {}
+    """Environment variables for its build."""
+    device_code: _Boolean = True
+    """False if it has no GPU code on purpose."""
+
+
+class CheckEntry(_Keys):
+    """A command that must exit 0 in the final image."""
+
+    name: _Line = ""
+    """Default: the command."""
+    run: Annotated[tuple[str, ...], _typed_as(str | list[_Number | bool], values.command)]
+    """A shell line, or a list of arguments."""
+    device: _Boolean = False
+    """True if it needs the accelerator. It is then skipped without --device."""
+    timeout: Annotated[int, _typed_as(_Number, values.timeout)] = 120
+    """Such as 90s or 10m. Default: 2m."""
+
+
 class Entry(_Keys):
     accelerator: _Line = ""
     """What the image runs on. Default: the target's name, if that is an accelerator."""
@@ -60,7 +88,7 @@ class Entry(_Keys):
     build_base: _Image = ""
     """Where the ops compile. None of it reaches the final image. Default: base."""
     toolchain: Annotated[str, _typed_as(str, values.toolchain)] = ""
-    """Where the GPU compiler comes from: `wheels` (CUDA 13 and later) or `base`."""
+    """Where the GPU compiler comes from: `wheels` (CUDA 13 or ROCm 7.14, and later) or `base`."""
     deepspeed: Annotated[list[_DeepSpeed], _Sources] = []
     """A release, or {git: URL, ref: COMMIT}. A list is an axis."""
     torch: Annotated[list[_Torch], _Numbers] = []
@@ -70,7 +98,10 @@ class Entry(_Keys):
     exclude: Annotated[list[Exclusion], _typed_as(Exclusion | list[Exclusion], values.as_list)] = []
     """Combinations of the axes to drop."""
     torch_index: Annotated[str, _typed_as(str, values.torch_index)] = ""
-    """A channel of torch's index, such as cpu, cu126 or rocm7.2, or pypi. Default: follows from the toolkit."""
+    """A channel of torch's index, such as cpu, cu126 or rocm7.2, or pypi, or base for the base's own torch.
+
+    Default: follows from the toolkit.
+    """
     cuda: _Toolkit = ""
     """CUDA's version. Default: that of torch on PyPI."""
     rocm: _Toolkit = ""
@@ -85,11 +116,26 @@ class Entry(_Keys):
     """DeepSpeed or Accelerate configs, relative to the matrix. The ops that they need are added."""
     cpu_baseline: _Line = ""
     """The oldest CPU that the image must run on. Default: x86-64-v3."""
-    pip: Annotated[list[Annotated[str, BeforeValidator(values.requirement)]], _Texts] = []
-    """More Python requirements."""
-    system: Annotated[list[Annotated[str, BeforeValidator(values.system_package)]], _Words] = []
+    pip: Annotated[list[_Line], _Texts] = []
+    """More Python packages: requirements, `-r FILE`, `-c FILE`, local projects and local wheels."""
+    extensions: Annotated[
+        list[ExtensionEntry], _typed_as(str | ExtensionEntry | list[str | ExtensionEntry], values.extension_entries)
+    ] = []
+    """Packages to compile against the image's torch, such as flash-attn."""
+    compiler: Annotated[bool | None, _typed_as(bool | str, values.boolean)] = None
+    """Whether the image gets a C compiler and Python's headers, for Triton. Default: on cuda and rocm."""
+    build_system: _Packages = []
+    """System packages for compiling. None of them reaches the final image."""
+    system: _Packages = []
     """More system packages."""
     env: Annotated[dict[_Variable, _Line], AfterValidator(values.environment), _Assignments] = {}
     """Environment variables, taken literally. They merge with the defaults."""
     labels: Annotated[dict[_Label, _Line], _Assignments] = {}
     """Image labels, taken literally. They merge with the defaults."""
+    containerfile: _Line = ""
+    """Your own last steps. It starts with ARG BASE_IMAGE and FROM ${BASE_IMAGE}, and its folder is its context."""
+    checks: Annotated[list[CheckEntry], _typed_as(CheckEntry | list[CheckEntry], values.as_list)] = []
+    """Your own conditions for the tag."""
+
+
+NESTED_KEYS: dict[str, type[BaseModel]] = {"exclude": Exclusion, "extensions": ExtensionEntry, "checks": CheckEntry}

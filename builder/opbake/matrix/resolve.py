@@ -8,13 +8,19 @@ from typing import TypeVar
 from packaging.version import Version
 
 from opbake.matrix.configs import NeededOps, read_needed_ops
+from opbake.matrix.containerfile import read_containerfile
+from opbake.matrix.keys import CheckEntry
+from opbake.matrix.requirements.reading import PackageReader
 from opbake.matrix.sections import Section
 from opbake.matrix.values import words
 from opbake.model.accelerators import ACCELERATORS, Accelerator, find_accelerator
 from opbake.model.baselines import DEFAULT_BASELINE, find_baseline
+from opbake.model.containerfile import Containerfile
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.ops import OPS, Op, available_ops, find_op, implied_ops, why_unavailable, with_companions
+from opbake.model.packages import UserCheck
 from opbake.model.problems import Problems
+from opbake.model.stack import DEFAULT_INDEX, FROM_BASE
 from opbake.model.target import DeepSpeed, Target
 
 _REQUIRED = {
@@ -43,6 +49,8 @@ class TargetFactory:
         self._ops = self._read_ops()
         self._config_files = tuple(folder / path for path in self._entry.configs)
         self._configs = list(self._read_configs())
+        self._packages = PackageReader(section, folder, problems)
+        self._containerfile = self._read_containerfile(folder)
         self._archs: tuple[str, ...] = ()
         if self._accelerator:
             self._check_foreign_keys(self._accelerator, own)
@@ -56,6 +64,9 @@ class TargetFactory:
         if not torch or self._section.broken & {"torch_index", accelerator.name}:
             return None
         toolkit = getattr(entry, accelerator.name, "") or accelerator.default_toolkit(torch)
+        usual_index = accelerator.default_torch_index(torch, toolkit, entry.base)
+        # With a vendor's own torch, `pypi` says no more than "no channel".
+        typed_index = "" if (usual_index, entry.torch_index) == (FROM_BASE, DEFAULT_INDEX) else entry.torch_index
         target = Target(
             id=id,
             name=self._section.name,
@@ -64,19 +75,24 @@ class TargetFactory:
             build_base="" if entry.build_base == entry.base else entry.build_base,
             python=python,
             torch=torch,
-            torch_index=entry.torch_index or accelerator.default_torch_index(torch, toolkit),
+            torch_index=typed_index or usual_index,
             toolkit=toolkit,
             toolchain=entry.toolchain or accelerator.default_toolchain(toolkit, entry.build_base),
             archs=self._archs,
             deepspeed=deepspeed,
             ops=ops,
             cpu_baseline=self._baseline,
-            pip=tuple(entry.pip),
+            pip=(),
             system=tuple(entry.system),
             env=entry.env,
             labels=entry.labels,
             configs=self._config_files,
+            compiler=bool(accelerator.torch_toolkit) if entry.compiler is None else entry.compiler,
+            build_system=tuple(entry.build_system),
+            containerfile=self._containerfile,
+            checks=tuple(map(_user_check, entry.checks)),
         )
+        target = self._packages.add_to(target) if python else target
         if _ALL in self._ops:
             more = accelerator.suitable_ops(target, available_ops(accelerator.name, deepspeed.release))
             target = replace(target, ops=tuple(dict.fromkeys((*more, *ops))))
@@ -147,6 +163,15 @@ class TargetFactory:
         typed = self._parse_words("ops", lambda word: _ALL if word.lower() == _ALL else find_op(word).name)
         return list(typed if self._section.items("ops") else self._entry.ops)
 
+    def _read_containerfile(self, folder: Path) -> Containerfile | None:
+        if not self._entry.containerfile:
+            return None
+        try:
+            return read_containerfile(folder / self._entry.containerfile, self._problems)
+        except BadInput as error:
+            self._report(InvalidValue(error.message, error.fix, key="containerfile"))
+            return None
+
     def _read_configs(self) -> Iterator[NeededOps]:
         for path, item in zip(self._config_files, self._section.items("configs"), strict=True):
             try:
@@ -164,9 +189,14 @@ class TargetFactory:
         for op in ops:
             if invalid := why_unavailable(op, accelerator.name, release):
                 self._report(invalid)
-        # What an `auto` may turn into is built too, as the image will have no compiler.
+        # What an `auto` may turn into is built too, as the image will have no C++ compiler.
         allowed = [OPS[name] for needs in self._configs for name in needs.allowed]
         ops += [op for op in allowed if not why_unavailable(op, accelerator.name, release)]
         if not ops and not self._entry.ops and self._configs:
             self._report(InvalidValue("The configs need no op.", "List at least one under ops:.", key="ops"))
         return with_companions(ops, accelerator.name, release)
+
+
+def _user_check(entry: CheckEntry) -> UserCheck:
+    words = entry.run[2:] if entry.run[:2] == ("sh", "-ec") else entry.run
+    return UserCheck(entry.name or " ".join(" ".join(words).split())[:60], entry.run, entry.device, entry.timeout)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from opbake.matrix.keys import AXES, Entry
+from opbake.matrix.keys import NESTED_KEYS, Entry
 from opbake.matrix.values import target_name
 from opbake.matrix.yaml_document import Located
 from opbake.model.errors import InvalidValue
@@ -97,8 +97,12 @@ def _as_invalid_value(error: ErrorDetails) -> InvalidValue:
     key, *inner = map(str, error["loc"])
     if isinstance(invalid := error.get("ctx", {}).get("error"), InvalidValue):
         return invalid
+    if error["type"] == "missing":
+        return InvalidValue(f"An item under {key}: has no {inner[-1]}.", f"Add {inner[-1]}: to it.")
     if error["type"] != "extra_forbidden":
-        return InvalidValue(f"{key}: must hold `name: value` pairs.", "Write one pair on each line, indented below it.")
+        keys = f", with the keys {', '.join(NESTED_KEYS[key].model_fields)}" if key in NESTED_KEYS else ""
+        return InvalidValue(f"{key}: must hold `name: value` pairs.", f"Write them indented below it{keys}.")
     if inner:
-        return InvalidValue(f"{key}: cannot select by {inner[-1]!r}.", suggest(inner[-1], AXES))
+        message = f"{key}: cannot select by {inner[-1]!r}." if key == "exclude" else f"Unknown key {inner[-1]!r}."
+        return InvalidValue(message, suggest(inner[-1], NESTED_KEYS[key].model_fields))
     return InvalidValue(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))

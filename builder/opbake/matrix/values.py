@@ -5,12 +5,11 @@ Whatever passes here is safe to put in a Containerfile once `render.quoting` has
 
 import re
 from typing import Any
-from urllib.parse import urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from opbake.matrix.urls import check_url
+from opbake.model.durations import parse_duration
 from opbake.model.errors import InvalidValue
 from opbake.model.ops import OLDEST_DEEPSPEED
 from opbake.model.references import Reference
@@ -50,8 +49,8 @@ def as_list(value: Any) -> list[Any]:
 
 def words(value: Any) -> list[str]:
     """A list, or its items in one string."""
-    text = re.sub(r"\s*\+\s*(?=ptx)", "+", " ".join(_text(item, "a name") for item in as_list(value)), flags=re.I)
-    return re.findall(r"[^\s,;]+", text)
+    text = " ".join(word for item in as_list(value) for word in _text(item, "a name").split())
+    return re.findall(r"[^\s,;]+", re.sub(r" ?\+ ?(?=ptx)", "+", text, flags=re.I))
 
 
 def python_version(value: Any) -> str:
@@ -77,20 +76,14 @@ def deepspeed(value: Any) -> DeepSpeed:
         return DeepSpeed(version=_version(value, _RELEASE, "DeepSpeed", "0.20.3", OLDEST_DEEPSPEED))
     if set(value) != {"git", "ref"}:
         raise InvalidValue("A DeepSpeed from git has the keys git and ref.", "Write {git: URL, ref: COMMIT}.")
+    check_url(_text(value["git"], "a git URL"))
     url = _matching(value["git"], r"(https?|git)://[!-~]+", "a git URL", "https://github.com/HabanaAI/DeepSpeed")
-    _refuse_credentials(url)
     ref = _text(value["ref"], "a commit").lower()
     if not re.fullmatch(r"[0-9a-f]{7,40}", ref):
         raise InvalidValue(
             f"{ref!r} is not a commit.", "Branches and tags move. `git ls-remote URL NAME` gives the hash."
         )
     return DeepSpeed(git=url, ref=ref)
-
-
-def _refuse_credentials(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme.endswith(("http", "https")) and parts.username:
-        raise InvalidValue("This URL holds credentials, which would end up in the image.", "Put them in ~/.netrc.")
 
 
 def target_name(value: Any) -> str:
@@ -106,7 +99,7 @@ def toolchain(value: Any) -> str:
 
 
 def torch_index(value: Any) -> str:
-    example = "cpu, cu126, rocm7.2 or pypi; a mirror's URL goes in OPBAKE_TORCH_MIRROR"
+    example = "cpu, cu126, rocm7.2, pypi or base; a mirror's URL goes in OPBAKE_TORCH_MIRROR"
     return _matching(value, r"[A-Za-z][A-Za-z0-9.]*", "a channel of torch's index", example).lower()
 
 
@@ -114,17 +107,28 @@ def system_package(value: Any) -> str:
     return _matching(value, r"[A-Za-z0-9][\w+.:~=-]*", "a system package", "openssh-server")
 
 
-def requirement(value: Any) -> str:
-    text = _text(value, "a pip requirement")
-    try:
-        parsed = Requirement(one_line(text))
-    except InvalidRequirement:
-        hint = "Write one requirement in each item, like transformers>=5 or name @ git+https://host/repo@commit."
-        raise InvalidValue(f"{text!r} is not a pip requirement.", hint) from None
-    if (name := canonicalize_name(parsed.name)) in ("torch", "deepspeed"):
-        raise InvalidValue(f"A pip: entry cannot replace {name}.", f"Choose its version with the {name}: key.")
-    _refuse_credentials(parsed.url or "")
-    return str(parsed)
+def boolean(value: Any) -> bool:
+    return _matching(value, "(?i)true|false|yes|no|on|off", "true or false", "true").lower() in ("true", "yes", "on")
+
+
+def module_name(value: Any) -> str:
+    return _matching(value, r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "a module's name", "kernels._C")
+
+
+def timeout(value: Any) -> int:
+    return parse_duration("timeout", _text(value, "a duration"))
+
+
+def command(value: Any) -> tuple[str, ...]:
+    """A shell line, or a list of arguments that no shell reads."""
+    arguments = value if isinstance(value, list) else ["sh", "-ec", _text(value, "a command")]
+    if not (value and all(isinstance(each, str) and "\0" not in each for each in arguments)):
+        raise InvalidValue("run: must be a shell line or a list of arguments.", 'Write it like [python3, -c, "pass"].')
+    return tuple(arguments)
+
+
+def extension_entries(value: Any) -> list[Any]:
+    return [each if isinstance(each, dict) else {"requirement": each} for each in as_list(value)]
 
 
 def one_line(value: Any) -> str:
@@ -142,6 +146,12 @@ def variable_name(value: Any) -> str:
 
 
 def environment(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if re.search(rf"\$\{{?{name}\b", value) or (name == "PATH" and "$" in value):
+            hint = f"To extend a variable, write ENV {name}=... in a file under containerfile:."
+            raise InvalidValue(
+                f"Values under env: are literal, so the $ in {name} would not be expanded.", hint, value=name
+            )
     if "PATH" in variables and f"{VENV}/bin" not in variables["PATH"].split(":"):
         hint = f"Values are literal, so write it in full: {VENV}/bin:/usr/local/bin:/usr/bin:/bin and your own."
         raise InvalidValue("This PATH would hide the image's Python.", hint, value="PATH")

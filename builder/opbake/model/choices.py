@@ -30,8 +30,5 @@ class Promote(StrEnum):
     NONE = "none"
 
 
-class Bumpable(StrEnum):
-    """Python and the toolkits go with a base image and a driver, so people move those."""
-
-    DEEPSPEED = "deepspeed"
-    TORCH = "torch"
+class CiService(StrEnum):
+    GITHUB = "github"

@@ -8,6 +8,7 @@ class OsPackage(BaseModel, frozen=True):
     name: str
     version: str
     arch: str
+    license: str = ""
 
 
 class Software(BaseModel, frozen=True):
@@ -17,6 +18,8 @@ class Software(BaseModel, frozen=True):
     python: str
     os_packages: list[OsPackage]
     python_packages: dict[str, str]
+    licenses: dict[str, str] = {}
+    """Of the Python packages, as their metadata gives them."""
     toolkits: dict[str, str]
     bundled: dict[str, str]
     """Libraries that no package accounts for."""

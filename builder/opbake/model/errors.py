@@ -41,3 +41,14 @@ class InvalidValue(ValueError):
         self.hint = hint
         self.key = key
         self.value = value
+
+
+def as_opbake_error(caught: Exception) -> OpbakeError:
+    if isinstance(caught, OpbakeError):
+        return caught
+    if isinstance(caught, InvalidValue):
+        return BadInput("bad-option", caught.message, caught.hint)
+    if isinstance(caught, OSError):
+        return Unavailable("os-error", str(caught), "Check the path, its permissions and the free disk space.")
+    message = f"opbake has a bug: {type(caught).__name__}: {caught}"
+    return OpbakeError("internal-error", message, "Run it again with --debug, and report what that prints.")

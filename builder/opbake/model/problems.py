@@ -1,4 +1,4 @@
-"""The mistakes in one file, collected so that they are all shown at once."""
+"""The errors in one file, collected so that they are all shown at once."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,8 +34,9 @@ class Problems:
         # A set, as a mistake in a default is found again by each target that inherits it.
         self._found: set[Problem] = set()
 
-    def add(self, line: int, message: str, hint: str) -> None:
-        self._found.add(Problem(self._file, line, message, hint))
+    def add(self, line: int, message: str, hint: str, file: str = "") -> None:
+        """`file` names another file that this one includes."""
+        self._found.add(Problem(file or self._file, line, message, hint))
 
     def stop(self, line: int, message: str, hint: str) -> NoReturn:
         """Add a problem past which reading cannot go on."""

@@ -6,6 +6,7 @@ from opbake.model.ops import Op
 from opbake.model.versions import full_version
 
 DEFAULT_INDEX = "pypi"
+FROM_BASE = "base"
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,12 @@ class Stack:
     ops: tuple[Op, ...]
 
     @property
+    def base_brings_torch(self) -> bool:
+        return self.torch_index == FROM_BASE
+
+    @property
     def torch_channel(self) -> str:
-        return "" if self.torch_index == DEFAULT_INDEX else self.torch_index
+        return "" if self.torch_index in (DEFAULT_INDEX, FROM_BASE) else self.torch_index
 
     @property
     def torch_build(self) -> str:

@@ -1,14 +1,17 @@
 """One image to build: what a matrix entry means once defaults and axes are applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from opbake.model.accelerators import Accelerator
 from opbake.model.baselines import Baseline
+from opbake.model.containerfile import Containerfile
 from opbake.model.ops import Op
+from opbake.model.packages import Extension, LocalPackage, UserCheck
 from opbake.model.stack import Stack
 
 VENV = "/opt/opbake/venv"
@@ -48,6 +51,17 @@ class Target(Stack):
     env: Mapping[str, str]
     labels: Mapping[str, str]
     configs: tuple[Path, ...]
+    compiler: bool = False
+    hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The SHA-256 hashes that requirements files allow, by package."""
+    constraints: tuple[str, ...] = ()
+    pip_options: tuple[str, ...] = ()
+    """Those of requirements files, as uv spells them."""
+    local_packages: tuple[LocalPackage, ...] = ()
+    extensions: tuple[Extension, ...] = ()
+    build_system: tuple[str, ...] = ()
+    containerfile: Containerfile | None = None
+    checks: tuple[UserCheck, ...] = ()
 
     @property
     def image(self) -> str:
@@ -66,9 +80,21 @@ class Target(Stack):
         for_ops = (each for op in self.compiled_ops for each in op.build_requirements)
         return (*self.accelerator.toolchain_wheels(self), *for_ops)
 
-    def settings(self) -> dict[str, object]:
-        """Every value that the matrix gives, as JSON. Files count by their contents, so their paths are left out."""
-        return vars(self) | self.as_json() | {"deepspeed": vars(self.deepspeed), "configs": None}
+    @property
+    def local_sources(self) -> tuple[LocalPackage, ...]:
+        return (*self.local_packages, *(each.local for each in self.extensions if each.local))
+
+    @property
+    def requested_packages(self) -> tuple[str, ...]:
+        """What the image must have, as requirements with no URL."""
+        named = [*map(Requirement, self.pip), *(Requirement(each.requirement) for each in self.extensions)]
+        for requirement in named:
+            requirement.url = None
+        return (*map(str, named), *(each.requirement for each in self.local_packages))
+
+    def settings(self) -> object:
+        """Every value that the matrix gives, as JSON."""
+        return _plain(vars(self) | self.as_json() | {"deepspeed": self.deepspeed})
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -82,3 +108,14 @@ class Target(Stack):
             "ops": [op.name for op in self.ops],
             "cpu_baseline": self.cpu_baseline.name,
         }
+
+
+def _plain(value: object) -> object:
+    """Files count by their contents, so paths and line numbers are left out."""
+    if is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.name != "line"}
+    if isinstance(value, Mapping):
+        return {key: _plain(child) for key, child in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, Path) else value

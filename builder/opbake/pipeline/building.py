@@ -1,7 +1,6 @@
 """From a rendered context to an image with no tag."""
 
 import contextlib
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from opbake.host import wheelhouse
 from opbake.host.engines import Engine, Image
 from opbake.host.settings import Settings
+from opbake.host.trees import settle_folders
 from opbake.model.target import Target
 from opbake.pipeline.cache.server import serving
 from opbake.pipeline.cache.store import ObjectStore
@@ -34,7 +34,7 @@ class Builder:
             if (free := shutil.disk_usage(store).free / 1e9) < needed:
                 log.note(f"warning: {store} has {free:.1f} GB free, and a first build needs {needed} GB")
 
-    def build(self, files: Mapping[str, str], wheels: Mapping[str, Path], folder: Path, log: BuildLog) -> Image:
+    def build(self, files: Mapping[str, str | Path], wheels: Mapping[str, Path], folder: Path, log: BuildLog) -> Image:
         log.stage("building")
         with (
             tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=folder) as scratch,
@@ -44,8 +44,7 @@ class Builder:
             context = Path(scratch).absolute()
             write_context(context, files)
             wheelhouse.stage(wheels, context)
-            for folder in context.glob("find-links/*"):
-                os.utime(folder, (0, 0))
+            settle_folders(context)
             candidate = self.engine.build(context, secrets, log.write)
         for fault in sorted(cache.faults):
             log.note(f"warning: {fault}")

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from opbake.host.files import sha256_of
+from opbake.host.trees import hash_of
 from opbake.lock import Lock
 from opbake.lock.recipe import own_recipe
 from opbake.matrix.configs import read_settings
 from opbake.model.labels import recorded_in
 from opbake.model.target import Target
+from opbake.pipeline.team_files import team_files
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,27 @@ class Inputs:
     matrix: str
     configs: str
     lock: str
+    files: str
+    """Local packages, and the context of the team's Containerfile."""
     wheels: str
     """The machine's local wheels. They count only without a lock, which would pin them by hash."""
     opbake: str
 
     @classmethod
-    def of(cls, target: Target, lock: Lock | None, wheels: Mapping[str, Path] | None = None) -> "Inputs":
+    def of(
+        cls,
+        target: Target,
+        lock: Lock | None,
+        wheels: Mapping[str, Path] | None = None,
+        *,
+        without: Callable[[Path], bool] = lambda path: False,
+    ) -> "Inputs":
+        """`without` picks those of the team's files that do not count."""
         return cls(
             matrix=_hash(target.settings()),
             configs=_hash([read_settings(path) for path in target.configs]),
             lock=_hash(lock and lock.model_dump(exclude={"recipe"}, exclude_defaults=True)),
+            files=_hash(hash_of({place: path for place, path in team_files(target).items() if not without(path)})),
             wheels=_hash({place: sha256_of(path) for place, path in wheels.items()} if wheels and not lock else {}),
             opbake="",
         ).built_by(own_recipe(target.accelerator.name))

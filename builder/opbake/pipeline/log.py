@@ -1,11 +1,13 @@
 """One target's build output: kept whole in a file, and watched for stages and errors."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from opbake.guest.protocol import ERROR_MARK, FAILED_MARK, STAGE_MARK
 from opbake.guest.steps.notes import COMPILED_MARK, NOTE_MARK
@@ -19,6 +21,9 @@ _ERROR = re.compile(
     r"(?:^|: |\) ?)(?:fatal )?error(?: #[\w-]+)?: |^[\w.]*(?:Error|Exception): |^E: |^ERROR: |^\s*\u00d7 "
     r"|^error running container|nvcc fatal|undefined reference to|cannot find -l|No space left on device"
 )
+# How Podman announces the first stage of the team's own Containerfile.
+_TEAM_STAGE = re.compile(r"STEP 1/\d+: FROM \S+ AS team-")
+_TEAM_STEPS = "running the steps of containerfile:"
 _MAX_ERROR_LINES = 8
 _MACHINE_FAULTS = (
     (re.compile("no space left on device", re.I), "disk-full", "Free some space in the engine's store."),
@@ -34,9 +39,7 @@ class _Stage:
     last_line: str = ""
 
     def read(self, line: str) -> None:
-        if line.startswith(ERROR_MARK):
-            self.refusal = Failed(**json.loads(line.removeprefix(ERROR_MARK)))
-        elif self._goes_on_with(line) or (not self.first_error and _ERROR.search(line)):
+        if self._goes_on_with(line) or (not self.first_error and _ERROR.search(line)):
             self.first_error.append(line.rstrip())
         self.last_line = line.rstrip() or self.last_line
 
@@ -46,9 +49,18 @@ class _Stage:
         return is_open and line.startswith(" ")
 
 
+def _fields(line: str, mark: str, *keys: str) -> dict[str, Any] | None:
+    """The JSON after a mark. Anything in a build can print a mark, so it may not be whole."""
+    with contextlib.suppress(ValueError):
+        if line.startswith(mark) and isinstance(fields := json.loads(line.removeprefix(mark)), dict):
+            return fields if fields.keys() >= set(keys) else None
+    return None
+
+
 class BuildLog:
-    def __init__(self, path: Path, progress: Progress, redact: Callable[[str], str]) -> None:
-        self._earlier = path.read_bytes() if path.exists() else b""
+    def __init__(self, path: Path, progress: Progress, redact: Callable[[str], str], shown: Path | None = None) -> None:
+        """`shown` is where the log will be once the build has ended."""
+        self._shown = shown or path
         self._path = path
         self._progress = progress
         self._redact = redact
@@ -64,11 +76,6 @@ class BuildLog:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def keep_earlier(self) -> None:
-        """Put back the log of the build whose image is being reused."""
-        self._file.close()
-        self._path.write_bytes(self._earlier)
-
     def stage(self, name: str) -> None:
         self.write(STAGE_MARK + name)
 
@@ -79,24 +86,32 @@ class BuildLog:
         return self._progress.paused()
 
     def write(self, line: str) -> None:
-        line = self._redact(printable(line))
-        print(line, file=self._file, flush=True)
+        line = printable(line)
+        print(self._redact(line), file=self._file, flush=True)
         if self._failed or not (match := _BUILDKIT_LINE.match(line)):
             return
+        # Marks are read before secrets are removed, as a secret may be a word such as `cache`.
         step, text = match.groups("")
-        if text.startswith(STAGE_MARK):
-            self._stages[step] = _Stage(text.removeprefix(STAGE_MARK))
+        if _TEAM_STAGE.search(text):
+            self._stages[step] = _Stage(_TEAM_STEPS)
+            self._progress.stage(_TEAM_STEPS)
+        elif text.startswith(STAGE_MARK):
+            self._stages[step] = _Stage(self._redact(text.removeprefix(STAGE_MARK)))
             self._progress.stage(self._stages[step].name)
-        elif text.startswith(NOTE_MARK) and (note := text.removeprefix(NOTE_MARK)) not in self.notes:
-            self.notes.append(note)
-            self._progress.note(note)
-        elif text.startswith(COMPILED_MARK):
-            self.compiled = json.loads(text.removeprefix(COMPILED_MARK))
-            self._progress.note("{cached} of {files} files came from the cache".format_map(self.compiled or {}))
+        elif text.startswith(NOTE_MARK):
+            if (note := self._redact(text.removeprefix(NOTE_MARK))) not in self.notes:
+                self.notes.append(note)
+                self._progress.note(note)
+        elif compiled := _fields(text, COMPILED_MARK, "files", "cached", "seconds"):
+            self.compiled = compiled
+            self._progress.note("{cached} of {files} files came from the cache".format_map(compiled))
+        elif error := _fields(text, ERROR_MARK, "code", "message", "fix"):
+            message, fix = (self._redact(str(error[key])) for key in ("message", "fix"))
+            self._stages.setdefault(step, _Stage("building")).refusal = Failed(str(error["code"]), message, fix)
         elif text == FAILED_MARK:
             self._failed = self._stages.get(step)
         else:
-            self._stages.setdefault(step, _Stage("building")).read(text)
+            self._stages.setdefault(step, _Stage("building")).read(self._redact(text))
 
     def first_error(self) -> OpbakeError:
         """The first error of the stage that failed. Those after it only follow from it."""
@@ -107,4 +122,4 @@ class BuildLog:
         for pattern, code, fix in _MACHINE_FAULTS:
             if pattern.search(message + stage.last_line):
                 return Unavailable(code, message, fix)
-        return Failed("build-failed", message, f"This happened while {stage.name}. See {self._path}.")
+        return Failed("build-failed", message, f"This happened while {stage.name}. See {self._shown}.")

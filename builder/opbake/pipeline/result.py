@@ -1,6 +1,6 @@
 """What became of one target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,11 +12,9 @@ from opbake.model.errors import OpbakeError
 from opbake.model.references import is_bootstrapped
 from opbake.model.release import Release
 from opbake.model.target import Target
+from opbake.pipeline.evidence import LOG, REPORT
 from opbake.pipeline.inputs import Inputs
 from opbake.verify.verdict import Proof, Verdict
-
-REPORT = "report.json"
-SBOM = "sbom.cdx.json"
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,10 @@ class BuildResult:
     candidate: Image | None = None
     verdict: Verdict | None = None
     contents: Contents | None = None
+    previous: Contents | None = None
+    """What the image held that had the tag before."""
+    hashes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Those that the lock allows for each package."""
     release: Release | None = None
     wheel: Path | None = None
     error: OpbakeError | None = None
@@ -49,7 +51,7 @@ class BuildResult:
 
     @property
     def log_file(self) -> Path:
-        return self.folder / "build.log"
+        return self.folder / LOG
 
     @property
     def report_file(self) -> Path:

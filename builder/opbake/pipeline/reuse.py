@@ -10,14 +10,15 @@ import opbake
 from opbake.host.engines import Image
 from opbake.model.choices import Required
 from opbake.model.contents import Contents
+from opbake.pipeline.evidence import EvidenceFolder
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.result import BuildResult
 from opbake.verify.verdict import Verdict
 
 
-def fingerprint(inputs: Inputs, bases: Sequence[Image | None], refreshed: str, required: Required) -> str:
-    """The inputs, with what else a proof depends on."""
-    parts = [inputs.label, [base and base.id for base in bases], refreshed, required]
+def fingerprint(inputs: Inputs, bases: Sequence[Image | None], required: Required, *stamps: str) -> str:
+    """The inputs, with what else a proof depends on. `stamps` are the labels that no input decides."""
+    parts = [inputs.label, [base and base.id for base in bases], required, stamps]
     digest = hashlib.sha256(json.dumps(parts).encode())
     # The checks draw on most of opbake, so any change to it counts as a change to them.
     for module in sorted(Path(opbake.__file__).parent.rglob("*.py")):
@@ -26,6 +27,8 @@ def fingerprint(inputs: Inputs, bases: Sequence[Image | None], refreshed: str, r
 
 
 def earlier_proof(result: BuildResult, tagged: Image) -> BuildResult | None:
+    if not EvidenceFolder(result.folder).is_whole():
+        return None
     try:
         report = json.loads(result.report_file.read_bytes())
         same = (report["fingerprint"], report["image_id"]) == (result.fingerprint, tagged.id)

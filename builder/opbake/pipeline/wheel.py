@@ -14,7 +14,8 @@ sys.stdout.buffer.write(wheel.name.encode() + b"\\n" + wheel.read_bytes())
 
 
 def save_wheel(engine: Engine, image: Image, folder: Path) -> Path:
-    printed = engine.run(image.id, ["python3", "-c", _PRINT_WHEEL], Sandbox.STRICT)
+    # Without `site`, nothing else in the image gets to print.
+    printed = engine.run(image.id, ["python3", "-I", "-S", "-c", _PRINT_WHEEL], Sandbox.STRICT)
     if not printed.ok:
         raise Failed("wheel-unreadable", f"The image's wheel cannot be read: {printed.error_line}", "Build again.")
     name, _, content = printed.stdout.partition(b"\n")

@@ -16,16 +16,15 @@ def claimed(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     handle = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            on_wait(f"waiting for the other build in {folder}")
-            fcntl.flock(handle, fcntl.LOCK_EX)
-        except OSError:
-            # Some network file systems cannot lock a folder.
-            pass
-        for leftover in folder.glob(f"{CONTEXT_PREFIX}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
+        # Some network file systems cannot lock a folder. A context there may be another build's, and stays.
+        with contextlib.suppress(OSError):
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait(f"waiting for the other build in {folder}")
+                fcntl.flock(handle, fcntl.LOCK_EX)
+            for leftover in folder.glob(f"{CONTEXT_PREFIX}*"):
+                shutil.rmtree(leftover, ignore_errors=True)
         yield
     finally:
         os.close(handle)

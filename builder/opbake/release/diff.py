@@ -1,9 +1,10 @@
-"""What differs between two images, with what most often breaks a run first."""
+"""What differs between two images or two locks, with what most often breaks a run first."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from opbake.lock import Lock
 from opbake.model.contents import Contents
 from opbake.model.labels import recorded_in
 
@@ -27,10 +28,16 @@ class Difference:
     after: str | None
 
 
-def differences(before: Contents, after: Contents) -> list[Difference]:
-    old, new = dict(_facts(before)), dict(_facts(after))
+def differences(before: Contents | Lock, after: Contents | Lock) -> list[Difference]:
+    old, new = (dict(_pins(each) if isinstance(each, Lock) else _facts(each)) for each in (before, after))
     changed = [Difference(*key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
     return sorted(changed, key=lambda each: (KINDS.index(each.kind), each.name != each.kind, each.name))
+
+
+def _pins(lock: Lock) -> Iterator[tuple[tuple[str, str], str]]:
+    for name, version in lock.versions().items():
+        yield ("system" if name in lock.bases else _kind_of(name, "python-package"), name), version
+    yield ("system", "python"), lock.asked.python
 
 
 def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:

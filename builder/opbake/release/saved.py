@@ -9,6 +9,7 @@ from opbake.host.files import read_text
 from opbake.model.contents import Contents
 from opbake.model.errors import BadInput
 from opbake.model.release import SCHEMA_VERSION, Release
+from opbake.pipeline.evidence import REPORT, TAGGED
 
 MAX_REPORT_BYTES = 64 << 20
 _FIX = "Name a report.json that `opbake build` wrote, or a folder that holds some."
@@ -23,10 +24,16 @@ class SavedReport(BaseModel, frozen=True):
 
 
 def read_reports(path: Path) -> list[SavedReport]:
-    files = sorted(path.rglob("report.json")) if path.is_dir() else [path]
+    files = _reports_under(path) if path.is_dir() else [path]
     if not files:
         raise BadInput("invalid-report", f"{path} holds no report.json.", _FIX)
     return [report for file in files for report in _read(file)]
+
+
+def _reports_under(folder: Path) -> list[Path]:
+    """Beside a failed build's report, `tagged/` holds that of an earlier release."""
+    files = sorted(folder.rglob(REPORT))
+    return [file for file in files if not (file.parent.name == TAGGED and file.parents[1] / REPORT in files)]
 
 
 def _read(file: Path) -> list[SavedReport]:

@@ -1,8 +1,9 @@
 """An image's contents as CycloneDX."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from cyclonedx.model import Property
+from cyclonedx.contrib.license.factories import LicenseFactory
+from cyclonedx.model import HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
@@ -12,29 +13,40 @@ from opbake import __version__
 from opbake.model.contents import Contents
 
 
-def sbom_json(name: str, image_id: str, contents: Contents, proof: Mapping[str, str]) -> str:
+def sbom_json(
+    name: str, image_id: str, contents: Contents, proof: Mapping[str, str], hashes: Mapping[str, Sequence[str]]
+) -> str:
+    """`hashes` gives, for each Python package, the SHA-256 of every file that its lock allows."""
     image = Component(name=name, version=image_id, type=ComponentType.CONTAINER, bom_ref="image")
-    bom = Bom(components=[*_packages(contents), *_ops(contents, proof)])
+    bom = Bom(components=[*_packages(contents, hashes), *_ops(contents, proof)])
     bom.metadata.component = image
     bom.metadata.tools.components.add(Component(name="opbake", version=__version__, type=ComponentType.APPLICATION))
     bom.register_dependency(image, bom.components)
     return JsonV1Dot6(bom).output_as_string(indent=1) + "\n"
 
 
-def _packages(contents: Contents) -> Iterator[Component]:
+def _packages(contents: Contents, hashes: Mapping[str, Sequence[str]]) -> Iterator[Component]:
     distribution, _, release = contents.os.partition(" ")
     if distribution:
         yield Component(name=distribution, version=release, type=ComponentType.OPERATING_SYSTEM, bom_ref="os")
     # Scanners look a package's advisories up by these qualifiers.
     distro = f"{distribution}-{release}"
-    urls = [
-        *(
-            PackageURL(each.kind, distribution, each.name, each.version, {"arch": each.arch, "distro": distro})
-            for each in contents.os_packages
-        ),
-        *(PackageURL("pypi", None, name, version) for name, version in contents.python_packages.items()),
-    ]
-    yield from (Component(name=url.name, version=url.version, purl=url, bom_ref=str(url)) for url in urls)
+    for each in contents.os_packages:
+        url = PackageURL(each.kind, distribution, each.name, each.version, {"arch": each.arch, "distro": distro})
+        yield _component(url, each.license, ())
+    for name, version in contents.python_packages.items():
+        yield _component(PackageURL("pypi", None, name, version), contents.licenses.get(name, ""), hashes.get(name, ()))
+
+
+def _component(url: PackageURL, license: str, hashes: Sequence[str]) -> Component:
+    return Component(
+        name=url.name,
+        version=url.version,
+        purl=url,
+        bom_ref=str(url),
+        licenses=[LicenseFactory().make_from_string(license)] if license else [],
+        hashes=[HashType(alg=HashAlgorithm.SHA_256, content=digest) for digest in hashes],
+    )
 
 
 def _ops(contents: Contents, proof: Mapping[str, str]) -> Iterator[Component]:

@@ -9,8 +9,9 @@ from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
-from opbake.verify.probing import find_python, probe_image, probe_python
+from opbake.verify.probing import find_python, probe_image, probe_python, read_extension_libraries
 from opbake.verify.runners import ImageRunner, LocalRunner
+from opbake.verify.user_checks import run_user_checks
 from opbake.verify.verdict import Proof, Verdict
 
 
@@ -27,7 +28,9 @@ def verify_image(
         # A second run tells what is broken from what only lacks privileges.
         facts = probe_image(engine, image, python, expected, Sandbox.AS_ROOT)
     sandbox = Sandbox.AS_ROOT if strict.failures().keys() - facts.failures().keys() else Sandbox.STRICT
-    return conclude(ImageRunner(engine, image, python, sandbox), Evidence(facts, expected, strict), device_run)
+    runner = ImageRunner(engine, image, python, sandbox)
+    libraries, results = read_extension_libraries(runner, facts, expected), run_user_checks(runner, expected.checks)
+    return conclude(runner, Evidence(facts, expected, strict, libraries=libraries, user_checks=results), device_run)
 
 
 def verify_python(python: Path, expected: Expectation, device_run: DeviceRun | None = None) -> Verdict:

@@ -6,7 +6,7 @@ from opbake.host.process import Finished
 from opbake.model.accelerators import Accelerator
 from opbake.model.errors import Unavailable
 from opbake.verify.evidence import Evidence
-from opbake.verify.facts import DeviceFacts
+from opbake.verify.facts import DeviceFacts, Frameworks
 from opbake.verify.runners import ImageRunner, Runner, probe_timeout
 
 NO_DEVICE = "no-device"
@@ -41,6 +41,12 @@ def examine_device(runner: Runner, evidence: Evidence) -> tuple[Runner, DeviceFa
     facts = DeviceFacts.parse(finished.stdout, finished.error_line)
     if accelerator.device_nodes:
         require_card(facts, evidence)
+    if facts.cards.value and evidence.facts.frameworks.versions:
+        finished = runner.run("probe.frameworks:on_device", request | {"can_train": True}, 2 * seconds)
+        trained = DeviceFacts.parse(finished.stdout, finished.error_line)
+        frameworks = trained.frameworks or Frameworks()
+        result = trained.ending if frameworks.result.status == "skip" else frameworks.result
+        facts = facts.model_copy(update={"frameworks": frameworks.model_copy(update={"result": result})})
     return runner, facts
 
 

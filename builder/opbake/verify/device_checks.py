@@ -10,24 +10,32 @@ from opbake.verify.device_options import DeviceRun
 from opbake.verify.evidence import Evidence
 from opbake.verify.judge import judge
 from opbake.verify.rules.soak import summary
-from opbake.verify.runners import Runner
+from opbake.verify.runners import ImageRunner, Runner
 from opbake.verify.soaking import LOG_NAME, soak
+from opbake.verify.user_checks import causes_in, run_user_checks
 from opbake.verify.verdict import Verdict
 
 # An image that is not the version asked for, or needs root, can still show how it trains.
-_DO_NOT_PREVENT_TRAINING = ("versions", "unprivileged", "device-code", "cpu-baseline", "import-with-device")
+_DO_NOT_PREVENT_TRAINING = (
+    "versions",
+    "unprivileged",
+    "device-code",
+    "cpu-baseline",
+    "import-with-device",
+    "packages",
+    "user",
+)
 
 
 def conclude(runner: Runner, evidence: Evidence, device_run: DeviceRun | None) -> Verdict:
-    if device_run is None or not device_run.options.uses_device:
-        return judge(evidence)
-    evidence = _with_device(runner, evidence, device_run)
-    verdict = judge(evidence)
-    if evidence.soak is None:
+    if device_run and device_run.options.uses_device:
+        evidence = _with_device(runner, evidence, device_run)
+    verdict = replace(judge(evidence), causes=tuple(causes_in(evidence.user_checks.values())))
+    if device_run is None or evidence.soak is None:
         return verdict
-    failed = any(check.id == "soak" for check in _failures(evidence))
+    failed = any(check.id == "soak" and check.status is Status.FAIL for check in verdict.checks)
     causes = explain_file(device_run.folder / LOG_NAME) if failed else []
-    return replace(verdict, soak=summary(evidence.soak), causes=tuple(causes))
+    return replace(verdict, soak=summary(evidence.soak), causes=(*causes, *verdict.causes))
 
 
 def _failures(evidence: Evidence) -> list[Check]:
@@ -50,6 +58,9 @@ def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> E
             return without_device(lack.message)
         raise
     evidence = replace(evidence, device=device)
+    if isinstance(runner, ImageRunner) and not device.refusal:
+        results = run_user_checks(runner, evidence.expected.checks, device=True)
+        evidence = replace(evidence, user_checks={**evidence.user_checks, **results})
     if not device_run.options.soak_seconds:
         return evidence
     if obstacle := next((check for check in _failures(evidence) if check.id not in _DO_NOT_PREVENT_TRAINING), None):

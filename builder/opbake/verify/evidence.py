@@ -1,13 +1,16 @@
 """Facts beside what was expected: all that a rule may look at."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from opbake.host.process import Finished
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.ops import Op
+from opbake.model.packages import UserCheck
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
 from opbake.verify.soak.facts import SoakFacts
@@ -21,6 +24,9 @@ class Evidence:
     """The facts from the locked-down run, which may be `facts` itself. None outside a container."""
     device: DeviceFacts | None = None
     soak: SoakFacts | None = None
+    libraries: Mapping[str, bytes] = field(default_factory=dict)
+    """Those of the extensions, by path."""
+    user_checks: Mapping[UserCheck, Finished] = field(default_factory=dict)
     why_no_device: str = ""
     why_no_soak: str = ""
     """Each is set if that was asked for and could not be done."""

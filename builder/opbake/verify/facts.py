@@ -43,6 +43,11 @@ class Answer(_Fact, Generic[T]):
     def tried_jit(self) -> bool:
         return self.detail.startswith("JitAttempted")
 
+    @property
+    def was_denied(self) -> bool:
+        """More privileges might cure it."""
+        return bool(re.search("Permission|Read-only file system|getpwuid|no locator available", self.detail))
+
     def __str__(self) -> str:
         return {"crash": "it crashed with ", "hang": "it hung, with "}.get(self.status, "") + self.detail
 
@@ -75,6 +80,7 @@ class OpFacts(_Fact):
 class Machine(_Fact):
     python: str = ""
     python_version: str = ""
+    python_full_version: str = ""
     cpu_flags: frozenset[str] = frozenset()
     settings: dict[str, str] = {}
 
@@ -82,6 +88,7 @@ class Machine(_Fact):
 class Torch(_Fact):
     version: str
     toolkits: dict[str, str]
+    rocm_release: str = ""
 
 
 class Record(_Fact):
@@ -92,6 +99,46 @@ class Record(_Fact):
     installed_ops: dict[str, bool] = {}
     accelerator_name: str = ""
     torch_info: dict[str, Any] = {}
+
+
+class Triton(_Fact):
+    routed: Answer[list[str]] = Answer()
+    """The ops of torch that its dispatcher sends to Triton."""
+    built: Answer[None] = Answer()
+
+
+class Distribution(_Fact):
+    version: str
+    requires: str
+    """One on each line."""
+    inherited: bool
+    """It came with the base, at this version."""
+
+
+class NativeLibrary(_Fact):
+    path: str
+    module: str
+    """Empty unless it is an extension module."""
+    missing: list[str]
+
+
+class Examined(_Fact):
+    imports: dict[str, Answer[str]]
+    compiled_errors: dict[str, str]
+    libraries: list[NativeLibrary]
+
+
+class Packages(_Fact):
+    installed: dict[str, Distribution]
+    examined: dict[str, Examined]
+    left_out: int
+
+
+class Frameworks(_Fact):
+    versions: dict[str, str] = {}
+    steps: dict[str, bool] = {}
+    """Those that were begun, in order."""
+    result: Answer[None] = Answer()
 
 
 class Facts(_Fact):
@@ -108,6 +155,11 @@ class Facts(_Fact):
     triton_can_compile: bool | None = None
     """Known only if the import reached Triton's driver."""
     ops: dict[str, OpFacts] = {}
+    deepspeed_folder: str = ""
+    triton: Triton | None = None
+    packages: Answer[Packages] = Answer()
+    frameworks: Frameworks = Frameworks()
+    configs: dict[int, Answer[None]] = {}
 
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "Facts":
@@ -124,10 +176,13 @@ class Facts(_Fact):
             "starting Python and torch": self.session,
             "importing DeepSpeed": self.imported,
             "importing DeepSpeed with a GPU": self.imported_with_device,
+            "the training frameworks": self.frameworks.result,
         }
         for name, op in self.ops.items():
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
+        for package in self.packages.value.examined.values() if self.packages.value else ():
+            outcomes |= {f"importing {name}": each for name, each in package.imports.items() if each.was_denied}
         return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.tried_jit}
 
 
@@ -154,6 +209,7 @@ class DeviceFacts(_Fact):
     count: int | None = None
     cards: Answer[list[Card]] = Answer()
     computed: dict[str, Answer[dict[Literal["fp32", "fp16", "bf16"], float]]] = {}
+    frameworks: Frameworks | None = None
     ending: Answer[Any] = Answer()
     """Stands for each answer that is missing."""
 
@@ -163,10 +219,23 @@ class DeviceFacts(_Fact):
         return facts.model_copy(update={"cards": facts.ending}) if facts.cards.status == "skip" else facts
 
 
+class FilePart(Library):
+    is_last: bool
+
+
+class FileParts(_Fact):
+    parts: dict[str, FilePart] = {}
+    ending: Answer[None] = Answer()
+
+    @classmethod
+    def parse(cls, output: bytes, ending: str) -> "FileParts":
+        return _parse(cls, output, "ending", ending)
+
+
 def _parse(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
     tree: dict[str, Any] = {unfinished: {"status": "error", "detail": f"the probe did not finish: {ending}"}}
     try:
-        for *path, key, value in _told(output):
+        for *path, key, value in told_facts(output):
             branch = tree
             for part in path:
                 branch = branch.setdefault(part, {})
@@ -176,7 +245,7 @@ def _parse(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
         return kind.model_validate({unfinished: {"status": "error", "detail": "the probe's answer is malformed"}})
 
 
-def _told(output: bytes) -> Iterator[Any]:
+def told_facts(output: bytes) -> Iterator[Any]:
     """Parsed JSON takes some 30 times the room of its text, so values are counted first. A library is one value."""
     room = MAX_VALUES
     for line in _FACT_LINE.finditer(output):

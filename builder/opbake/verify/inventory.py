@@ -3,14 +3,13 @@
 import contextlib
 
 from packaging.utils import canonicalize_name
-from pydantic import ValidationError
 
 from opbake.host.engines import Engine, Image, Sandbox
 from opbake.model.contents import Contents, Software
 from opbake.model.errors import Failed
 from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary
-from opbake.verify.facts import Library
+from opbake.verify.facts import Library, told_facts
 from opbake.verify.probing import find_python
 from opbake.verify.runners import ImageRunner, probe_timeout
 
@@ -23,13 +22,14 @@ def read_contents(engine: Engine, image: Image, python: str | None = None) -> Co
     runner = ImageRunner(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
     finished = runner.run("probe.inventory:main", {}, probe_timeout())
     try:
-        inventory = _Inventory.model_validate_json(finished.stdout.strip().rpartition(b"\n")[2])
-    except ValidationError:
+        inventory = _Inventory.model_validate(dict(told_facts(finished.stdout))["inventory"])
+    except (ValueError, TypeError, KeyError):
         message = f"The image's packages cannot be listed: {finished.error_line}"
         raise Failed("inventory-failed", message, "Check that its Python 3.8 or later starts.") from None
     packages = {str(canonicalize_name(name)): version for name, version in inventory.python_packages.items()}
     return Contents(
-        **inventory.model_dump(exclude={"libraries", "python_packages"}),
+        **inventory.model_dump(exclude={"libraries", "python_packages", "licenses"}),
+        licenses={canonicalize_name(name): text for name, text in sorted(inventory.licenses.items())},
         python_packages=dict(sorted(packages.items())),
         ops={library.path.partition("_op.")[0]: _archs(library) for library in inventory.libraries},
         env=dict(image.env),

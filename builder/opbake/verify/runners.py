@@ -23,7 +23,7 @@ with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
     bundle.flush()
     sys.path[:] = [bundle.name] + [entry for entry in sys.path if entry]
     from opbake_guest.{} import {} as entry
-    entry(json.loads(sys.argv[1]))
+    entry(json.loads(sys.stdin.buffer.readline()))
 """
 
 
@@ -45,9 +45,13 @@ def bundle() -> bytes:
     return b"%d\n%b" % (len(archive.getvalue()), archive.getvalue())
 
 
-def _command(python: str, entry: str, request: Mapping[str, object]) -> list[str]:
+def _stdin(request: Mapping[str, object]) -> bytes:
+    return bundle() + json.dumps(request).encode() + b"\n"
+
+
+def _command(python: str, entry: str) -> list[str]:
     """`entry` names a function under guest/, as in `probe.main:main`."""
-    return [python, "-B", "-c", BOOT.format(*entry.split(":")), json.dumps(request)]
+    return [python, "-B", "-c", BOOT.format(*entry.split(":"))]
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,9 @@ class ImageRunner:
     ) -> Finished:
         return self.engine.run(
             self.image.id,
-            _command(self.python, entry, request),
+            _command(self.python, entry),
             self.sandbox,
-            stdin=bundle(),
+            stdin=_stdin(request),
             timeout=timeout,
             device_flags=self.device_flags,
             watcher=watcher,
@@ -81,8 +85,8 @@ class LocalRunner:
     ) -> Finished:
         # As activating the environment would, so that its ninja counts.
         env = os.environ | {"PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-        command = _command(str(self.python), entry, request)
-        return capture(command, stdin=bundle(), timeout=timeout, env=env, watcher=watcher)
+        command = _command(str(self.python), entry)
+        return capture(command, stdin=_stdin(request), timeout=timeout, env=env, watcher=watcher)
 
 
 Runner = ImageRunner | LocalRunner

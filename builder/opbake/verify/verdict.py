@@ -29,7 +29,7 @@ class Verdict:
     checks: tuple[Check, ...]
     soak: Mapping[str, object] | None = None
     causes: tuple[Cause, ...] = ()
-    """What `explain` finds in the log of a soak that failed."""
+    """What `explain` finds in the output of a soak, or of one of `checks:`, that failed."""
 
     @classmethod
     def of_json(cls, fields: Mapping[str, Any]) -> "Verdict":
@@ -46,5 +46,12 @@ class Verdict:
         return self.error is None
 
     def as_json(self) -> dict[str, object]:
-        soak = {"soak": self.soak, "causes": [cause.as_json() for cause in self.causes]} if self.soak else {}
-        return {"ok": self.ok, "proof": self.proof, "checks": [asdict(check) for check in self.checks], **soak}
+        soak = {"soak": self.soak} if self.soak else {}
+        causes = {"causes": [cause.as_json() for cause in self.causes]} if self.soak or self.causes else {}
+        return {
+            "ok": self.ok,
+            "proof": self.proof,
+            "checks": [asdict(check) for check in self.checks],
+            **soak,
+            **causes,
+        }

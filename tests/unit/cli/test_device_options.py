@@ -2,7 +2,7 @@ import pytest
 
 from opbake.cli.device_options import device_options
 from opbake.model.choices import Required
-from opbake.model.errors import BadInput
+from opbake.model.errors import BadInput, InvalidValue
 from opbake.verify.device_options import DeviceOptions
 
 
@@ -35,5 +35,5 @@ def test_a_soak_needs_the_device_too():
     ],
 )
 def test_a_bad_option_is_refused_by_name(options, named):
-    with pytest.raises(BadInput, match=named):
+    with pytest.raises((BadInput, InvalidValue), match=named):
         gate(**options)

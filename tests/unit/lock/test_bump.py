@@ -123,3 +123,34 @@ def test_lock_and_bump_keep_their_released_keys(index):
     MATRIX.write_text(TYPED)
     assert released_keys("lock") <= key_paths(opbake("lock", "--json").json)
     assert released_keys("bump") <= key_paths(opbake("bump", "--json").json)
+
+
+def test_packages_move_within_their_specifiers_and_only_when_named(index):
+    for name in ("trainer", "logger"):
+        standin_wheel(index.folder, name, "1.0", "sympy")
+    text = TYPED + "        pip: [trainer<2, logger]\n"
+    MATRIX.write_text(text)
+    opbake("lock")
+    for name, version in (("trainer", "1.5"), ("trainer", "2.0"), ("logger", "3.0"), ("sympy", "9.0")):
+        standin_wheel(index.folder, name, version, *(["sympy"] if name != "sympy" else []))
+    summary = bump(text, "--only", "Trainer")
+    assert ("| trainer | cpu | 1.0 | 1.5 |" in summary, "logger" in summary) == (True, False)
+    moved = opbake("bump", "--json").json
+    assert (moved["changed"], moved["locks"][0]["changes"]) == (
+        True,
+        [{"name": "logger", "before": "1.0", "after": "3.0"}],
+    )
+    assert opbake("bump", "--only", "trainr").status == 2
+
+
+def test_torchs_index_being_unreadable_fails_the_run_after_moving_the_rest(newer, monkeypatch):
+    monkeypatch.setenv("OPBAKE_TORCH_MIRROR", f"{newer.url}/absent")
+    MATRIX.write_text(TYPED)
+    ran = opbake("bump", "--json")
+    assert (ran.status, ran.json["ok"], ran.json["error"]["code"]) == (3, False, "index-unavailable")
+
+
+@pytest.mark.parametrize(("base", "held"), [("nvidia/cuda:12.12.0-base", False), ("pytorch/pytorch:2.12.0-x", True)])
+def test_torch_is_held_only_by_a_base_that_names_it(newer, base, held):
+    summary = bump(TYPED.replace("debian:12", base), "--only", "torch", "--dry-run")
+    assert ("it comes with the base image" in summary) == held

@@ -11,7 +11,7 @@ from opbake.lock import LockFolder
 from opbake.matrix import load_matrix
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import served_repository
-from tests.support.index import standin_deepspeed, standin_wheel
+from tests.support.index import standin_deepspeed, standin_source, standin_wheel
 from tests.support.pinned import PINNED
 
 CPU = {"torch": "2.12.0", "deepspeed": "0.20.2"}
@@ -108,11 +108,12 @@ def test_an_index_that_refuses_is_the_machines_lack_and_its_token_stays_hidden(i
 @pytest.mark.slow
 def test_an_extra_from_a_url_is_hashed_and_its_url_stays_in_the_matrix(index):
     wheel = standin_wheel(index.folder / "elsewhere", "plugin", "3.0")
-    assert lock(pip=[f"plugin @ {wheel.as_uri()}"])["packages"]["plugin"]["sha256"] == [sha256(wheel)]
+    index.authorization, url = "", f"http://127.0.0.1:{index.server_port}/elsewhere/{wheel.name}"
+    assert lock(pip=[f"plugin @ {url}"])["packages"]["plugin"]["sha256"] == [sha256(wheel)]
     assert "://" not in LOCK.read_text()
     opbake("render", "-o", "out", "--locked")
     pins = json.loads(Path("out/cpu/steps/extras.json").read_text())["pins"]
-    assert pins == {"plugin": f"plugin @ {wheel.as_uri()} --hash=sha256:{sha256(wheel)}"}
+    assert pins == {"plugin": f"plugin @ {url} --hash=sha256:{sha256(wheel)}"}
 
 
 @pytest.mark.slow
@@ -163,3 +164,47 @@ def test_a_short_commit_is_locked_in_full(index, tmp_path):
     with served_repository(tmp_path / "deepspeed-0.20.2") as (url, commit):
         assert lock(deepspeed={"git": url, "ref": commit[:9]})["deepspeed"] == {"version": "0.20.2", "commit": commit}
     assert "://" not in LOCK.read_text()
+
+
+@pytest.mark.slow
+def test_files_projects_and_wheels_are_locked(index):
+    for name, version in (("six", "1.0"), ("six", "2.0"), ("rich", "1.0"), ("idna", "1.0"), ("hashed", "1.0")):
+        standin_wheel(index.folder, name, version)
+    wheel, hashed = standin_wheel(Path("wheels"), "own", "3.0", "idna"), sha256(next(index.folder.glob("hashed-*")))
+    Path("pyproject.toml").write_text("project = {name = 'team', version = '1.2', dependencies = ['rich', 'own']}")
+    Path("requirements.txt").write_text(f"-c constraints.txt\nsix\nhashed==1.0 --hash=sha256:{hashed}\ntorch")
+    Path("constraints.txt").write_text("six<2")
+    pip = ["-r requirements.txt", "./", f"./{wheel}"]
+    packages = lock(pip=pip)["packages"]
+    assert [packages[name]["version"] for name in ("six", "rich", "idna", "team")] == ["1.0", "1.0", "1.0", "1.2"]
+    assert (packages["own"]["sha256"], packages["hashed"]["sha256"]) == ([sha256(wheel)], [hashed])
+
+    standin_wheel(Path("wheels"), "own", "3.0", "idna", "six")
+    assert opbake("render", "-o", "out", "--locked").status == 2
+    Path("requirements.txt").write_text(f"hashed==1.0 --hash=sha256:{'0' * 64}")
+    assert lock(pip=pip, status=2)["code"] == "hash-mismatch"
+
+
+@pytest.mark.slow
+def test_an_extension_is_locked_by_its_source_without_running_it(index):
+    standin_wheel(index.folder, "einx", "1.0")
+    files = {"PKG-INFO": "Name: kernels\nVersion: 1.0\nRequires-Dist: torch\nRequires-Dist: einx", "setup.py": "1 / 0"}
+    source = standin_source(index.folder, "kernels", "1.0", files)
+    packages = lock(extensions=["kernels"])["packages"]
+    assert packages["kernels"] == {"version": "1.0", "sha256": [sha256(source)], "layers": ["extensions"]}
+    assert packages["einx"]["layers"] == ["extras"]
+    standin_source(index.folder, "kernels", "2.0", files)
+    assert lock(extensions=["kernels"])["packages"]["kernels"]["version"] == "1.0"
+
+
+def test_a_base_with_no_digest_is_warned_of_and_a_torch_from_the_base_is_not_locked(index):
+    write_matrix(Path(), cpu=CPU | {"torch_index": "base"})
+    for command in (["lock"], ["render", "-o", "out", "--locked"]):
+        assert "bookworm-slim is not pinned" in opbake(*command).stderr
+    assert "torch" not in json.loads(LOCK.read_text())["packages"]
+
+
+def test_diff_compares_two_locks_as_markdown():
+    ran = opbake("diff", "locks/cpu", "locks/cuda", "--markdown", cwd=PINNED)
+    assert ran.stdout.splitlines()[2] == "| torch | torch | 2.13.0+cpu | 2.14.1 |"
+    assert opbake("diff", "locks/cpu", "report.json", cwd=PINNED).status == 2

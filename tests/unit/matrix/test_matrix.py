@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
 from opbake.model.accelerators import ACCELERATORS
+from opbake.model.packages import UserCheck
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.yaml"))
 
@@ -172,13 +174,24 @@ def test_every_mistake_is_shown_at_once_with_its_line(refused):
         ("cuda: {base: }", "has no base"),
         ("cuda: {env: [A]}", "`name: value` pairs"),
         ("cuda: {env: {DS_ACCELERATOR: cpu}}", "opbake sets it"),
-        ("cuda: {env: {PATH: '/x:$PATH'}}", "hide the image's Python"),
+        ("cuda: {env: {PATH: /x}}", "hide the image's Python"),
+        ("cuda: {env: {PATH: '/opt/opbake/venv/bin:$PATH'}}", "would not be expanded"),
+        ("cuda: {env: ['LD_LIBRARY_PATH=/x:${LD_LIBRARY_PATH}']}", "would not be expanded"),
+        ("cuda: {deepspeed: {git: 'https://:token@example.com/ds', ref: abcdef12}}", "credentials"),
+        ("cuda: {deepspeed: {git: 'git://user:password@example.com/ds', ref: abcdef12}}", "credentials"),
+        ("cuda: {deepspeed: {git: 'https://example.com/ds?token=t', ref: abcdef12}}", "credentials"),
+        ("cuda: {compiler: maybe}", "not true or false"),
+        ("cuda: {checks: [{name: x}]}", "has no run"),
+        ("cuda: {checks: [{run: x, timout: 1m}]}", "Unknown key 'timout'"),
+        ("cuda: {checks: [{run: x, timeout: soon}]}", "not a duration"),
+        ("cuda: {checks: [{run: []}]}", "a shell line or a list"),
+        ("cuda: {containerfile: absent}", "Cannot read"),
         ("cuda: {labels: {opbake.ops: x}}", "record what was built"),
         ("cuda: {pip: [DeepSpeed>=0.1]}", "cannot replace deepspeed"),
         ("rocm: {}", "ROCm version is missing"),
         ("rocm: {rocm: 7.2, archs: [gfx942, gfx1100], ops: [quantizer]}", "one wavefront size"),
         ("rocm: {rocm: 7.2, ops: [gds]}", "cannot be precompiled for rocm"),
-        ("rocm: {rocm: 7.2, toolchain: wheels}", "no toolchain"),
+        ("rocm: {rocm: 7.2, toolchain: wheels}", "no toolchain wheels"),
         ("gaudi: {ops: [async_io]}", "cannot be precompiled for gaudi"),
         ("gaudi: {base: vault.habana.ai/gaudi-docker/1.21.0/x/pytorch-installer-2.6.0}", "has torch 2.6.0"),
         ("mine: {}", "has no accelerator"),
@@ -248,3 +261,32 @@ def test_all_stands_for_the_ops_that_the_target_can_have(load):
     assert "quantizer" in ops("rocm: {rocm: 7.2, ops: all}") - ops("rocm: {rocm: 7.2, ops: all, archs: gfx942 gfx1100}")
     assert ops("gaudi: {ops: [all]}") == {"fused_adam", "cpu_adam"}
     assert "utils" not in ops("cuda: {ops: all, deepspeed: 0.15.2}")
+
+
+def test_checks_are_shell_lines_or_argument_lists(load):
+    (target,) = load("cpu: {checks: [{run: train --help}, {name: step, run: [train, 1], device: yes, timeout: 10m}]}")
+    assert target.checks == (
+        UserCheck("train --help", ("sh", "-ec", "train --help"), device=False, timeout=120),
+        UserCheck("step", ("train", "1"), device=True, timeout=600),
+    )
+
+
+def test_a_gpu_image_gets_a_compiler_unless_told_not_to(load):
+    targets = load("cuda: {}\nrocm: {rocm: 7.2}\ncpu: {}\nlean: {accelerator: cuda, compiler: false}")
+    assert [target.compiler for target in targets] == [True, True, False, False]
+
+
+def test_amds_own_torch_comes_from_the_base_and_newer_rocm_from_wheels(load):
+    (amds,) = load("rocm: {rocm: 7.2, base: 'rocm/pytorch:rocm7.2.4_ubuntu24.04_py3.12_pytorch_release_2.10.0'}")
+    (newer,) = load("rocm: {rocm: 7.14}")
+    assert (amds.base_brings_torch, amds.toolchain_requirements, newer.base_brings_torch) == (True, (), False)
+    assert newer.toolchain_requirements == ("torch", "rocm[devel,libraries]==7.14.*")
+
+
+def test_many_exclusions_and_many_spaces_are_read(load):
+    """Either would take minutes if the work were quadratic."""
+    versions = [f"2.{14 + number // 10}.{number % 10}" for number in range(100)]
+    releases = [f"0.21.{number}" for number in range(100)]
+    exclude = [{"torch": torch, "deepspeed": release} for torch in versions[:10] for release in releases]
+    entry = {"torch": versions, "deepspeed": releases, "exclude": exclude, "ops": f"cpu_adam{' ' * 100_000}fused_adam"}
+    assert len(load(f"cpu: {json.dumps(entry)}")) == 9000

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from opbake.host.wheelhouse import stage, usable_files
 from opbake.matrix.values import one_line
 from opbake.model.errors import InvalidValue
-from opbake.model.labels import image_labels
+from opbake.model.labels import recorded_labels
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import context_files, write_context
 from opbake.verify.expectation import Expectation
@@ -51,12 +51,12 @@ def test_a_deepspeed_bump_changes_only_its_source_and_the_labels():
     before, after = TARGETS["cuda"], replace(TARGETS["cuda"], deepspeed=DeepSpeed("0.20.2"))
     changed = {name for name, text in context_files(after).items() if context_files(before)[name] != text}
     assert changed == {"Containerfile", "steps/source.json"}
-    assert [line.split()[0] for line in instructions(after) if line not in instructions(before)] == ["LABEL"]
+    assert [line.split()[0] for line in instructions(after) if line not in instructions(before)] == ["LABEL", "LABEL"]
 
 
 def test_labels_give_back_what_was_asked_for():
     target = TARGETS["cuda"]
-    expected = Expectation.of_labels(image_labels(target, {target.base: "localhost/substitute"}))
+    expected = Expectation.of_labels(recorded_labels(target, {target.base: "localhost/substitute"}))
     assert (expected.ops, expected.archs, expected.deepspeed) == (target.ops, target.archs, target.deepspeed)
 
 

@@ -60,13 +60,21 @@ def test_a_report_that_cannot_be_compared_is_refused(fields, tmp_path):
 
 
 def test_the_sbom_validates_and_names_each_ops_archs():
-    text = sbom_json("cuda", "sha256:" + "0" * 64, Contents(**GOOD), {"fused_adam": "loaded"})
+    text = sbom_json(
+        "cuda",
+        "sha256:" + "0" * 64,
+        Contents(**GOOD, licenses={"torch": "BSD-3-Clause"}),
+        {"fused_adam": "loaded"},
+        {"torch": ["a" * 64]},
+    )
     validator = JsonStrictValidator(SchemaVersion.V1_6)
     assert validator.validate_str(text) is None
     assert validator.validate_str(text.replace('"library"', '"op"')) is not None
     components = {each["name"]: each for each in json.loads(text)["components"]}
     assert components["bash"]["purl"] == "pkg:deb/debian/bash@1:5.2%2Bb1?arch=amd64&distro=debian-12"
     assert [each["value"] for each in components["fused_adam"]["properties"]] == ["sm_80", "sm_90", "loaded"]
+    torch = components["torch"]
+    assert (torch["licenses"][0]["license"]["id"], torch["hashes"][0]["content"]) == ("BSD-3-Clause", "a" * 64)
 
 
 def test_text_stays_text_in_markdown():

@@ -11,14 +11,16 @@ import pytest
 
 from opbake.cli.output.junit import junit_xml
 from opbake.guest.probe.isolation import FACT_MARK
+from opbake.matrix.configs import read_needed_ops
+from opbake.model.checks import passed
 from opbake.model.choices import Required
 from opbake.model.errors import Unavailable
 from opbake.model.ops import OPS
 from opbake.verify.device import require_card
 from opbake.verify.evidence import Evidence
-from opbake.verify.expectation import Expectation
+from opbake.verify.expectation import Expectation, Overrides
 from opbake.verify.facts import DeviceFacts, Facts
-from opbake.verify.judge import judge
+from opbake.verify.judge import _OP_RULES, judge
 from opbake.verify.soaking import count_ranks
 from tests.support.compilers import cpu_library, cuda_library
 from tests.support.pinned import TARGETS
@@ -50,6 +52,8 @@ def sound(tmp_path_factory):
             "accelerator_name": "cuda",
             "torch_info": {"version": "2.14", "cuda_version": "13.0"},
         },
+        "packages": ok({"installed": {}, "examined": {}, "left_out": 0}),
+        "triton": {"routed": ok(["aten::bmm"]), "built": ok()},
         **dict.fromkeys(("session", "imported", "imported_with_device"), ok()),
         "ops fused_adam library": library(cuda_library(tmp_path_factory.mktemp("op"), "sm_80 sm_90 compute_90")),
         "ops fused_adam loaded": ok({"path": "op.so", "names": []}),
@@ -87,6 +91,8 @@ def test_what_could_not_run_is_skipped_not_passed(sound):
         ({"record installed_ops fused_lamb": 1}, "versions", "loaded"),
         ({"torch_archs": ["sm_90"]}, "device-code", "loaded"),
         ({"imported_with_device": error("no nvcc")}, "import-with-device", "loaded"),
+        ({"triton built": error("Failed to find C compiler")}, "runtime-jit", "loaded"),
+        ({"frameworks": {"versions": {"accelerate": "1"}, "result": error("no")}}, "frameworks", "loaded"),
         ({"triton_can_compile": False}, "import-with-device", "loaded"),
         ({"ops fused_adam loaded": error("JitAttempted")}, "prebuilt fused_adam", "none"),
         ({"ops fused_adam loaded": ok({"path": "/tmp/jit.so", "names": []})}, "prebuilt fused_adam", "none"),
@@ -109,6 +115,35 @@ def test_a_build_needs_the_very_archs_and_another_image_only_enough(sound):
     assert having("fail", verdict(sound, replace(BUILT, archs=("8.6",)))) == {"device-code fused_adam"}
     assert having("fail", verdict(sound, replace(BUILT, archs=("8.0+PTX",)))) == {"device-code fused_adam"}
     assert verdict(sound, Expectation(archs=("sm_86",))).ok
+
+
+def test_a_build_may_hold_no_arch_that_was_not_asked_for(sound):
+    assert "sm_80, which was not asked" in verdict(sound, replace(BUILT, archs=("9.0+PTX",))).error.message
+    assert "compute_90, which was not asked" in verdict(sound, replace(BUILT, archs=("8.0", "9.0"))).error.message
+
+
+def test_with_tritons_overrides_off_a_missing_compiler_is_a_warning(sound):
+    result = verdict(sound | {"triton": {"routed": ok([]), "built": error("Failed to find C compiler")}})
+    assert (result.ok, having("warn", result)) == (True, {"runtime-jit"})
+
+
+def test_a_second_deepspeed_is_named(sound):
+    result = verdict(sound | {"record": {}, "deepspeed_folder": "/src/deepspeed"})
+    assert "from /src/deepspeed" in result.error.message
+
+
+def test_a_config_adds_to_the_labels_ops_and_never_leaves_none(tmp_path):
+    (tmp_path / "config.json").write_text('{"zero_optimization": {"stage": 2}}')
+    overrides = Overrides((), (read_needed_ops(tmp_path / "config.json"),), (), None, None, Required.COMPUTED)
+    cuda = TARGETS["cuda"]
+    assert overrides.over(Expectation.of_target(cuda, Required.LOADED)).ops_on(cuda.accelerator) == cuda.ops
+    assert overrides.over(Expectation()).ops_on(cuda.accelerator) == (OPS["fused_adam"],)
+
+
+def test_an_op_whose_numbers_were_not_compared_is_not_soaked(sound, monkeypatch):
+    monkeypatch.setattr("opbake.verify.judge._OP_RULES", (*_OP_RULES, ("soak", lambda *_: passed("It was called."))))
+    assert verdict(sound).proof == {"fused_adam": "loaded"}
+    assert verdict(sound | {"ops fused_adam computed": ok(0)}).proof == {"fused_adam": "soaked"}
 
 
 def test_every_source_file_must_serve_the_arch(sound, tmp_path):

@@ -3,9 +3,10 @@
 from opbake.cli.output.grid import grid_markdown
 from opbake.cli.output.json import dumps
 from opbake.cli.output.junit import junit_xml
-from opbake.host.files import write_atomically
+from opbake.host.files import sha256_of, write_atomically
 from opbake.model.checks import Check, failed
-from opbake.pipeline.result import REPORT, SBOM, BuildResult
+from opbake.pipeline.evidence import REPORT, SBOM, EvidenceFolder
+from opbake.pipeline.result import BuildResult
 
 
 def save_evidence(result: BuildResult) -> None:
@@ -23,6 +24,7 @@ def save_evidence(result: BuildResult) -> None:
             write_atomically(result.folder / name, text.encode())
         else:
             (result.folder / name).unlink(missing_ok=True)
+    EvidenceFolder(result.folder).seal()
 
 
 def _checks(result: BuildResult) -> list[Check]:
@@ -37,4 +39,6 @@ def _sbom(result: BuildResult) -> str | None:
         return None
     from opbake.release.sbom import sbom_json
 
-    return sbom_json(result.target.id, result.candidate.id, result.contents, result.proof)
+    proof = {op.name: result.proof[op.name] for op in result.target.ops}
+    hashes = {**result.hashes, "deepspeed": [sha256_of(result.wheel)] if result.wheel else []}
+    return sbom_json(result.target.id, result.candidate.id, result.contents, proof, hashes)

@@ -46,4 +46,6 @@ def _run_command(result: BuildResult, engine: Engine) -> str:
     flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), f"--shm-size={SHARED_MEMORY}"]
     if result.seccomp_file and engine.aio_profile:
         flags.append(shlex.quote(f"--security-opt=seccomp={result.seccomp_file}"))
-    return f"{engine.name} run --rm -it {' '.join(flags)} {result.target.image} bash"
+    # The team's own entrypoint would take `bash` for an argument.
+    command = "" if result.candidate and result.candidate.entrypoint else " bash"
+    return f"{engine.name} run --rm -it {' '.join(flags)} {result.target.image}{command}"

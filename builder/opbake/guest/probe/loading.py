@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 import importlib.machinery
 import os
 import sys
 import types
-import zlib
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..versions import package_folder
+from .files import packed
 
 
 class JitAttempted(Exception):
@@ -44,7 +43,7 @@ def read_library(op: str) -> dict[str, str]:
     for suffix in importlib.machinery.EXTENSION_SUFFIXES:
         path = package / f"{stem}{suffix}"
         if path.is_file():
-            return {"path": str(path), "content": base64.b64encode(zlib.compress(path.read_bytes(), 1)).decode()}
+            return {"path": str(path), "content": packed(path.read_bytes())}
     return {"path": f"{package / stem}.*.so"}
 
 

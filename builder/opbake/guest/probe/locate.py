@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+# The image may print too, at start-up or at exit.
+MARK = "[opbake:python] "
 PREFIXES = (
     "/opt/*",
     "/opt/*/*",
@@ -32,7 +34,7 @@ def main() -> None:
     found = [path for folder in folders for name in names for path in sorted(glob.glob(folder + "/" + name))]  # noqa: PTH207
     for python in [sys.executable, *found]:
         if os.access(python, os.X_OK) and subprocess.call([python, "-c", HAS_DEEPSPEED], stdout=2) == 0:
-            print(python)
+            print("\n" + MARK + python, flush=True)
             return
 
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from ..protocol import Request
 from ..versions import package_folder, read_literals, torch_build
-from . import device, loading
-from .isolation import Facts, isolated
+from . import configs, device, frameworks, loading, runtime_jit
+from .isolation import Facts, Question, isolated
 from .jit import has_python_headers, what_jit_lacks
+from .packages import examine_packages
 
 
 def _through_triton(outcome: dict[str, Any]) -> bool:
@@ -23,6 +24,7 @@ def _through_triton(outcome: dict[str, Any]) -> bool:
 
 class Probe:
     def __init__(self, request: Request) -> None:
+        self.request = request
         self.ops = request["ops"]
         self.accelerator = request["accelerator"]
         self.ask = partial(isolated, seconds=request["seconds"])
@@ -43,6 +45,12 @@ class Probe:
 
         archs = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
         self.facts.tell("torch_archs", archs.split())
+        # These need only torch, so they run beside the questions about DeepSpeed.
+        packages = Question(partial(examine_packages, self.request, self.ask), self.request["seconds"])
+        build = None
+        if package_folder("triton"):
+            self.facts.tell("triton", "routed", self.ask(runtime_jit.routed_to_triton))
+            build = Question(runtime_jit.build_with_triton, self.request["seconds"])
         if self.toolkits and os.environ.get("DS_ACCELERATOR") == "cuda":
             self.import_with_device()
         imported = self.ask(self.ask_ops)
@@ -54,6 +62,9 @@ class Probe:
                 self.facts.tell("deviceless_import_error", imported["detail"])
                 imported = retried
         self.facts.tell("imported", imported)
+        if build:
+            self.facts.tell("triton", "built", build.answer())
+        self.facts.tell("packages", packages.answer())
 
     def read_installation(self) -> None:
         torch, deepspeed = package_folder("torch"), package_folder("deepspeed")
@@ -65,6 +76,7 @@ class Probe:
             record = deepspeed / "git_version_info_installed.py"
             self.record = read_literals(record) if record.exists() else {}
             self.facts.tell("record", self.record)
+            self.facts.tell("deepspeed_folder", str(deepspeed))
 
     def choose_accelerator(self) -> None:
         """Do what DeepSpeed's detection would do if the card were here."""
@@ -100,6 +112,16 @@ class Probe:
         for op in self.ops:
             if loading.builder_of(op["name"]):
                 self.ask_op(op)
+        for number, config in enumerate(self.request["configs"]):
+            if config["config"] is not None:
+                self.facts.tell("configs", str(number), self.ask(partial(configs.parse, **config)))
+        self.ask_frameworks()
+
+    def ask_frameworks(self) -> None:
+        from deepspeed import get_accelerator
+
+        on_cpu = {"device": "cpu", "has_cards": False, "can_train": get_accelerator()._name == "cpu"}
+        frameworks.exercise({**self.request, **on_cpu}, self.facts)
 
     def ask_op(self, op: Request) -> None:
         from .numerics import compare
@@ -126,6 +148,7 @@ def _machine() -> dict[str, Any]:
     return {
         "python": sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
+        "python_full_version": "{}.{}.{}".format(*sys.version_info),
         "cpu_flags": flags,
         "settings": {name: os.environ[name] for name in ("DS_ACCELERATOR", "PT_HPU_LAZY_MODE") if name in os.environ},
     }

@@ -1,4 +1,7 @@
-"""Each op's results beside torch's. Every comparison returns the largest absolute difference."""
+"""Each op's results beside torch's. Every comparison returns the largest absolute difference.
+
+The host reads `COMPARISONS` to know what needs no device, so torch is imported only inside the functions.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable
 
-import torch
-from deepspeed import get_accelerator
-
 from .isolation import CannotRun
 from .loading import builder_of
-from .references import Lion
 
 # A first step hides errors in bias correction and in the carried state.
 STEPS = 5
@@ -34,6 +33,8 @@ def _difference(actual: Any, expected: Any) -> float:
 
 
 def _compare_optimizers(tested: Any, reference: Any, settings: dict[str, Any]) -> float:
+    import torch
+
     start = torch.randn(SIZE)
     parameters = [torch.nn.Parameter(start.clone()) for _ in range(2)]
     optimizers = [kind([parameter], **settings) for kind, parameter in zip((tested, reference), parameters)]
@@ -46,6 +47,8 @@ def _compare_optimizers(tested: Any, reference: Any, settings: dict[str, Any]) -
 
 
 def _fused_adam() -> float:
+    import torch
+    from deepspeed import get_accelerator
     from deepspeed.ops.adam import FusedAdam
 
     if get_accelerator()._name != "cpu":
@@ -54,12 +57,14 @@ def _fused_adam() -> float:
 
 
 def _cpu_adam() -> float:
+    import torch
     from deepspeed.ops.adam import DeepSpeedCPUAdam
 
     return _compare_optimizers(DeepSpeedCPUAdam, torch.optim.AdamW, _ADAM)
 
 
 def _cpu_adagrad() -> float:
+    import torch
     from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
 
     return _compare_optimizers(DeepSpeedCPUAdagrad, torch.optim.Adagrad, _ADAGRAD)
@@ -68,10 +73,14 @@ def _cpu_adagrad() -> float:
 def _cpu_lion() -> float:
     from deepspeed.ops.lion import DeepSpeedCPULion
 
+    from .references import Lion
+
     return _compare_optimizers(DeepSpeedCPULion, Lion, _LION)
 
 
 def _page_aligned(size: int) -> Any:
+    import torch
+
     room = torch.zeros(size + PAGE, dtype=torch.uint8)
     start = -room.data_ptr() % PAGE
     return room[start : start + size]
@@ -95,6 +104,8 @@ def _may_wait_for_aio() -> bool:
 
 
 def _async_io() -> float:
+    import torch
+
     if not _may_wait_for_aio():
         raise CannotRun("the seccomp profile forbids io_pgetevents, and async_io hangs without it")
     aio = builder_of("async_io").load()
@@ -111,22 +122,39 @@ def _async_io() -> float:
     return max(differences)
 
 
+def _locked_bytes() -> int:
+    return int(Path("/proc/self/status").read_text().split("VmLck:")[1].split()[0]) << 10
+
+
 def _pin_memory() -> float:
-    handle = builder_of("pin_memory").load().pin_handle()
-    expected = torch.randn(SIZE)
-    pinned = handle.new_cpu_locked_tensor(SIZE, expected).copy_(expected)
-    if not handle.is_pinned(pinned):
-        raise RuntimeError("the tensor that it allocated is not pinned")
-    return _difference(pinned, expected)
+    """The op computes nothing, so the kernel is asked whether it locks and unlocks the tensor's pages."""
+    import torch
+
+    handle, ordinary, before = builder_of("pin_memory").load().pin_handle(), torch.randn(SIZE), _locked_bytes()
+    pinned = handle.new_cpu_locked_tensor(SIZE, ordinary)
+    if (pinned.shape, pinned.dtype) != (ordinary.shape, ordinary.dtype):
+        raise RuntimeError("the tensor that it allocated has another size or type")
+    if _locked_bytes() - before < SIZE * ordinary.element_size():
+        raise RuntimeError("the kernel has not locked the tensor that it allocated")
+    if handle.is_pinned(ordinary) or not handle.is_pinned(pinned):
+        raise RuntimeError("it cannot tell a pinned tensor from an ordinary one")
+    handle.free_cpu_locked_tensor(pinned)
+    if _locked_bytes() != before:
+        raise RuntimeError("the tensor stays locked after it is freed")
+    return 0.0
 
 
 def _utils() -> float:
+    import torch
+
     values = torch.randn(SIZE)
     return _difference(builder_of("utils").load().cast_to_byte_tensor(values), values.view(torch.uint8))
 
 
 def _shm_comm() -> float:
     """Two processes add up their tensors through shared memory."""
+    import torch
+
     shm = builder_of("deepspeed_shm_comm").load()
     needs = "avx2" if hasattr(shm, "vector_kernel_level") else "avx512bw"
     if needs not in Path("/proc/cpuinfo").read_text().split():
@@ -146,7 +174,7 @@ def _shm_comm() -> float:
     return _difference(torch.stack(sums), rounds.sum(dim=1))
 
 
-_COMPARISONS: dict[str, Callable[[], float]] = {
+COMPARISONS: dict[str, Callable[[], float]] = {
     "fused_adam": _fused_adam,
     "cpu_adam": _cpu_adam,
     "cpu_adagrad": _cpu_adagrad,
@@ -159,9 +187,11 @@ _COMPARISONS: dict[str, Callable[[], float]] = {
 
 
 def compare(op: str) -> float:
+    import torch
+
     if op.startswith("reflow_"):
         raise CannotRun("its class steps only inside a ZeRO-3 engine")
-    if op not in _COMPARISONS:
+    if op not in COMPARISONS:
         raise CannotRun("it runs only on the device")
     torch.manual_seed(0)
-    return _COMPARISONS[op]()
+    return COMPARISONS[op]()

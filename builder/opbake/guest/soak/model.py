@@ -8,10 +8,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ..huggingface import HEAD_WIDTH, random_llama
+
 VOCABULARY = 64
 # These rows of each batch are the same on every rank, so the ranks' outputs for them must be too.
 SHARED_ROWS = 2
-_HEAD_WIDTH = 32
 # Wrong labels keep the loss off zero, so that the gradients never vanish in a long soak.
 _NOISE = 0.1
 
@@ -26,7 +27,7 @@ class Block(nn.Module):  # type: ignore[misc]
 
     def forward(self, hidden: Any) -> Any:
         rows, length, _ = hidden.shape
-        heads = self.mix(self.norm(hidden)).view(rows, length, 3, -1, _HEAD_WIDTH).permute(2, 0, 3, 1, 4)
+        heads = self.mix(self.norm(hidden)).view(rows, length, 3, -1, HEAD_WIDTH).permute(2, 0, 3, 1, 4)
         attended = functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)
         hidden = hidden + self.merge(attended.transpose(1, 2).reshape(hidden.shape))
         return hidden + self.feed(hidden)
@@ -47,6 +48,21 @@ class Transformer(nn.Module):  # type: ignore[misc]
         for block in self.blocks:
             hidden = block(hidden)
         return self.head(hidden)
+
+
+class Llama(nn.Module):  # type: ignore[misc]
+    """transformers' own model, with the same interface as `Transformer`."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.llama = random_llama(VOCABULARY, width, depth)
+        self.config = self.llama.config
+        self.own_gradient: Any = None
+
+    def forward(self, tokens: Any) -> Any:
+        hidden = self.llama.get_input_embeddings()(tokens)
+        hidden.register_hook(lambda gradient: setattr(self, "own_gradient", gradient))
+        return self.llama(inputs_embeds=hidden).logits
 
 
 class Batches:

@@ -1,4 +1,4 @@
-"""DeepSpeed, FSDP and DDP behind the same few calls."""
+"""DeepSpeed, FSDP and DDP, directly or through Accelerate, behind the same few calls."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ import torch
 import torch.distributed
 
 from ..protocol import Request
-from .model import Block
+from .model import Block, Transformer
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Trainer(NamedTuple):
+    model: Any
     forward: Callable[[Any], Any]
     backward: Callable[[Any], object]
     step: Callable[[], object]
@@ -26,13 +27,18 @@ class Trainer(NamedTuple):
     precision: str
 
 
+def _own_model(request: Request) -> Any:
+    return Transformer(request["size"]["width"], request["size"]["depth"])
+
+
 def _meeting() -> dict[str, Any]:
     """Unlike torch's usual rendezvous, a file opens no port on the machine's other interfaces."""
     place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
     return {"init_method": f"file://{Path('rendezvous').absolute()}", **place}
 
 
-def _deepspeed(model: Any, request: Request) -> Trainer:
+def _start_deepspeed(request: Request) -> tuple[dict[str, Any], str]:
+    """Returns the whole config, and the precision that the device allows."""
     import deepspeed
 
     run = request["run"]
@@ -49,8 +55,15 @@ def _deepspeed(model: Any, request: Request) -> Trainer:
     if "offload_param" in config["zero_optimization"]:
         # Twice the largest weight. The default would lock gigabytes.
         config["zero_optimization"]["offload_param"]["buffer_size"] = 8 * request["size"]["width"] ** 2
+    return config, precision
+
+
+def _deepspeed(request: Request) -> Trainer:
+    import deepspeed
+
+    model, (config, precision) = _own_model(request), _start_deepspeed(request)
     engine = deepspeed.initialize(model=model, model_parameters=list(model.parameters()), config=config)[0]
-    return Trainer(engine, engine.backward, engine.step, engine.basic_optimizer, precision)
+    return Trainer(model, engine, engine.backward, engine.step, engine.basic_optimizer, precision)
 
 
 def _fsdp1(model: Any, request: Request) -> Any:
@@ -92,8 +105,8 @@ def _ddp(model: Any, request: Request) -> Any:
     return torch.nn.parallel.DistributedDataParallel(model.to(request["device"]))
 
 
-def _torch(model: Any, request: Request) -> Trainer:
-    run = request["run"]
+def _torch(request: Request) -> Trainer:
+    model, run = _own_model(request), request["run"]
     torch.distributed.init_process_group(request["backend"], **_meeting())
     wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run["framework"]](model, request)
     optimizer = torch.optim.AdamW(wrapped.parameters(), **run["settings"]["adamw"])
@@ -108,8 +121,30 @@ def _torch(model: Any, request: Request) -> Trainer:
         optimizer.step()
         optimizer.zero_grad()
 
-    return Trainer(forward, torch.Tensor.backward, step, optimizer, run["precision"])
+    return Trainer(model, forward, torch.Tensor.backward, step, optimizer, run["precision"])
 
 
-def trainer_for(model: Any, request: Request) -> Trainer:
-    return (_deepspeed if request["run"]["framework"] == "deepspeed" else _torch)(model, request)
+def _accelerate(request: Request) -> Trainer:
+    from . import accelerated
+
+    run = request["run"]
+    if run["framework"] == "deepspeed":
+        config, precision = _start_deepspeed(request)
+    else:
+        torch.distributed.init_process_group(request["backend"], **_meeting())
+        config, precision = None, run["precision"]
+    model, wrapped, optimizer, accelerator = accelerated.prepare(request, config, precision)
+
+    def step() -> None:
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return Trainer(
+        model, wrapped, accelerator.backward, step, getattr(wrapped, "basic_optimizer", optimizer), precision
+    )
+
+
+def trainer_for(request: Request) -> Trainer:
+    if request["run"]["by_accelerate"]:
+        return _accelerate(request)
+    return (_deepspeed if request["run"]["framework"] == "deepspeed" else _torch)(request)

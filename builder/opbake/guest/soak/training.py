@@ -17,7 +17,7 @@ import torch.distributed
 from ..protocol import Request
 from .events import FEWEST_STEPS, MOST_SAMPLES, SHM_COMM
 from .heartbeat import Heartbeat, NotFinite
-from .model import SHARED_ROWS, Batches, Transformer
+from .model import SHARED_ROWS, Batches
 from .trainers import trainer_for
 from .usage import count_calls
 
@@ -36,8 +36,7 @@ class _Training:
             count_calls(request["ops"], self.calls)
         heartbeat.beat(0, "setting up")
         torch.manual_seed(0)
-        self.model = Transformer(size["width"], size["depth"])
-        self.trainer = trainer_for(self.model, request)
+        self.trainer = trainer_for(request)
         self.batches = Batches(rank, size["rows"], size["length"])
 
     def run(self) -> None:
@@ -76,7 +75,7 @@ class _Training:
         self.heartbeat.beat(step, "backward")
         self.trainer.backward(loss)
         # In fp16 an overflow is how the loss scale is found.
-        if self.trainer.precision != "fp16" and not self.model.own_gradient.isfinite().all():
+        if self.trainer.precision != "fp16" and not self.trainer.model.own_gradient.isfinite().all():
             raise NotFinite("its gradient is not finite", own_fault=True)
         self.heartbeat.beat(step, "optimizer")
         self.trainer.step()

@@ -1,6 +1,7 @@
 """Build step: install one layer of Python packages, and never let it replace torch.
 
 A locked request has `pins`: a requirement with its hashes for every package of the layer.
+Wheels that an earlier stage has built are mounted at `BUILT`, and take the place of their sources.
 """
 
 from __future__ import annotations
@@ -10,15 +11,20 @@ import importlib
 import importlib.metadata
 import os
 import re
+import site
 import subprocess
-import sys
-import tempfile
+import sysconfig
 from pathlib import Path
-from typing import Iterable, Iterator, Mapping
+from typing import Iterator
 
-from ..protocol import FIND_LINKS, TOOLS, Request, StepError, find_links, run_step, stage
+from ..protocol import BASE_PACKAGES, BUILT, FIND_LINKS, TOOLS, Request, StepError, canonical_name, run_step, stage
+from .uv import channel_options, listed, uv, uv_command
 
-TORCH_CHANNELS = "https://download.pytorch.org/whl"
+SITE_FOLDERS = TOOLS.with_name("site-folders.txt")
+RUNTIME_STAGE = TOOLS.with_name("runtime")
+"""Where a stage on the build base has the final image's torch stage mounted."""
+
+_INSTALL = "pip install --break-system-packages"
 
 
 def installed(name: str) -> str | None:
@@ -29,60 +35,43 @@ def installed(name: str) -> str | None:
         return None
 
 
-def channel_url(channel: str, settings: Mapping[str, str]) -> str:
-    return f"{settings.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS).rstrip('/')}/{channel}"
+def built_wheels(folder: Path = BUILT) -> dict[str, Path]:
+    return {canonical_name(wheel.name.split("-")[0]): wheel for wheel in sorted(folder.glob("*.whl"))}
 
 
-def channel_options(channel: str, settings: Mapping[str, str], *, locked: bool) -> list[str]:
-    # A channel also holds old copies of common packages, which must not hide the locked versions.
-    strategy = ["--index-strategy=unsafe-best-match"] if locked else []
-    return [f"--index={channel_url(channel, settings)}", *strategy] if channel else []
-
-
-@contextlib.contextmanager
-def listed(option: str, lines: Iterable[str]) -> Iterator[str]:
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
-        print(*lines, sep="\n", file=file, flush=True)
-        yield f"{option}={file.name}"
-
-
-def uv_command(*arguments: str) -> list[str]:
-    command = [str(TOOLS / "bin/uv"), "pip", "install", f"--python={sys.executable}", "--break-system-packages"]
-    links = [] if "--no-index" in arguments else [f"--find-links={link}" for link in find_links()]
-    return [*command, "--no-config", *links, *arguments]
-
-
-def uv_install(*arguments: str) -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        # A cache in the layer's own file system lets uv link files into place instead of copying them.
-        env = {"UV_CACHE_DIR": cache, **os.environ}
-        subprocess.run(uv_command("--compile-bytecode", *arguments), check=True, env=env)
+def uv_install(lines: list[str], *options: str) -> None:
+    if lines:
+        with listed("--requirements", lines) as requirements:
+            uv(_INSTALL, "--compile-bytecode", requirements, *options)
 
 
 def install_pins(pins: list[str], *options: str) -> None:
-    hashed = [pin for pin in pins if "--hash=" in pin]
-    # Git has no file to hash; the full commit in the URL stands in for one.
-    from_git = [pin for pin in pins if pin not in hashed]
-    if hashed:
-        with listed("--requirements", hashed) as requirements:
-            uv_install("--no-deps", "--require-hashes", requirements, *options)
-    if from_git:
-        uv_install("--no-deps", "--", *from_git)
+    uv_install(pins, "--no-deps", "--require-hashes", *options)
+
+
+def _versions(*folders: str) -> dict[str, str]:
+    found = importlib.metadata.distributions(path=list(folders))
+    return {canonical_name(each.metadata["Name"]): each.version for each in found if "Name" in each.metadata}
 
 
 def install_torch(request: Request) -> None:
     wanted, present = request["torch"], installed("torch")
+    if present and re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
+        message = f"The base brings torch {present}, and the matrix asks for {wanted}."
+        raise StepError("torch-mismatch", message, "Set torch: to the base's version, or choose a base without torch.")
+    if request.get("borrow"):
+        if not present:
+            _borrow_torch()
+        return
+    folders = site.getsitepackages()
+    SITE_FOLDERS.write_text("".join(f"{os.path.realpath(folder)}\n" for folder in folders))
     if present:
-        if re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
-            raise StepError(
-                "torch-mismatch",
-                f"The base brings torch {present}, and the matrix asks for {wanted}.",
-                "Set torch: to the base's version, or choose a base without torch.",
-            )
+        inherited = _versions(*reversed(folders))
+        BASE_PACKAGES.write_text("".join(f"{name} {inherited[name]}\n" for name in sorted(inherited)))
         return
     if request["from_base"]:
         fix = "Use the vendor's PyTorch image as base, and set python: to the version that has its torch."
-        raise StepError("torch-missing", "The base has no torch, and this accelerator needs the vendor's own.", fix)
+        raise StepError("torch-missing", "The base has no torch, and this target needs the base's own.", fix)
     for pattern in request["bundled_libraries"]:
         for library in Path("/").glob(pattern):
             raise StepError(
@@ -91,19 +80,34 @@ def install_torch(request: Request) -> None:
                 "Move this image to build_base and use a plain OS image as base, or use a base with its own torch.",
             )
     on_hand = any(FIND_LINKS.glob(f"torch-{wanted}-*.whl"))
-    options = channel_options("" if on_hand else request["channel"], os.environ, locked="pins" in request)
-    if "pins" in request:
+    channel, is_locked = "" if on_hand else request["channel"], "pins" in request
+    options = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request["toolkit_index"])
+    if is_locked:
         install_pins(list(request["pins"].values()), *options)
     else:
-        uv_install(*options, f"torch=={wanted}")
+        uv_install([f"torch=={wanted}"], *options)
+
+
+def _borrow_torch() -> None:
+    """The build base compiles against the final image's own torch, so that it is installed only once."""
+    folders = (RUNTIME_STAGE / SITE_FOLDERS.relative_to("/")).read_text().splitlines()
+    Path(sysconfig.get_path("purelib"), "runtime.pth").write_text("".join(f"{RUNTIME_STAGE}{f}\n" for f in folders))
 
 
 @contextlib.contextmanager
-def beside_torch() -> Iterator[str]:
+def beside_torch(request: Request) -> Iterator[list[str]]:
+    """The options that keep uv off torch, and off the packages that other layers provide."""
     torch = installed("torch")
+    # What a vendor's torch requires is the vendor's business, and uv does not see a borrowed one.
+    hidden = ["torch"] if base_brings_torch() or RUNTIME_STAGE.exists() else []
+    excluded = ["deepspeed"] if request["layer"] != "DeepSpeed" else []
     # Not `===`: uv rejects that for an installed build with a local version.
-    with listed("--constraints", [f"torch=={torch}"]) as constraint:
-        yield constraint
+    with contextlib.ExitStack() as files:
+        yield [
+            files.enter_context(listed("--constraints", [f"torch=={torch}", *request["constraints"]])),
+            files.enter_context(listed("--excludes", [*excluded, *request["provided"], *hidden])),
+            *request["options"],
+        ]
     if installed("torch") != torch:
         message = f"A package replaced torch {torch} with {installed('torch')}."
         raise StepError("torch-replaced", message, "Remove the pip: entry that brings its own torch.")
@@ -113,47 +117,51 @@ def base_brings_torch() -> bool:
     return not (TOOLS.parent / "venv/pyvenv.cfg").exists()
 
 
-def pins_to_install(request: Request, *options: str) -> list[str]:
+def pins_to_install(request: Request, built: dict[str, Path], wanted: list[str], options: list[str]) -> list[str]:
     """A base that brings torch keeps its other packages too, wherever they will do."""
-    pins: dict[str, str] = request["pins"]
+    pins: dict[str, str] = {name: pin for name, pin in request["pins"].items() if name not in built}
     if not base_brings_torch():
         return list(pins.values())
-    outdated: list[str] = []
-    if request["packages"]:
-        trial = uv_command("--no-cache", "--dry-run", *options, "--", *request["packages"])
-        planned = subprocess.run(trial, stderr=subprocess.PIPE, text=True).stderr
-        outdated = re.findall(r"^ - ([\w.-]+)", planned, re.MULTILINE)
-    return [pin for name, pin in pins.items() if name in outdated or not installed(name)]
+    with listed("--requirements", wanted) as requirements:
+        trial = uv_command(_INSTALL, "--no-cache", "--dry-run", requirements, *options)
+        outdated = re.findall(r"^ - ([\w.-]+)", subprocess.run(trial, stderr=subprocess.PIPE, text=True).stderr, re.M)
+    # uv neither sees nor replaces what apt has installed. The locked version goes in front of that.
+    present = _versions(sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+    return [pin for name, pin in pins.items() if name in outdated or name not in present]
+
+
+def _with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
+    """Each built wheel replaces the requirements that name it, and keeps their extras."""
+    extras = dict.fromkeys(built, "")
+    others = []
+    for line in lines:
+        typed, asked = re.findall(r"^([\w.-]+) *(\[.*?\])?", line)[0]
+        if canonical_name(typed) in built:
+            extras[canonical_name(typed)] = asked or extras[canonical_name(typed)]
+        else:
+            others.append(line)
+    return [*others, *(f"{name}{extras[name]} @ {wheel.as_uri()}" for name, wheel in built.items())]
 
 
 def install_packages(request: Request) -> None:
-    from_channel = request.get("from_channel")
-    channel = channel_options(request["channel"] if from_channel else "", os.environ, locked="pins" in request)
-    # An extra that depends on DeepSpeed must get the compiled one, which comes in the last layer.
-    with beside_torch() as constraint, listed("--excludes", ["deepspeed"]) as exclusion:
-        if "pins" in request:
-            install_pins(pins_to_install(request, constraint, exclusion, *channel), *channel)
+    built = built_wheels(BUILT.with_name("wheel") if request["layer"] == "DeepSpeed" else BUILT)
+    wanted, is_locked = _with_built_wheels(request["packages"], built), "pins" in request
+    from_channel = request.get("from_channel", [])
+    channel = request.get("channel", "") if from_channel or request.get("toolkit_index") else ""
+    indexes = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request.get("toolkit_index", ""))
+    with beside_torch(request) as options:
+        if is_locked:
+            install_pins(pins_to_install(request, built, wanted, [*options, *indexes]), *indexes)
+            uv_install(list(map(str, built.values())), "--no-deps", "--no-index", "--reinstall")
             return
-        if from_channel:
-            uv_install(constraint, exclusion, *channel, "--", *from_channel)
-        uv_install(constraint, exclusion, "--", *request["packages"])
-
-
-def install_deepspeed(request: Request) -> None:
-    """Naming the extras again makes uv refuse one that needs another DeepSpeed."""
-    (wheel,) = Path("/opt/opbake/wheel").glob("*.whl")
-    # What a vendor's torch requires is the vendor's business.
-    with beside_torch() as constraint, listed("--excludes", ["torch"] if base_brings_torch() else []) as exclusion:
-        if "pins" in request:
-            install_pins(pins_to_install(request))
-        # With no index, nothing can come in that the lock does not name.
-        sealed = ["--no-index", "--offline", exclusion] if "pins" in request else []
-        uv_install(constraint, *sealed, "--reinstall-package=deepspeed", "--", str(wheel), *request["extras"])
+        uv_install(from_channel, *options, *indexes)
+        rebuilt = (f"--reinstall-package={name}" for name in built)
+        uv_install(wanted, *options, *rebuilt, *([] if from_channel else indexes))
 
 
 def install(request: Request) -> None:
     stage(f"installing {request['layer']}")
-    {"torch": install_torch, "DeepSpeed": install_deepspeed}.get(request["layer"], install_packages)(request)
+    (install_torch if request["layer"] == "torch" else install_packages)(request)
 
 
 if __name__ == "__main__":

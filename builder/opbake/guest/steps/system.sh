@@ -3,6 +3,7 @@
 #
 #   system.sh python VERSION       make `python3` that version, in a virtualenv unless it already has torch
 #   system.sh compiler PACKAGE...  a C++ compiler, Python's headers and more packages
+#   system.sh runtime-compiler     what Triton needs: a C compiler, and the headers of libc and Python
 #   system.sh install PACKAGE...   packages: NAME, apt:NAME or dnf:NAME; A|B takes the first that exists
 #   system.sh upgrade              the distribution's updates to what is installed
 set -euf
@@ -40,14 +41,21 @@ else
     dnf() {
         [ -n "$manager" ] || refuse no-package-manager "The base has none of apt, dnf and microdnf." \
             "Choose a Debian, Ubuntu or UBI base."
-        "$manager" -y ${SSL_CERT_FILE:+--setopt=sslcacert=$SSL_CERT_FILE} "$@"
+        # microdnf takes this option only for repositories, hence the pattern.
+        "$manager" -y ${SSL_CERT_FILE:+--setopt=*.sslcacert=$SSL_CERT_FILE} "$@"
     }
     installed() { rpm --quiet -q --whatprovides "$1" 2>/dev/null; }
     refresh() { dnf makecache; }
     refresh_all() { refresh; }
-    # microdnf's repoquery cannot search by what a package provides, so the install itself has the last word.
+    # microdnf's repoquery cannot search by what a package provides, so it is asked only once an install has failed.
     available() { true; }
-    add() { dnf --setopt=install_weak_deps=0 --nodocs install "$@"; }
+    add() {
+        dnf --setopt=install_weak_deps=0 --nodocs install "$@" && return
+        for name in "$@"; do
+            dnf repoquery "$name" 2>/dev/null | grep -qF -- "$name" || { unknown=$name && break; }
+        done
+        return 1
+    }
     upgrade() { dnf --setopt=install_weak_deps=0 --nodocs upgrade; }
     tidy() { dnf clean all; }
 fi
@@ -80,6 +88,9 @@ try_install() {
 install() {
     try_install "$@" && return
     [ -n "$unknown" ] || exit 1
+    [ "$unknown" != libaio-devel ] || refuse unknown-package \
+        "The base's repositories have no libaio-devel, which async_io and gds need. UBI leaves it out." \
+        "Set build_base: to an image of the same release that has it, such as docker.io/library/almalinux:9."
     refuse unknown-package "The base's distribution has no package $unknown." \
         "Check the name under system:, and that this machine reaches the distribution's archive."
 }
@@ -103,7 +114,8 @@ set_up_python() {
     if python=$(find_python "$1"); then
         install $basics
     else
-        try_install $basics "python$1" "apt:python$1-venv" || true
+        # Only a package that does not exist is Python's fault. Any other failure is the package manager's.
+        try_install $basics "python$1" "apt:python$1-venv" || [ -n "$unknown" ] || exit 1
         python=$(find_python "$1") || refuse python-unavailable \
             "The base has no Python $1, and its distribution's package python$1 could not be installed." \
             "Set python: to a version that the base or its distribution has, or choose another base."
@@ -117,11 +129,22 @@ set_up_python() {
     fi
 }
 
+host_keys() (set +f && echo /etc/ssh/ssh_host_*_key*)
+
+# Installing sshd generates host keys, which every container of the image would share.
+install_without_host_keys() {
+    before=" $(host_keys) "
+    install "$@"
+    for key in $(host_keys); do
+        case $before in *" $key "*) ;; *) rm -f "$key" ;; esac
+    done
+}
+
 python_headers() {
     python3 - <<'PYTHON'
 import os, sys, sysconfig
 if not os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")):
-    print("apt:python{0}.{1}-dev dnf:python{0}.{1}-devel".format(*sys.version_info))
+    print("apt:libpython{0}.{1}-dev dnf:python{0}.{1}-devel".format(*sys.version_info))
 PYTHON
 }
 
@@ -129,6 +152,7 @@ command=$1 && shift
 case $command in
     python) stage "installing Python" && set_up_python "$1" ;;
     compiler) stage "installing compilers" && install bash apt:g++ dnf:gcc-c++ $(python_headers) "$@" ;;
-    install) stage "installing system packages" && install "$@" ;;
+    runtime-compiler) stage "installing a C compiler" && install gcc apt:libc6-dev dnf:glibc-devel $(python_headers) ;;
+    install) stage "installing system packages" && install_without_host_keys "$@" ;;
     upgrade) stage "installing OS updates" && refresh_all && upgrade && tidy ;;
 esac

@@ -1,7 +1,8 @@
 """Each pin in turn takes the newest version with which the matrix still loads and resolves."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -12,9 +13,13 @@ from opbake.lock.releases import Releases
 from opbake.lock.relocking import Relocked, relock
 from opbake.lock.resolver import Resolver
 from opbake.matrix import Matrix, load_matrix
-from opbake.model.errors import BadInput, Unavailable
+from opbake.model.errors import BadInput, OpbakeError, Unavailable
+from opbake.model.packages import name_of
 from opbake.model.problems import InvalidFile
 from opbake.model.target import Target
+
+# Python and the toolkits go with a base image and a driver, so people move those.
+BUMPED_KEYS = ("deepspeed", "torch")
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,14 @@ class Plan:
     outcomes: list[PinUpdate] = field(default_factory=list)
     relocked: dict[int, Relocked] = field(default_factory=dict)
     """By the target's position, which a bump keeps even where it changes an id."""
+    package_errors: dict[str, OpbakeError] = field(default_factory=dict)
+    unlocked: list[str] = field(default_factory=list)
+    """The targets whose packages have no pins to move."""
 
     def __post_init__(self) -> None:
         self._content = self.original.path.read_bytes()
         self._targets = self.original.targets
+        self._locks = LockFolder.of(self.original)
 
     def bump(self, key: str) -> None:
         for position in range(len(self._pins(key))):
@@ -50,17 +59,43 @@ class Plan:
             if self.selection.intersection(pin.entries):
                 self.outcomes.append(self._move(pin))
 
+    def bump_packages(self, only: str | None) -> None:
+        """Move the packages under `pip:` and `extensions:`, within their specifiers. Only locks change."""
+        for position, target in enumerate(self._targets):
+            names = [name for name in map(name_of, target.requested_packages) if only in (None, name)]
+            if target.name not in self.selection or not names:
+                continue
+            earlier = self.relocked.get(position) or Relocked(target, self._locks.read(self.original.targets[position]))
+            if not earlier.earlier:
+                self.unlocked.append(target.id)
+                continue
+            self.on_try(f"trying newer packages for {target.id}")
+            result = relock(self.resolver, target, earlier.lock or earlier.earlier, move=names)
+            if result.error:
+                self.package_errors[target.id] = result.error
+            elif result.changes:
+                self.relocked[position] = replace(result, earlier=earlier.earlier)
+
+    @property
+    def changed(self) -> bool:
+        return any(each.after for each in self.outcomes) or any(each.changes for each in self.relocked.values())
+
+    @property
+    def unchecked(self) -> list[str]:
+        """Why some pins could not be compared with an index."""
+        of_packages = (each.message for each in self.package_errors.values() if isinstance(each, Unavailable))
+        return [*(each.why_not_newer for each in self.outcomes if each.unchecked), *of_packages]
+
     def apply(self) -> None:
         """The locks come first: one that is ahead of its matrix is only stale, and the next bump repairs it."""
-        locks = LockFolder.of(self.original)
         for each in self.relocked.values():
             if each.lock:
-                locks.write(each.target, each.lock)
+                self._locks.write(each.target, each.lock)
         if any(each.after for each in self.outcomes):
             write_atomically(self.original.path, self._content)
         kept = {target.id for target in self._targets}
         for renamed in (target for target in self.original.targets if target.id not in kept):
-            locks.path(renamed).unlink(missing_ok=True)
+            self._locks.path(renamed).unlink(missing_ok=True)
 
     def _pins(self, key: str) -> list[TypedPin]:
         return find_pins(self.original.path, self._content, key)
@@ -100,7 +135,7 @@ class Plan:
         if old.toolkit != new.toolkit:
             message = f"it is built for {new.accelerator.name} {new.toolkit}, not {old.toolkit}"
             raise BadInput("toolkit-changed", message, "Change the toolkit by hand.")
-        result = relock(self.resolver, new, LockFolder.of(self.original).read(original))
+        result = relock(self.resolver, new, self._locks.read(original))
         # A target with no lock resolves when it is built, so an index out of reach here holds nothing up.
         if result.error and (result.earlier or not isinstance(result.error, Unavailable)):
             raise result.error
@@ -110,5 +145,7 @@ class Plan:
 def _why_held(pin: TypedPin, users: Sequence[Target]) -> str:
     if pin.held:
         return "it is marked `opbake: hold`"
-    from_base = any(each.accelerator.base_brings_torch or pin.typed in each.base for each in users)
+    # As in pytorch/pytorch:2.8.0-cuda12.8, but not nvidia/cuda:12.8.0.
+    named = re.compile(rf"torch[a-z_:/-]*{re.escape(pin.typed)}(?![0-9])")
+    from_base = any(each.base_brings_torch or named.search(each.base) for each in users)
     return "it comes with the base image" if pin.key == "torch" and from_base else ""

@@ -31,14 +31,14 @@ class Accelerator:
     """Those of the accelerator-specific matrix keys that apply here."""
     torch_toolkit: str = ""
     """The attribute of `torch.version` that holds the toolkit's version. Empty where there is no device code."""
+    arch_variable = ""
+    """Where torch's extension builder reads the archs from."""
     default_archs: tuple[str, ...] = ()
     toolchains: tuple[str, ...] = ("base",)
-    base_brings_torch = False
     build_gigabytes = 20
     """Free disk for a first build. An engine holds the largest layer twice more while it commits it."""
     bundled_libraries: tuple[str, ...] = ()
     """Patterns for libraries that torch's wheel brings, and a base therefore must not."""
-    runtime_packages: tuple[str, ...] = ()
     deepspeed_requires: tuple[str, ...] = ()
     accelerate_offload_caveat = ""
     """What else a run under Accelerate needs here before it can offload the optimizer."""
@@ -66,7 +66,7 @@ class Accelerator:
     def default_toolkit(self, torch: str) -> str:
         return ""
 
-    def default_torch_index(self, torch: str, toolkit: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
         return DEFAULT_INDEX
 
     def default_toolchain(self, toolkit: str, build_base: str) -> str:
@@ -74,6 +74,13 @@ class Accelerator:
 
     def toolchain_wheels(self, stack: Stack) -> tuple[str, ...]:
         return ()
+
+    def runtime_packages(self, stack: Stack) -> tuple[str, ...]:
+        return ()
+
+    def toolkit_index(self, stack: Stack) -> str:
+        """The vendor's own package index, if the toolchain's wheels come from there."""
+        return ""
 
     def parse_arch(self, typed: str) -> str:
         raise InvalidValue(f"{self.name} has no archs to choose.", f"Remove {typed!r}.")
@@ -84,6 +91,10 @@ class Accelerator:
     def suitable_ops(self, stack: Stack, ops: Iterable[Op]) -> list[Op]:
         """Those that can be built for this stack's archs."""
         return [op for op in ops if not any(self.invalid_values(replace(stack, ops=(op,))))]
+
+    def archs_below(self, stack: Stack, capability: int) -> list[str]:
+        """Those of the stack's archs that are older than a major compute capability."""
+        return []
 
     def oldest_driver(self, toolkit: str) -> int:
         """The major version of the first driver that serves a toolkit, or 0 if there is no such rule."""
@@ -104,7 +115,7 @@ class Accelerator:
         return tuple(f"--group-add={group}" for group in sorted(groups))
 
     def driver_error(self, error_line: str) -> str:
-        """The part of an engine's complaint, if any, in which the vendor's runtime finds the driver too old."""
+        """The part of an engine's error, if any, in which the vendor's runtime finds the driver too old."""
         return ""
 
     def driver_mismatch(self, driver: str, toolkit: str) -> str:
@@ -128,3 +139,7 @@ class Accelerator:
     def lacks_exactly(self, arch: str, code: Collection[str]) -> bool:
         """Whether a build that was asked for `arch` left part of it out."""
         return arch not in code
+
+    def unasked_code(self, archs: Collection[str], code: Collection[str]) -> list[str]:
+        """What a build that was asked for `archs` added to them."""
+        return sorted(set(code) - set(archs))

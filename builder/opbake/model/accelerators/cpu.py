@@ -1,6 +1,7 @@
 from collections.abc import Collection
 
 from opbake.model.accelerators.base import Accelerator
+from opbake.model.stack import Stack
 
 
 class Cpu(Accelerator):
@@ -10,5 +11,9 @@ class Cpu(Accelerator):
     def matches_torch(self, marks: Collection[str]) -> bool:
         return not marks
 
-    def default_torch_index(self, torch: str, toolkit: str) -> str:
+    def runtime_packages(self, stack: Stack) -> tuple[str, ...]:
+        # The launcher calls it for --bind_cores_to_rank.
+        return ("numactl",)
+
+    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
         return "cpu"

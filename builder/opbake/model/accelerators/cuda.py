@@ -65,6 +65,7 @@ class Cuda(Accelerator):
     name = deepspeed_name = torch_toolkit = "cuda"
     aliases = ("nvidia",)
     matrix_keys = ("cuda", "archs")
+    arch_variable = "TORCH_CUDA_ARCH_LIST"
     default_archs = ("8.0", "9.0+PTX")
     toolchains = ("wheels", "base")
     deepspeed_requires = ("nvidia-ml-py",)
@@ -78,7 +79,7 @@ class Cuda(Accelerator):
     def default_toolkit(self, torch: str) -> str:
         return _row(_CUDA_OF_PYPI_TORCH, torch)
 
-    def default_torch_index(self, torch: str, toolkit: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
         if major_minor(toolkit) == self.default_toolkit(torch):
             return DEFAULT_INDEX
         return "cu" + major_minor(toolkit).replace(".", "")
@@ -125,6 +126,9 @@ class Cuda(Accelerator):
                 return f"{op.name} needs {op.min_capability}.0 or later, not {name}.", "Remove the op or the arch."
         return None
 
+    def archs_below(self, stack: Stack, capability: int) -> list[str]:
+        return [arch for arch in stack.archs if _Arch.read(arch).major < capability]
+
     def oldest_driver(self, toolkit: str) -> int:
         return int(_row(_OLDEST_DRIVER, toolkit) or 0) if toolkit else 0
 
@@ -155,3 +159,7 @@ class Cuda(Accelerator):
     def lacks_exactly(self, arch: str, code: Collection[str]) -> bool:
         wanted = _Arch.read(arch)
         return not {wanted, wanted._replace(ptx=False)} <= set(map(_Arch.read, code))
+
+    def unasked_code(self, archs: Collection[str], code: Collection[str]) -> list[str]:
+        wanted = {each for arch in map(_Arch.read, archs) for each in (arch, arch._replace(ptx=False))}
+        return sorted(name for name in code if _Arch.read(name) not in wanted)

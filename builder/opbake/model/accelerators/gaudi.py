@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from opbake.guest.probe.device import GAUDI_BRIDGE
 from opbake.model.accelerators.base import Accelerator
 from opbake.model.errors import InvalidValue
-from opbake.model.stack import DEFAULT_INDEX, Stack
+from opbake.model.stack import FROM_BASE, Stack
 from opbake.model.versions import major_minor
 
 _ALL_CARDS = ("--env=HABANA_VISIBLE_DEVICES=all", "--cap-add=sys_nice")
@@ -16,7 +16,6 @@ class Gaudi(Accelerator):
     aliases = ("hpu", "habana")
     deepspeed_name = "hpu"
     matrix_keys = ("gaudi",)
-    base_brings_torch = True
     accelerate_offload_caveat = "Accelerate refuses offload unless PT_HPU_LAZY_MODE=0."
     device_files = "sys/bus/pci/drivers/habanalabs/*:*"
     kernel_module = "habanalabs"
@@ -31,8 +30,11 @@ class Gaudi(Accelerator):
     def matches_torch(self, marks: Collection[str]) -> bool:
         return GAUDI_BRIDGE in marks
 
+    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
+        return FROM_BASE
+
     def invalid_values(self, stack: Stack) -> Iterator[InvalidValue]:
-        if stack.torch_index != DEFAULT_INDEX:
+        if not stack.base_brings_torch:
             yield InvalidValue("Gaudi's torch comes with the base image.", "Remove torch_index.", key="torch_index")
         if not (image := _VENDOR_IMAGE.search(stack.base)):
             return

@@ -1,10 +1,12 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from packaging.version import Version
+
 from opbake.guest.toolkits.rocm import wavefront_size
 from opbake.model.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
 from opbake.model.errors import InvalidValue
-from opbake.model.stack import Stack
+from opbake.model.stack import FROM_BASE, Stack
 from opbake.model.text import suggest
 from opbake.model.versions import major_minor
 
@@ -17,7 +19,15 @@ _PROCESSORS = (
 )
 # fmt: on
 _DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
+# Its torch is AMD's own build, which no index serves.
+_AMD_TORCH_IMAGE = re.compile(r"/rocm/pytorch([:@]|$)")
+_FIRST_SDK_WHEELS = Version("7.14")
+_AMD_INDEX = "https://repo.amd.com/rocm/whl-multi-arch"
 _FEATURE = re.compile(r"(xnack|sramecc)[+-]")
+
+
+def _has_sdk_wheels(toolkit: str) -> bool:
+    return bool(toolkit) and Version(toolkit) >= _FIRST_SDK_WHEELS
 
 
 class Rocm(Accelerator):
@@ -26,9 +36,11 @@ class Rocm(Accelerator):
     deepspeed_name = "cuda"
     matrix_keys = ("rocm", "archs")
     torch_toolkit = "hip"
+    arch_variable = "PYTORCH_ROCM_ARCH"
     default_archs = ("gfx90a", "gfx942")
     bundled_libraries = ("opt/rocm*/lib/libamdhip64.so*",)
-    runtime_packages = ("apt:libatomic1", "dnf:libatomic")
+    toolchains = ("base", "wheels")
+    build_gigabytes = 60
     device_files = "sys/bus/pci/drivers/amdgpu/*:*"
     kernel_module = "amdgpu"
     device_nodes = ("/dev/kfd", "/dev/dri/renderD*")
@@ -36,9 +48,33 @@ class Rocm(Accelerator):
     collectives = "nccl"
     monitors = (("amd-smi", "metric"), ("rocm-smi",))
 
-    def default_torch_index(self, torch: str, toolkit: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
+        if _AMD_TORCH_IMAGE.search(base):
+            return FROM_BASE
         # The one channel that is named after a patch release.
         return "rocm6.2.4" if toolkit == "6.2.4" else f"rocm{major_minor(toolkit)}"
+
+    def default_toolchain(self, toolkit: str, build_base: str) -> str:
+        return "wheels" if not build_base and _has_sdk_wheels(toolkit) else "base"
+
+    def toolchain_wheels(self, stack: Stack) -> tuple[str, ...]:
+        if stack.toolchain != "wheels":
+            return ()
+        # torch pins ROCm's libraries, so naming both leaves the resolver only the SDK that torch was built with.
+        return ("torch", f"rocm[devel,libraries]=={major_minor(stack.toolkit)}.*")
+
+    def toolkit_index(self, stack: Stack) -> str:
+        return _AMD_INDEX if stack.toolchain == "wheels" else ""
+
+    def runtime_packages(self, stack: Stack) -> tuple[str, ...]:
+        # The SDK's wheels link libquadmath, and open libnuma by the name that only its development package has.
+        for_sdk = ("apt:libquadmath0", "dnf:libquadmath", "apt:libnuma-dev", "dnf:numactl-devel")
+        return (
+            "apt:libatomic1",
+            "dnf:libatomic",
+            "apt:libdrm-common",
+            *(for_sdk if _has_sdk_wheels(stack.toolkit) else ()),
+        )
 
     def parse_arch(self, typed: str) -> str:
         processor, *features = typed.strip().lower().split(":")
@@ -49,6 +85,9 @@ class Rocm(Accelerator):
     def invalid_values(self, stack: Stack) -> Iterator[InvalidValue]:
         if not stack.toolkit:
             yield InvalidValue("The ROCm version is missing.", 'Add it, as in rocm: "7.2".', key="rocm")
+        elif stack.toolchain == "wheels" and not _has_sdk_wheels(stack.toolkit):
+            hint = "Use toolchain: base, with a build_base that has the toolkit."
+            yield InvalidValue(f"AMD has no toolchain wheels for ROCm {stack.toolkit}.", hint, key="toolchain")
         sensitive = [op.name for op in stack.ops if op.uses_wavefront_size]
         if sensitive and len({wavefront_size(arch) for arch in stack.archs}) > 1:
             yield InvalidValue(

@@ -16,7 +16,7 @@ from opbake.pipeline.inputs import Inputs
 
 _PACKAGE, _TEMPLATES = "builder/opbake", "containerfiles"
 """Where a repository that holds opbake itself keeps it."""
-_CONFIG_SUFFIXES = (".json", ".hjson", ".yaml", ".yml")
+_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock")
 _OPBAKE_PIN = r"^[^#]*opbake(\.git)?(\[[a-z, ]*\])? *(==|>=|~=|@|= *[\"{])"
 _PIN_FILES = ("*.txt", "*.in", "*.toml", "*.yml", "*.yaml", "*.cfg", "*Makefile", "*Pipfile")
 
@@ -25,24 +25,33 @@ def changed_since(matrix: Matrix, ref: str) -> dict[str, list[str]]:
     """By id, the inputs that changed. A target with none is left out."""
     commit = Commit.find(matrix.folder, ref)
     named = {path.name for target in matrix.targets for path in target.configs} | {matrix.path.name}
+    own_trees = {each.path for target in matrix.targets for each in target.local_sources}
+    own_trees |= {target.containerfile.path.parent for target in matrix.targets if target.containerfile}
+    trees = [commit.root / _PACKAGE, commit.root / _TEMPLATES, *(path.resolve() for path in own_trees)]
+    ignored = commit.ignored_paths()
 
-    def matters(path: PurePosixPath) -> bool:
-        is_source = path.is_relative_to(_PACKAGE) or path.is_relative_to(_TEMPLATES)
-        return is_source or path.parent.name == "locks" or path.suffix in _CONFIG_SUFFIXES or path.name in named
+    def is_ignored(path: Path) -> bool:
+        """No commit has what git ignores, so it cannot have changed since one."""
+        return not ignored.isdisjoint((place := path.parent.resolve() / path.name, *place.parents))
+
+    def matters(path: PurePosixPath, size: int) -> bool:
+        is_source = any((commit.root / path).is_relative_to(tree) for tree in trees)
+        is_input = path.parent.name == "locks" or path.suffix in _INPUT_SUFFIXES or path.name in named
+        return is_source or (is_input and size <= 16 * MAX_FILE_BYTES)
 
     # With no lock, nothing tells which opbake built a target, so it is this one unless its pin has moved.
     repinned = not _holds_opbake(commit.root) and commit.changed_lines(_OPBAKE_PIN, *_PIN_FILES)
 
     def inputs(target: Target, matrix: Matrix, root: Path) -> Inputs:
         lock = LockFolder.of(matrix).read(target)
-        found = Inputs.of(target, lock)
+        found = Inputs.of(target, lock, without=is_ignored)
         if _holds_opbake(root):
             return found.built_by(recipe(root / _PACKAGE, root / _TEMPLATES, target.accelerator.name))
         if root == commit.root or not (lock or repinned):
             return found
         return found.built_by(lock.recipe if lock else "unknown")
 
-    with commit.files(matters, 16 * MAX_FILE_BYTES) as copy:
+    with commit.files(matters) as copy:
         before = _earlier_inputs(matrix, commit.root, copy, inputs)
     changes = {
         target.id: inputs(target, matrix, commit.root).differences(before[target.id])

@@ -43,22 +43,27 @@ class Commit:
         """Whether a line that matches was added or removed since."""
         return bool(_git(self.root, "diff", "--name-only", "-i", f"-G{pattern}", self.name, "--", *paths))
 
+    def ignored_paths(self) -> set[Path]:
+        """The files and folders of the working tree that git ignores."""
+        listed = _git(self.root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or b""
+        return {self.root / os.fsdecode(name) for name in listed.split(b"\0") if name}
+
     @contextlib.contextmanager
-    def files(self, wanted: Callable[[PurePosixPath], bool], max_bytes: int) -> Iterator[Path]:
-        """A folder that stands for the repository's root."""
+    def files(self, wanted: Callable[[PurePosixPath, int], bool]) -> Iterator[Path]:
+        """A folder that stands for the repository's root. `wanted` is given each file's path and size."""
         chosen = []
         for entry in filter(None, (_git(self.root, "ls-tree", "-rlz", self.name) or b"").split(b"\0")):
             details, _, name = entry.partition(b"\t")
             mode, kind, blob, size = details.split()
             path = PurePosixPath(os.fsdecode(name))
             is_link = mode == _SYMLINK_MODE
-            if kind == b"blob" and int(size) <= max_bytes and ".." not in path.parts and (is_link or wanted(path)):
-                chosen.append((is_link, path, blob, int(size)))
+            if kind == b"blob" and ".." not in path.parts and (is_link or wanted(path, int(size))):
+                chosen.append((is_link, path, blob, int(size), int(mode, 8)))
         # Links come last, so that nothing is written through one.
         chosen.sort()
         blobs = io.BytesIO(_git(self.root, "cat-file", "--batch", stdin=b"".join(e[2] + b"\n" for e in chosen)) or b"")
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-            for is_link, path, _, length in chosen:
+            for is_link, path, _, length, permissions in chosen:
                 blobs.readline()
                 content, copy = blobs.read(length + 1)[:length], Path(scratch, path)
                 copy.parent.mkdir(parents=True, exist_ok=True)
@@ -66,4 +71,5 @@ class Commit:
                     copy.symlink_to(os.fsdecode(content))
                 else:
                     copy.write_bytes(content)
+                    copy.chmod(permissions & 0o777)
             yield Path(scratch)

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,13 +11,17 @@ from pathlib import Path
 import jinja2
 
 from opbake import guest
+from opbake.host.trees import OUTPUT_MARK, copy_files
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock import Lock
-from opbake.model.labels import image_labels
+from opbake.model.labels import descriptive_labels, recorded_labels
 from opbake.model.target import VENV, Target
+from opbake.model.text import printable
 from opbake.model.versions import major_minor
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.render import quoting, requests
+from opbake.pipeline.render.team_steps import SECRET_MOUNTS, global_arguments, team_steps
+from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT, team_files
 
 IMAGE_UID = 10001
 
@@ -49,24 +54,30 @@ def context_files(
     refreshed: str = "",
     wheels: Mapping[str, Path] | None = None,
 ) -> dict[str, str]:
-    """`bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
+    """All but the team's own files.
 
+    `bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
     `wheels` are the machine's local files, by their place in the context.
     """
     bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
+    steps = requests.step_requests(target, lock, wheels or {})
     template = _templates().get_template(f"{target.accelerator.name}.j2")
     containerfile = template.render(
         target=target,
         toolkit=major_minor(target.toolkit),
         bases=bases,
-        labels=image_labels(target, bases, refreshed, Inputs.of(target, lock, wheels).label),
+        steps=steps,
+        labels=descriptive_labels(target, bases, source_repository()),
+        recorded=recorded_labels(target, bases, refreshed, Inputs.of(target, lock, wheels).label),
         refreshed=refreshed,
         build_packages=requests.build_packages(target),
         runtime_packages=requests.runtime_packages(target),
+        team_arguments=global_arguments(target.containerfile) if target.containerfile else (),
+        team_steps=team_steps(target.containerfile, team_files(target)) if target.containerfile else (),
+        secrets=" ".join(SECRET_MOUNTS),
         venv=VENV,
         uid=IMAGE_UID,
     )
-    steps = requests.step_requests(target, lock, wheels or {})
     return {
         "Containerfile": containerfile + "\n",
         **_guest_files(),
@@ -74,24 +85,25 @@ def context_files(
         "steps/tools.txt": "\n".join(requests.tool_requirements(lock)) + "\n",
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
+        OUTPUT_MARK: "",
     }
+
+
+def source_repository() -> str:
+    """On GitHub, this label links the published package to its repository."""
+    server, repository = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
+    return printable(f"{server}/{repository}").replace("\n", "") if server and repository else ""
 
 
 def refresh_time() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def write_context(folder: Path, files: Mapping[str, str]) -> None:
-    # Modes are fixed because they reach the image and its cache keys, whatever the umask.
-    for subfolder in {(folder / name).parent for name in files}:
-        subfolder.mkdir(parents=True, exist_ok=True)
-        subfolder.chmod(0o755)
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
-        (folder / name).chmod(0o644)
-    # Podman 5 counts the times of mounted files and folders in a step's cache key.
-    for path in folder.rglob("*"):
-        os.utime(path, (0, 0))
+def write_context(folder: Path, files: Mapping[str, str | Path]) -> None:
+    # A file that the team has deleted since an earlier render must not stay in the image.
+    for name in (STEPS_CONTEXT, LOCAL_PACKAGES) if (folder / OUTPUT_MARK).exists() else ():
+        shutil.rmtree(folder / name, ignore_errors=True)
+    copy_files(folder, files)
 
 
 def bake_file(targets: Iterable[Target]) -> str:

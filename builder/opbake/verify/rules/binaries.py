@@ -40,7 +40,10 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
         absent = [arch for arch in archs if any(accelerator.lacks_exactly(arch, c) for c in sources)]
         if absent:
             return failed(f"It was not compiled for {', '.join(absent)}; it holds {_held(sources)}.", fix)
-    return _coverage(evidence, archs, "It", sources, fix)
+        if unasked := accelerator.unasked_code(archs, frozenset().union(*sources)):
+            message = f"It holds code for {', '.join(unasked)}, which was not asked for."
+            return failed(message, "Rebuild, and look for a setting that adds archs, such as NVCC_APPEND_FLAGS.")
+    return coverage(evidence, archs, "It", sources, fix)
 
 
 def torch_serves(evidence: Evidence, archs: Sequence[str]) -> Finding | None:
@@ -49,7 +52,7 @@ def torch_serves(evidence: Evidence, archs: Sequence[str]) -> Finding | None:
     code = evidence.accelerator.known_code(evidence.facts.torch_archs)
     if not code:
         return skipped(f"torch lists no {evidence.accelerator.name} archs of its own.")
-    return _coverage(evidence, archs, "torch", [code], "Choose a build of torch that has the arch.")
+    return coverage(evidence, archs, "torch", [code], "Choose a build of torch that has the arch.")
 
 
 def _held(sources: Sequence[Collection[str]]) -> str:
@@ -57,7 +60,7 @@ def _held(sources: Sequence[Collection[str]]) -> str:
     return ", ".join(sorted(common, key=lambda name: (len(name), name))) or "no arch in all of its files"
 
 
-def _coverage(
+def coverage(
     evidence: Evidence, archs: Sequence[str], subject: str, sources: Sequence[Collection[str]], fix: str
 ) -> Finding:
     fits = {arch: min(evidence.accelerator.fit(arch, code) for code in sources) for arch in archs}

@@ -15,15 +15,18 @@ def versions(evidence: Evidence) -> Finding | None:
     expected, record, torch = evidence.expected, evidence.record, evidence.facts.torch
     if expected.deepspeed is None:
         return None
-    if not torch or not evidence.facts.record:
+    if not torch or evidence.facts.record is None:
         return skipped("torch or DeepSpeed was not found.")
+    if not record.version:
+        message = f"Python imports DeepSpeed from {evidence.facts.deepspeed_folder}, which is not a built package."
+        return failed(message, "Remove that copy, or take its folder off PYTHONPATH.")
     commit, kind = expected.deepspeed.ref, evidence.accelerator.torch_toolkit
     shortest = max(7, min(len(commit), len(record.git_hash)))
     pairs = {
         "DeepSpeed": (full_version(expected.deepspeed.version), _release(record.version)),
         "DeepSpeed commit": (commit[:shortest], record.git_hash[:shortest]),
         "torch": (full_version(expected.torch), _release(torch.version)),
-        "toolkit": (kind and major_minor(expected.toolkit), torch.toolkits.get(kind, "none")),
+        "toolkit": (kind and major_minor(expected.toolkit), torch.rocm_release or torch.toolkits.get(kind, "none")),
         "Python": (expected.python, evidence.facts.machine.python_version),
     }
     asked = {name: pair for name, pair in pairs.items() if pair[0]}
@@ -33,5 +36,11 @@ def versions(evidence: Evidence) -> Finding | None:
         installed = {name for name, built in record.installed_ops.items() if built}
         wrong += [f"{name} was built, but not asked for" for name in sorted(installed - allowed)]
     if wrong:
+        where = (
+            [f"Python imports DeepSpeed from {evidence.facts.deepspeed_folder}"]
+            if evidence.facts.deepspeed_folder
+            else []
+        )
+        wrong += where if any(each.startswith("DeepSpeed") for each in wrong) else []
         return failed(f"{'; '.join(wrong)}.", "Rebuild, and look for a later step that replaces packages.")
     return passed(f"As asked: {', '.join(f'{name} {wanted}' for name, (wanted, _) in asked.items())}.")

@@ -20,7 +20,10 @@ def soak(evidence: Evidence) -> Finding | None:
         return failed(message, f"{fault.fix} The evidence is in {evidence.soak.folder}.")
     told = "; ".join(
         "{} ({}), {} steps, loss {:.2f} to {:.2f}".format(
-            facts.run.title, _ranks(facts)[0].precision, _ranks(facts)[0].step, *losses(facts.samples)
+            facts.run.title + (" through Accelerate" if facts.run.by_accelerate else ""),
+            _ranks(facts)[0].precision,
+            _ranks(facts)[0].step,
+            *losses(facts.samples),
         )
         for facts in evidence.soak.runs
     )
@@ -40,5 +43,12 @@ def use(evidence: Evidence, op: Op) -> Finding | None:
 def summary(facts: SoakFacts) -> dict[str, object]:
     """For scripts, which should not have to read the check's message."""
     fault = fault_in(facts.runs[-1])
-    runs = [{"title": each.run.title, "steps": [rank.step for rank in _ranks(each)]} for each in facts.runs]
+    runs = [
+        {
+            "title": each.run.title,
+            "by_accelerate": each.run.by_accelerate,
+            "steps": [rank.step for rank in _ranks(each)],
+        }
+        for each in facts.runs
+    ]
     return {"runs": runs, "failed_first": list(fault.ranks) if fault else [], "evidence": str(facts.folder)}

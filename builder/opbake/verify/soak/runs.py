@@ -48,6 +48,7 @@ class Run:
     ops: tuple[str, ...] = ()
     """The ops that it is meant to use. Only counted calls prove that it did."""
     locks_memory: bool = False
+    by_accelerate: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,13 +96,15 @@ class _Zero:
 
 def plan_runs(configs: Sequence[Path], ops: Collection[str], accelerator: Accelerator, required: Required) -> list[Run]:
     precision = "bf16" if accelerator.device_nodes else "fp32"
-    runs = [_of_config(path, ops, precision) for path in configs] or list(_default(ops, precision))
+    runs = [_of_config(path, ops, precision, has_cards=bool(accelerator.device_nodes)) for path in configs] or list(
+        _default(ops, precision)
+    )
     return _covering(runs, ops, precision) if required is Required.SOAKED else runs
 
 
 def check_soak_configs(configs: Sequence[Path]) -> None:
     for path in configs:
-        _of_config(path, (), "fp32")
+        _of_config(path, (), "fp32", has_cards=False)
 
 
 def _default(ops: Collection[str], precision: str) -> Iterator[Run]:
@@ -122,7 +125,7 @@ def _covering(runs: list[Run], ops: Collection[str], precision: str) -> list[Run
     return runs
 
 
-def _of_config(path: Path, ops: Collection[str], usual_precision: str) -> Run:
+def _of_config(path: Path, ops: Collection[str], usual_precision: str, *, has_cards: bool) -> Run:
     certain = [name for name in read_needed_ops(path).certain if name in SOAKABLE_OPS]
     outer = read_config(path)
     config = deepspeed_config_of(outer, path) if is_accelerate(outer) else outer
@@ -130,13 +133,15 @@ def _of_config(path: Path, ops: Collection[str], usual_precision: str) -> Run:
     is_open = config is not None and "auto" in (config.word("bf16.enabled"), config.word("fp16.enabled"))
     precision = next((each for each in asked if each in ("bf16", "fp16")), usual_precision if is_open else "fp32")
     if config is None:
-        return _without_deepspeed(outer, precision)
+        run = _without_deepspeed(outer, precision)
+        # Accelerate has no FSDP for the CPU, so torch's is used directly there.
+        return replace(run, by_accelerate=has_cards or run.framework == "ddp")
     zero = _zero_of(config, path)
     # Where the config leaves the optimizer to the script, the soak takes an Adam that the image has.
     adam = optimizer_op("Adam", offloaded=zero.optimizer_device != "none")
     if adam and zero.optimizer.lower() in ("adam", "adamw") and not (zero.torch_adam or zero.reflow):
         zero, certain = (zero, [*certain, adam.name]) if adam.name in ops else (replace(zero, torch_adam=True), certain)
-    return zero.run(precision, list(dict.fromkeys(certain)))
+    return replace(zero.run(precision, list(dict.fromkeys(certain))), by_accelerate=is_accelerate(outer))
 
 
 def _zero_of(config: Config, path: Path) -> _Zero:

@@ -1,0 +1,1 @@
+../../../../.github/actions/set-up/action.yml

@@ -1,0 +1,23 @@
+"""What the image's own DeepSpeed says of a config."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+
+def parse(config: dict[str, Any], ranks: int) -> None:
+    """Raises DeepSpeed's own error. Only the engine looks the optimizer and the scheduler up, so its code does too."""
+    import torch
+    from deepspeed.runtime import config as parser
+    from deepspeed.runtime.engine import DeepSpeedEngine
+
+    parser.dist = SimpleNamespace(get_rank=lambda: 0, get_world_size=lambda *_: ranks)
+    parsed = parser.DeepSpeedConfig(config)
+    name = parsed.optimizer_name
+    if name is not None and not DeepSpeedEngine._is_supported_optimizer(None, name):
+        raise ValueError(f"{name} is not a supported DeepSpeed Optimizer")
+    engine = SimpleNamespace(
+        scheduler_name=lambda: parsed.scheduler_name, scheduler_params=lambda: parsed.scheduler_params or {}
+    )
+    DeepSpeedEngine._scheduler_from_config(engine, torch.optim.AdamW([torch.nn.Parameter(torch.zeros(1))]))

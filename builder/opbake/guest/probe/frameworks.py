@@ -1,0 +1,182 @@
+"""transformers and Accelerate, through their own DeepSpeed integration, on a tiny model with random weights."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import math
+import os
+import tempfile
+from functools import partial
+from typing import Any, Callable
+
+from ..huggingface import random_llama, start_accelerate, training_arguments
+from ..protocol import Request
+from .isolation import Facts, isolated
+from .loading import forbid_jit
+
+_VOCABULARY, _WIDTH, _DEPTH, _ROWS, _LENGTH = 64, 64, 2, 2, 16
+_SAVE_AT, _STEPS = 2, 3
+_AUTO = "auto"
+
+
+def installed_frameworks() -> dict[str, str]:
+    found = filter(importlib.util.find_spec, ("transformers", "accelerate"))
+    return {name: importlib.metadata.version(name) for name in found}
+
+
+class _Exercise:
+    """`begin` is told each step before it starts, so that the host knows how far this got."""
+
+    def __init__(self, request: Request, folder: str, begin: Callable[[str], None]) -> None:
+        self.request, self.folder, self.begin = request, folder, begin
+
+    def config(self) -> dict[str, Any]:
+        """As people write it, with the optimizer that the image has an op for."""
+        built = importlib.import_module("deepspeed.git_version_info").installed_ops
+        fused, offloads = built.get("fused_adam"), built.get("cpu_adam")
+        offload = {"offload_optimizer": {"device": "cpu"}} if offloads and not fused else {}
+        parameters = {"lr": _AUTO, "weight_decay": _AUTO, "torch_adam": not (fused or offloads)}
+        return {
+            **dict.fromkeys(("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_clipping"), _AUTO),
+            "gradient_accumulation_steps": 1,
+            "optimizer": {"type": "AdamW", "params": parameters},
+            "zero_optimization": {"stage": 2, "reduce_bucket_size": _AUTO, "allgather_bucket_size": 1 << 20, **offload},
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        import torch
+
+        tokens = torch.randint(_VOCABULARY, (_ROWS * _STEPS, _LENGTH))
+        return [{"input_ids": row, "labels": row} for row in tokens]
+
+    def start_rank(self) -> None:
+        import deepspeed
+
+        self.begin("starting a rank")
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        rendezvous = {"init_method": f"file://{self.folder}/rendezvous-{os.getpid()}", "rank": 0, "world_size": 1}
+        deepspeed.init_distributed(auto_mpi_discovery=False, **rendezvous)
+        start_accelerate(has_cards=self.request["has_cards"], with_deepspeed=True)
+
+    def forward(self) -> Any:
+        self.begin("building a Llama")
+        model = random_llama(_VOCABULARY, _WIDTH, _DEPTH)
+        self.begin("one forward pass")
+        device = self.request["device"] if self.request["can_train"] else "cpu"
+        _require_finite(model.to(device)(**{k: v[None].to(device) for k, v in self.rows()[0].items()}).loss.item())
+        return model
+
+    def fill_in(self) -> None:
+        self.begin("importing Trainer and its DeepSpeed integration")
+        from transformers import Trainer, TrainingArguments  # noqa: F401
+        from transformers.integrations.deepspeed import HfTrainerDeepSpeedConfig
+
+        model = self.forward()
+        self.begin('filling in "auto"')
+        arguments, config = (
+            TrainingArguments(self.folder, use_cpu=True, report_to=[]),
+            HfTrainerDeepSpeedConfig(self.config()),
+        )
+        config.trainer_config_process(arguments)
+        config.trainer_config_finalize(arguments, model, _STEPS)
+        importlib.import_module("deepspeed.runtime.config").DeepSpeedConfig(config.config)
+
+    def with_trainer(self, *, resume: bool) -> None:
+        self.begin("importing Trainer")
+        from transformers import Trainer
+
+        self.start_rank()
+        self.begin("resuming from the checkpoint" if resume else "training a Llama and saving a checkpoint")
+        first, last = (_SAVE_AT, _STEPS) if resume else (0, _SAVE_AT)
+        settings = {"max_steps": last, "save_steps": _SAVE_AT, "per_device_train_batch_size": _ROWS}
+        arguments = training_arguments(
+            self.folder, has_cards=self.request["has_cards"], deepspeed=self.config(), **settings
+        )
+        model, losses = random_llama(_VOCABULARY, _WIDTH, _DEPTH), []
+        model.register_forward_hook(lambda _, __, output: losses.append(output.loss.item()))
+        trainer = Trainer(model, arguments, train_dataset=self.rows())
+        trainer.train(resume_from_checkpoint=resume)
+        _require_finite(sum(losses))
+        _require_steps(trainer.model_wrapped, last)
+        if len(losses) != last - first:
+            raise RuntimeError(f"Trainer took {len(losses)} steps from step {first} to step {last}")
+
+    def plugin(self) -> Any:
+        self.begin("importing Accelerate's DeepSpeed plugin")
+        from accelerate import DeepSpeedPlugin
+
+        config = self.config()
+        config["zero_optimization"]["reduce_bucket_size"] = 1 << 20
+        return DeepSpeedPlugin(hf_ds_config=config, gradient_clipping=1.0)
+
+    def with_accelerator(self) -> None:
+        import torch
+        from accelerate import Accelerator
+        from accelerate.utils import DummyOptim
+
+        self.start_rank()
+        accelerator = Accelerator(deepspeed_plugin=self.plugin())
+        self.begin("training with Accelerator")
+        model = torch.nn.Linear(_WIDTH, _WIDTH)
+        batches = torch.utils.data.DataLoader(torch.randn(_ROWS * _STEPS, _WIDTH), batch_size=_ROWS)
+        engine, _, batches = accelerator.prepare(model, DummyOptim(model.parameters()), batches)
+        for batch in batches:
+            loss = engine(batch).square().mean()
+            accelerator.backward(loss)
+            _require_finite(loss.item())
+        _require_steps(engine, _STEPS)
+        self.begin("saving a checkpoint and loading it")
+        accelerator.load_state(accelerator.save_state(f"{self.folder}/checkpoint"))
+
+
+def _require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        raise RuntimeError(f"the loss is {loss}")
+
+
+def _require_steps(engine: Any, steps: int) -> None:
+    """A framework that falls back to plain torch would pass every other test."""
+    taken = getattr(engine, "global_steps", 0)
+    if taken != steps:
+        raise RuntimeError(f"DeepSpeed's engine took {taken} steps, not {steps}")
+
+
+def exercise(request: Request, facts: Facts, prepare: Callable[[], None] = lambda: None) -> None:
+    """`request["can_train"]` is false for a GPU image with no card. `prepare` starts each new process."""
+    found = installed_frameworks()
+    facts.tell("frameworks", "versions", found)
+    with tempfile.TemporaryDirectory() as folder:
+        run = _Exercise(request, folder, lambda step: facts.tell("frameworks", "steps", step, True))
+        phases: list[Callable[[], object]]
+        if "accelerate" not in found:
+            phases = [run.forward] if found else []
+        elif "transformers" not in found:
+            phases = [run.with_accelerator if request["can_train"] else run.plugin]
+        elif request["can_train"]:
+            # A run resumes in a new process, and Accelerate allows nothing else.
+            phases = [partial(run.with_trainer, resume=resume) for resume in (False, True)]
+        else:
+            phases = [run.fill_in]
+        for phase in phases:
+            answer = isolated(partial(_in_order, prepare, phase), request["seconds"])
+            facts.tell("frameworks", "result", answer)
+            if answer["status"] != "ok":
+                break
+
+
+def _in_order(*calls: Callable[[], object]) -> None:
+    for call in calls:
+        call()
+
+
+def on_device(request: Request) -> None:
+    def start_torch() -> None:
+        for module in ("torch", *request["plugins"]):
+            importlib.import_module(module)
+        forbid_jit()
+
+    os.environ.setdefault("DS_ACCELERATOR", request["device"])
+    exercise(request, Facts(), start_torch)

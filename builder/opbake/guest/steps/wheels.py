@@ -1,0 +1,121 @@
+"""Build step: make a wheel of each package that has none, so that the final image compiles nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..protocol import BUILT, Request, StepError, canonical_name, run_step, stage
+from .install import built_wheels, installed
+from .shim import install_shims
+from .sources import download, find, project_folder
+from .uv import channel_options, listed, uv, uv_command
+
+SOURCES = BUILT.with_name("sources")
+MANIFEST = BUILT.with_suffix(".txt")
+PYTHON = "{}.{}.{}".format(*sys.version_info)
+
+_MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
+
+
+def build_wheel(name: str, source: Path, *options: str) -> None:
+    command = uv_command("build --wheel --no-cache", f"--out-dir={BUILT}", *options, str(source))
+    # The earliest date that a zip can hold, so that the same source makes the same wheel.
+    env = {**os.environ, "SOURCE_DATE_EPOCH": "315532800"}
+    header = None
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
+        for line in (raw.decode(errors="replace") for raw in build.stdout or ()):
+            print(line, end="", flush=True)
+            header = header or _MISSING_HEADER.search(line)
+    if build.returncode and header:
+        fix = "Add the system package that has it under build_system:, and its libraries under system:."
+        raise StepError("missing-header", f"{name} is built from source, and cannot include {header[1]}.", fix)
+    if build.returncode:
+        raise subprocess.CalledProcessError(build.returncode, command)
+    if name not in built_wheels():
+        message = f"The source of {name} builds a wheel with another name."
+        raise StepError("wrong-name", message, "Write the project's own name in the requirement.")
+
+
+def local_source(package: Request) -> Path:
+    """The context has no .git, so a project that takes its version from there is given one."""
+    os.environ.update({"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]})
+    return BUILT.parent / str(package["path"])
+
+
+def _resolve(request: Request, wanted: list[str]) -> dict[str, str]:
+    channel = channel_options(request["channel"] if request.get("from_channel") else "", os.environ, locked=False)
+    constraints = [f"torch=={installed('torch')}", *request["constraints"]]
+    with tempfile.TemporaryDirectory() as scratch, listed("--constraints", constraints) as within:
+        Path(scratch, "wanted").write_text("\n".join(wanted), encoding="utf-8")
+        with listed("--excludes", ["torch", "deepspeed", *request["provided"]]) as without:
+            options = ["--quiet", "--no-header", "--no-annotate", within, without, *channel, *request["options"]]
+            uv("pip compile", f"{scratch}/wanted", f"--output-file={scratch}/pins", *options)
+        lines = Path(scratch, "pins").read_text(encoding="utf-8").splitlines()
+    hashes = {_name_in(line): "".join(line.partition(" --hash=")[1:]) for line in wanted}
+    return {_name_in(line): line + hashes.get(_name_in(line), "") for line in lines}
+
+
+def _name_in(line: str) -> str:
+    return canonical_name(re.split(r"[^\w.-]", line)[0])
+
+
+def _needs_building(name: str, line: str, options: list[str]) -> bool:
+    if {"--no-binary=:all:", f"--no-binary={name}"} & {option.replace("_", "-").lower() for option in options}:
+        return True
+    _, best = find(line, PYTHON, source_only=False)
+    # With nothing found, it comes from torch's own index, or the installer will say what is wrong.
+    return bool(best and not best.link.is_wheel)
+
+
+def build_missing(request: Request) -> None:
+    """Of the layer's packages and all that they require, build those that no index has a wheel of."""
+    if "pins" in request:
+        pins = request["pins"]
+    else:
+        own = [f"{each['requirement']} @ {built_wheels()[each['name']].as_uri()}" for each in request["local"]]
+        wanted = [line for line in request["packages"] if _name_in(line) not in built_wheels()]
+        remote = (f"{name} @ {wheel.as_uri()}" for name, wheel in built_wheels().items())
+        pins = _resolve(request, [*wanted, *(own or remote)])
+    names = [name for name in pins if name not in built_wheels()]
+    with ThreadPoolExecutor(8) as pool:
+        needed = list(pool.map(lambda name: _needs_building(name, pins[name], request["options"]), names))
+    for name in (name for name, is_needed in zip(names, needed) if is_needed):
+        if name in request["known_extensions"]:
+            message = f"Another package requires {name}, which must be compiled against this torch."
+            raise StepError("needs-extension", message, f"Add {name} under extensions:.")
+        stage(f"building {name} from source")
+        download(pins[name], PYTHON, SOURCES / name)
+        build_wheel(name, project_folder(pins[name], SOURCES / name))
+
+
+def write_manifest() -> None:
+    """The final stage copies this, as Podman would not notice that a mounted wheel has changed."""
+    BUILT.mkdir(exist_ok=True)
+    lines = (f"{hashlib.sha256(wheel.read_bytes()).hexdigest()}  {wheel.name}\n" for wheel in built_wheels().values())
+    MANIFEST.write_text("".join(lines))
+
+
+def build_wheels(request: Request) -> None:
+    stage(f"looking for {request['layer']} with no wheel")
+    BUILT.mkdir()
+    install_shims(request, None)
+    for package in request["local"]:
+        source = local_source(package)
+        if source.suffix == ".whl":
+            (BUILT / source.name).write_bytes(source.read_bytes())
+        else:
+            stage(f"building {package['name']}")
+            build_wheel(package["name"], source)
+    build_missing(request)
+    write_manifest()
+
+
+if __name__ == "__main__":
+    run_step(build_wheels)

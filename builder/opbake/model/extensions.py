@@ -1,0 +1,63 @@
+"""What is known about packages that compile against torch. Each entry follows the package's own setup.py."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class KnownExtension:
+    name: str
+    imports: tuple[str, ...] = ()
+    accelerators: tuple[str, ...] = ("cuda", "rocm")
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What it needs beyond FORCE_CUDA=1 and torch's list of archs, which every GPU build gets.
+
+    Values may hold {accelerator}, {archs} (8.0;9.0+PTX) and {sm} (80;90).
+    """
+    hard_coded_archs: bool = False
+    """It passes its own list to nvcc, which opbake replaces with the target's."""
+    min_capability: int = 0
+    gigabytes_per_job: int = 3
+    repository: str = ""
+    """Set if the package of this name on PyPI is another project."""
+
+
+_TABLE = (
+    KnownExtension(
+        "flash-attn",
+        ("flash_attn", "flash_attn_2_cuda"),
+        variables={
+            "FLASH_ATTENTION_FORCE_BUILD": "TRUE",
+            "BUILD_TARGET": "{accelerator}",
+            "FLASH_ATTN_CUDA_ARCHS": "{sm}",
+            "GPU_ARCHS": "{archs}",
+            "NVCC_THREADS": "1",
+        },
+        hard_coded_archs=True,
+        min_capability=8,
+        gigabytes_per_job=8,
+    ),
+    KnownExtension(
+        "causal-conv1d",
+        ("causal_conv1d", "causal_conv1d_cuda"),
+        variables={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"},
+        hard_coded_archs=True,
+    ),
+    KnownExtension(
+        "mamba-ssm",
+        ("mamba_ssm", "selective_scan_cuda"),
+        variables={"MAMBA_FORCE_BUILD": "TRUE"},
+        hard_coded_archs=True,
+    ),
+    KnownExtension(
+        "apex",
+        ("apex", "apex_C", "amp_C", "fused_layer_norm_cuda"),
+        ("cuda",),
+        {"APEX_CPP_EXT": "1", "APEX_CUDA_EXT": "1"},
+        repository="https://github.com/NVIDIA/apex",
+    ),
+    KnownExtension("grouped-gemm", ("grouped_gemm", "grouped_gemm_backend"), ("cuda",), min_capability=8),
+    KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu")),
+)
+
+KNOWN_EXTENSIONS = {each.name: each for each in _TABLE}

@@ -1,0 +1,72 @@
+"""What a target installs beside torch and DeepSpeed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def marker_environment(python: str) -> dict[str, str]:
+    """What environment markers are evaluated against: the image, not this machine."""
+    short = ".".join(python.split(".")[:2])
+    return {
+        "python_version": short,
+        **dict.fromkeys(("python_full_version", "implementation_version"), f"{short}.0" if python == short else python),
+        "implementation_name": "cpython",
+        "platform_python_implementation": "CPython",
+        "os_name": "posix",
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": "x86_64",
+    }
+
+
+def applies(requirement: Requirement, python: str, extras: frozenset[str] = frozenset()) -> bool:
+    marker = requirement.marker
+    return not marker or any(marker.evaluate(marker_environment(python) | {"extra": each}) for each in {"", *extras})
+
+
+@dataclass(frozen=True)
+class LocalPackage:
+    """A project folder, a wheel or a source archive among the team's own files."""
+
+    name: str
+    path: Path
+    version: str = ""
+    extras: tuple[str, ...] = ()
+    requires: tuple[str, ...] | None = None
+    """As it declares them, or None if only its build backend can tell."""
+    declaration: str = ""
+    """A hash of the archive, or of the files that decide `requires` if that is None. A lock records it."""
+
+    @property
+    def requirement(self) -> str:
+        return self.name + (f"[{','.join(self.extras)}]" if self.extras else "")
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A package that is compiled against the image's torch."""
+
+    name: str
+    requirement: str
+    local: LocalPackage | None = None
+    imports: tuple[str, ...] = ()
+    """Empty means its top-level modules."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    device_code: bool = True
+    """On a GPU target, it must hold code for the cards."""
+
+
+@dataclass(frozen=True)
+class UserCheck:
+    name: str
+    command: tuple[str, ...]
+    device: bool = False
+    timeout: int = 120

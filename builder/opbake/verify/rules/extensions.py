@@ -1,0 +1,70 @@
+"""Does each extension load, and was it compiled for the cards and CPUs that the image is for?"""
+
+from opbake.model.checks import Finding, failed, passed, skipped
+from opbake.model.packages import Extension
+from opbake.verify.binaries import DEVICE_CODE_READERS
+from opbake.verify.binaries.elf import DamagedBinary
+from opbake.verify.binaries.x86 import features_above
+from opbake.verify.evidence import Evidence
+from opbake.verify.facts import Examined
+from opbake.verify.rules.binaries import coverage
+from opbake.verify.rules.packages import loading_fault
+
+_NO_LIBRARY = skipped("It has no library to inspect.")
+
+
+def _examined(evidence: Evidence, extension: Extension) -> Examined | None:
+    packages = evidence.facts.packages.value
+    return packages.examined.get(extension.name) if packages else None
+
+
+def _libraries(evidence: Evidence, extension: Extension) -> list[bytes]:
+    examined = _examined(evidence, extension)
+    paths = [each.path for each in examined.libraries] if examined else []
+    return [evidence.libraries[path] for path in paths if path in evidence.libraries]
+
+
+def prebuilt(evidence: Evidence, extension: Extension) -> Finding:
+    examined = _examined(evidence, extension)
+    if examined is None:
+        return failed("It is not installed, or torch does not import.", "Look for a later step that removes it.")
+    if not examined.libraries:
+        fix = "Its setup.py may skip them when it sees no card. Set the variable that forces them, under its env:."
+        return failed("It was built without any compiled module.", fix)
+    if len(_libraries(evidence, extension)) < len(examined.libraries):
+        return failed("Not all of its libraries can be read.", "Look for a later step that deletes *.so files.")
+    return loading_fault(extension.name, examined) or passed(f"It imports: {', '.join(examined.imports)}.")
+
+
+def device_code(evidence: Evidence, extension: Extension) -> Finding | None:
+    accelerator, libraries = evidence.accelerator, _libraries(evidence, extension)
+    if not accelerator.torch_toolkit:
+        return None
+    if not libraries:
+        return _NO_LIBRARY
+    try:
+        sources = [code for each in libraries for code in DEVICE_CODE_READERS[accelerator.torch_toolkit](each) if code]
+    except DamagedBinary as damage:
+        return failed(f"Its device code cannot be read: {damage}.", "Build it again.")
+    if sources:
+        return coverage(evidence, evidence.archs, "It", sources, f"Have its setup.py use {accelerator.arch_variable}.")
+    if not extension.device_code:
+        return skipped("The matrix says that it has no device code.")
+    fix = "Its setup.py may build for the CPU when it sees no card. Set the variable that prevents that under its env:"
+    return failed(
+        f"It holds no {accelerator.name} device code at all.", f"{fix}, or device_code: false if it has none."
+    )
+
+
+def cpu_baseline(evidence: Evidence, extension: Extension) -> Finding:
+    baseline, libraries = evidence.baseline, _libraries(evidence, extension)
+    if not libraries:
+        return _NO_LIBRARY
+    try:
+        above = sorted({feature for each in libraries for feature in features_above(each, baseline.level)})
+    except DamagedBinary as damage:
+        return skipped(f"Its libraries cannot be disassembled: {damage}.")
+    if above:
+        message = f"It uses {', '.join(above)}, above {baseline.name}, so it crashes on CPUs without them."
+        return failed(message, "Remove the -march or -mavx flag from its build, or raise cpu_baseline:.")
+    return passed(f"It uses no instruction above {baseline.name}.")

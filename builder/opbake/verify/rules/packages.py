@@ -1,0 +1,120 @@
+"""Do the image's other packages have their requirements, import, and find their native libraries?"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
+from opbake.model.extensions import KNOWN_EXTENSIONS
+from opbake.model.system_libraries import DRIVER_LIBRARY, packages_with
+from opbake.verify.evidence import Evidence
+from opbake.verify.facts import Examined, Packages
+from opbake.verify.rules.requirements import Conflict, conflicts
+
+_MOST_SHOWN = 5
+_UNOPENED = re.compile(r"([\w.+-]+): cannot open shared object")
+_NEEDS_A_CARD = re.compile(
+    r"no NVIDIA driver|No (CUDA|HIP) GPUs are available|0 active drivers|no (CUDA|ROCm)-capable device"
+    r"|NVML Shared Library Not Found|libcuda\.so(\.1)? cannot found|CUDA driver version is insufficient"
+    r"|Device acquire failed",
+    re.IGNORECASE,
+)
+_BUILT_FOR_ANOTHER_NUMPY = re.compile(r"_ARRAY_API|numpy\.core\.multiarray failed|numpy\.dtype size|NumPy 1\.x")
+_BUILT_FOR_ANOTHER_TORCH = re.compile(r"undefined symbol|operator \S+ does not exist|lib(c10|torch|cudart)\S*: cannot")
+_DOES_NOT_LINK = re.compile(r"cannot open shared object|undefined symbol|version `\w+_[\d.]+' not found")
+
+
+def packages(evidence: Evidence) -> Finding:
+    """One finding for all of them, as bad as the worst."""
+    answer = evidence.facts.packages
+    if answer.value is None:
+        fix = "Look for damaged metadata in site-packages."
+        return (
+            failed(f"They cannot be examined: {answer}", fix)
+            if answer.broke
+            else skipped("Not run: torch does not import.")
+        )
+    findings = [*_of_requirements(answer.value, evidence), *_of_examined(answer.value, evidence)]
+    for status in (Status.FAIL, Status.WARN, Status.SKIP):
+        if worst := [each for each in findings if each.status is status]:
+            more = f" There are {len(worst) - _MOST_SHOWN} more." if len(worst) > _MOST_SHOWN else ""
+            fixes = dict.fromkeys(each.fix for each in worst[:_MOST_SHOWN] if each.fix)
+            return Finding(status, " ".join(each.message for each in worst[:_MOST_SHOWN]) + more, " ".join(fixes))
+    met = f"The requirements of all {len(answer.value.installed)} packages are met."
+    names = list(answer.value.examined)
+    imported = ", ".join(names) if len(names) <= 2 * _MOST_SHOWN else f"{len(names)} packages"
+    left_out = f" Another {answer.value.left_out} were not imported." if answer.value.left_out else ""
+    return passed(f"{met} These import and find their libraries: {imported}.{left_out}" if names else met)
+
+
+def _of_requirements(found: Packages, evidence: Evidence) -> Iterator[Finding]:
+    asked, machine = evidence.expected.packages, evidence.facts.machine
+    for conflict in conflicts(found.installed, asked or (), machine.python_full_version or machine.python_version):
+        requirer = found.installed.get(conflict.requirer)
+        was_in_base = requirer and requirer.inherited and (conflict.found is None or conflict.found.inherited)
+        matters = conflict.requirer in ("torch", "deepspeed") or not (asked is None or was_in_base)
+        yield (failed if matters else warned)(f"{conflict}.", _fix_for_conflict(conflict))
+
+
+def _fix_for_conflict(conflict: Conflict) -> str:
+    if conflict.name in KNOWN_EXTENSIONS and not conflict.found:
+        return f"Add {conflict.name} under extensions:."
+    if conflict.name in ("torch", "deepspeed"):
+        return f"Choose a release of {conflict.requirer} that fits the image's {conflict.name}."
+    return f"Install {conflict.name}{conflict.requirement.specifier}, and look for a later step that replaces it."
+
+
+def _of_examined(found: Packages, evidence: Evidence) -> Iterator[Finding]:
+    for name, examined in found.examined.items():
+        finding = loading_fault(name, examined)
+        # Nobody has said that an unknown image needs this package.
+        if finding and finding.status is Status.FAIL and evidence.expected.packages is None:
+            yield warned(finding.message, finding.fix or "")
+        elif finding:
+            yield finding
+
+
+def loading_fault(name: str, examined: Examined) -> Finding | None:
+    """What keeps a package from loading, if anything does."""
+    errors = {module: str(answer) for module, answer in examined.imports.items() if not answer.ok}
+    # Many compiled modules are not meant to be imported by themselves, so only a fault in linking counts.
+    errors |= {
+        m: e
+        for m, e in examined.compiled_errors.items()
+        if _DOES_NOT_LINK.search(e) or _BUILT_FOR_ANOTHER_NUMPY.search(e)
+    }
+    lacking = [each for each in examined.libraries if _beyond_the_driver(each.missing)]
+    modules = [each for each in examined.libraries if each.module] or examined.libraries
+    # A package may ship plugins, or one library for each of several CUDA releases, and load only what it can.
+    needed = lacking if all(each in lacking for each in modules) else []
+    missing = _beyond_the_driver(library for each in lacking if each.module or needed for library in each.missing)
+    for module, error in errors.items():
+        unopened = _UNOPENED.findall(error)
+        needs_device = _NEEDS_A_CARD.search(error) or (unopened and not _beyond_the_driver(unopened))
+        if not needs_device:
+            absent = _beyond_the_driver([*unopened, *missing]) if unopened else []
+            return failed(f"{name}: `import {module}` fails: {error[:300].rstrip('.')}.", _fix_for(name, error, absent))
+    if needed:
+        return failed(f"{name}: {needed[0].path} needs {', '.join(missing)}.", _fix_for(name, "", missing))
+    for module, error in errors.items():
+        return skipped(f"{name}: `import {module}` needs the GPU's driver or a card: {error[:300].rstrip('.')}.")
+    if missing:
+        message = f"{name}: some of its modules need {', '.join(missing)}, which the image lacks."
+        return warned(message, f"Ignore this if they are plugins that you do not use. {_fix_for(name, '', missing)}")
+    return None
+
+
+def _beyond_the_driver(libraries: Iterable[str]) -> list[str]:
+    return [name for name in dict.fromkeys(libraries) if not DRIVER_LIBRARY.fullmatch(name)]
+
+
+def _fix_for(name: str, error: str, missing: list[str]) -> str:
+    if _BUILT_FOR_ANOTHER_NUMPY.search(error):
+        return f"Something was built for NumPy 1. Upgrade {name}, or add numpy<2 under pip:."
+    if _BUILT_FOR_ANOTHER_TORCH.search(error):
+        return f"{name} was built for another torch. Choose its release for this one, or build it under extensions:."
+    if known := list(dict.fromkeys(filter(None, map(packages_with, missing)))):
+        apt, dnf = (", ".join(names) for names in zip(*known, strict=True))
+        return f"Add {apt} under system: (with dnf: {dnf})."
+    if missing:
+        return f"Add the system package that has {missing[0]} under system:."
+    return f"Choose a release of {name} that fits the other packages, or install what the error names."

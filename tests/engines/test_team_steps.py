@@ -1,0 +1,79 @@
+"""The team's steps as they are rendered, on real engines. Plain Debian stands in for opbake's own stages."""
+
+from pathlib import Path
+
+from opbake import guest
+from opbake.host.engines import Sandbox
+from opbake.host.trees import copy_files
+from opbake.matrix import load_matrix
+from opbake.model.packages import UserCheck
+from opbake.pipeline.render.team_steps import global_arguments, team_steps
+from opbake.pipeline.team_files import team_files
+from opbake.verify.runners import ImageRunner
+from opbake.verify.user_checks import causes_in, run_user_checks
+from tests.support.cli import write_matrix
+from tests.support.images import build_image, shell
+
+STEPS = """
+ARG BASE_IMAGE=overridden
+ARG GREETING=hello
+FROM $BASE_IMAGE AS final
+RUN --mount=type=bind,source=src,target=/src cat /src/a.txt > /mounted
+
+from ${BASE_IMAGE}
+ARG GREETING
+COPY --from=0 /mounted /out/
+COPY src/*.txt \\
+     # a comment inside an instruction
+     /start.sh /out/
+COPY ["with space", "/out/spaced"]
+ADD . /all
+RUN echo "$GREETING $MACHINE_SETTING" > /out/setting
+"""
+
+
+def test_they_build_as_they_would_in_their_own_context(engine, base, tmp_path):
+    def build(name):
+        (target,) = load_matrix(
+            write_matrix(tmp_path, cpu={"torch": "2.13.0", "containerfile": "image/Containerfile"})
+        ).targets
+        files = team_files(target)
+        own = [f"FROM {base} AS final", "COPY step.sh /opt/opbake/guest/steps/"]
+        lines = [*global_arguments(target.containerfile), *own, *team_steps(target.containerfile, files)]
+        step = Path(guest.__file__).parent / "steps/step.sh"
+        copy_files(tmp_path / name, files | {"Containerfile": "\n".join(lines), "step.sh": step})
+        log = []
+        image = engine.build(tmp_path / name, {"settings": tmp_path / "settings"}, log.append)
+        assert image, "\n".join(log)
+        return image.id
+
+    (tmp_path / "settings").write_text("export MACHINE_SETTING=proxy")
+    texts = {
+        "Containerfile": STEPS,
+        "src/a.txt": "one",
+        "start.sh": "",
+        "with space": "",
+        ".dockerignore": "start.sh.bak",
+        "start.sh.bak": "",
+    }
+    copy_files(tmp_path / "image", texts)
+    (tmp_path / "image/start.sh").chmod(0o755)
+    listing = "cd /out; ls; test -x start.sh; ls /all | wc -l; cat setting mounted"
+    assert shell(engine, build("first"), listing).split() == [
+        *("a.txt", "mounted", "setting", "spaced", "start.sh", "4", "hello", "proxy", "one")
+    ]
+    (tmp_path / "image/src/a.txt").write_text("two")
+    assert shell(engine, build("second"), "cat /out/mounted") == "two"
+
+
+def test_a_check_runs_as_the_images_user_with_no_network_and_a_time_limit(engine, base):
+    image = build_image(engine, f'FROM {base}\nUSER 77\nWORKDIR /srv\nENTRYPOINT ["false"]')
+    checks = [
+        UserCheck("sound", ("sh", "-ec", 'test "$(id -u) $PWD $(ls /sys/class/net)" = "77 /srv lo"')),
+        UserCheck("fails", ("sh", "-ec", "echo 'RuntimeError: CUDA error: invalid device ordinal' >&2; false; true")),
+        UserCheck("hangs", ("sleep", "600"), timeout=2),
+        UserCheck("on the card", ("false",), device=True),
+    ]
+    results = run_user_checks(ImageRunner(engine, image, "", Sandbox.STRICT), checks)
+    assert {check.name: each.ok for check, each in results.items()} == {"sound": True, "fails": False, "hangs": False}
+    assert [cause.id for cause in causes_in(results.values())] == ["device-ordinal"]

@@ -1,0 +1,143 @@
+"""`dist/<id>/` through good builds, bad ones and damage.
+
+The engine, the build and the checks are stand-ins. The pipeline and the files that it writes are real.
+"""
+
+import json
+import uuid
+from dataclasses import replace
+
+import pytest
+
+from opbake.cli.output.reporter import TerminalReporter
+from opbake.host.engines import Image
+from opbake.host.settings import Settings
+from opbake.matrix import load_matrix
+from opbake.model.checks import Check, failed, passed
+from opbake.model.choices import Pull, Required
+from opbake.model.contents import Contents
+from opbake.pipeline import runner
+from opbake.pipeline.options import BuildOptions
+from opbake.release.saved import read_reports
+from opbake.verify.device_options import DeviceOptions
+from opbake.verify.verdict import Proof, Verdict
+from tests.support.cli import write_matrix
+from tests.support.pinned import PINNED
+
+CONTENTS = Contents(**json.loads((PINNED / "report.json").read_text())["contents"])
+
+
+class StandIn:
+    """Both the builder and its engine."""
+
+    name, aio_profile, settings = "stand-in", None, Settings({}, {}, ())
+
+    def __init__(self, folder, patch):
+        self.engine, self.folder, self.dist = self, folder, folder / "dist/cpu"
+        self.tags, self.fault, self.finding, self.contents = {}, None, passed("Sound."), CONTENTS
+        patch.setattr(runner, "acquire_bases", lambda target, *_, **__: {target.base: target.base})
+        patch.setattr(runner, "verify_image", self.verify)
+        patch.setattr(runner, "read_contents", lambda *_: self.contents)
+        patch.setattr(runner, "save_wheel", self.save_wheel)
+
+    def version(self):
+        return "1"
+
+    def inspect(self, name):
+        return self.tags.get(name)
+
+    def tag(self, image, name):
+        self.tags[name] = Image(image, 1, {}, {}, ())
+
+    def warn_if_disk_is_low(self, *_):
+        pass
+
+    def build(self, *arguments, **_):
+        arguments[3].write(f"building {uuid.uuid4()}")
+        if self.fault:
+            raise self.fault
+        return Image(f"sha256:{uuid.uuid4().hex}", 1, {}, {}, ())
+
+    def verify(self, engine, image, python, expected, device_run):
+        return Verdict({op.name: Proof.LOADED for op in expected.ops}, (Check.of("import", None, self.finding),))
+
+    def save_wheel(self, engine, image, folder):
+        (folder / "deepspeed-1.whl").write_text(image.id)
+        return folder / "deepspeed-1.whl"
+
+    def run(self, **keys):
+        matrix = load_matrix(write_matrix(self.folder, cpu={"torch": "2.13.0", **keys}))
+        options = BuildOptions(Pull.NEVER, Required.LOADED, DeviceOptions(), False, False, None)
+        return runner.Pipeline(self, matrix, options, TerminalReporter()).run(matrix.targets[0])
+
+    def files(self, subfolder=""):
+        return {path.name: path.read_bytes() for path in (self.dist / subfolder).iterdir() if path.is_file()}
+
+
+@pytest.fixture
+def tagged(tmp_path, monkeypatch):
+    machine = StandIn(tmp_path, monkeypatch)
+    assert machine.run().ok
+    return machine
+
+
+def test_whole_evidence_is_reused_with_its_log(tagged):
+    before = tagged.files()
+    assert (tagged.run().reused, tagged.run().reused) == (True, True)
+    assert (tagged.files().keys(), tagged.files()["build.log"]) == (before.keys(), before["build.log"])
+
+
+@pytest.mark.parametrize("change", [{"checks": []}, {"proof": "x"}, "deepspeed-1.whl", "sbom.cdx.json", "build.log"])
+def test_damaged_evidence_is_made_again(tagged, change):
+    if isinstance(change, str):
+        (tagged.dist / change).write_text("cut")
+    else:
+        (tagged.dist / "report.json").write_text(json.dumps(json.loads(tagged.files()["report.json"]) | change))
+    result = tagged.run()
+    assert (result.ok, result.reused, tagged.run().reused) == (True, False, True)
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, SystemExit])
+def test_a_build_that_is_cut_off_leaves_the_evidence_alone(tagged, ending):
+    before, tagged.fault = tagged.files(), ending()
+    with pytest.raises(ending):
+        tagged.run(env={"A": "b"})
+    assert before.items() <= tagged.files().items()
+    assert tagged.run().reused
+
+
+def test_a_failure_keeps_the_tagged_images_evidence_and_the_next_summary_compares_with_it(tagged):
+    before, tagged.finding = tagged.files(), failed("Broken.", "Fix it.")
+    for _ in range(2):
+        assert not tagged.run(env={"A": "b"}).ok
+    assert tagged.files("tagged") == before
+    assert [report.ok for report in read_reports(tagged.dist)] == [False]
+
+    packages = CONTENTS.python_packages | {"deepspeed": "0.21.0", "numpy": "9.0"}
+    tagged.contents = CONTENTS.model_copy(update={"python_packages": packages, "size_bytes": 2 * CONTENTS.size_bytes})
+    tagged.finding = passed("Sound.")
+    assert tagged.run(env={"A": "b"}).ok
+    summary = tagged.files()["summary.md"].decode()
+    for line in ("| DeepSpeed | 0.21.0 |", "| deepspeed | deepspeed | 0.20.3 | 0.21.0 |", "| 9.0 |\n", "100% larger"):
+        assert line in summary
+    assert (tagged.files()["previous-report.json"], (tagged.dist / "tagged").exists()) == (before["report.json"], False)
+
+
+def test_an_image_whose_report_cannot_be_written_gets_no_tag(tagged):
+    before = dict(tagged.tags)
+    (tagged.dist / "junit.xml").unlink()
+    (tagged.dist / "junit.xml").mkdir()
+    result = tagged.run(env={"A": "b"})
+    assert (tagged.tags, result.error.exit_code, "was not tagged" in result.error.message) == (before, 3, True)
+
+
+def test_an_unexpected_exception_is_that_targets_result(tagged):
+    tagged.fault = ZeroDivisionError("a bug")
+    assert tagged.run(env={"A": "b"}).error.code == "internal-error"
+    assert b"Traceback" in tagged.files()["build.log"]
+
+
+def test_the_summary_says_that_the_base_was_bootstrapped(tagged):
+    result = tagged.run()
+    TerminalReporter().save(replace(result, bases={result.target.base: "localhost/opbake-debian:bookworm"}))
+    assert b"The base was bootstrapped" in tagged.files()["summary.md"]
