@@ -1,13 +1,16 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, cold, explain, reproducible, scale, stepping, warm
+from benchmarks import chart, cold, explain, fresh, reproducible, scale, stepping, warm, whole_image
 from benchmarks.common import Figure
 
 CASES = {
     "scale": scale.large_matrix,
     "explain": explain.large_logs,
     "warm": warm.rebuilds,
+    "fresh": fresh.releases,
+    "cold-image": whole_image.cold_cuda,
+    "jobs": whole_image.four_targets,
     "default-ops": cold.default_ops,
     "training-set": cold.training_set,
     "reproducible": reproducible.same_wheel,

@@ -1,4 +1,5 @@
 # Builds and verifies the images that a pull request changes. It uses no secret, so it is safe for forks.
+# It reuses the layers in RELEASE_REPOSITORY, if that is public or on GitHub's own registry.
 name: Images
 
 on:
@@ -14,6 +15,7 @@ concurrency:
 
 env:
   OPBAKE_ENGINE: docker
+  REPOSITORY: ${{ vars.RELEASE_REPOSITORY }}
 
 jobs:
   select:
@@ -39,6 +41,9 @@ jobs:
     # A fork's code never runs on your own runner.
     runs-on: ${{ !github.event.pull_request.head.repo.fork && vars.BUILD_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 120
+    permissions:
+      contents: read
+      packages: read
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.select.outputs.matrix) }}
@@ -51,8 +56,15 @@ jobs:
       - uses: ./.github/actions/set-up
         with:
           builds: ${{ matrix.id }}
-      - run: opbake build --target "$TARGET" --summary "$GITHUB_STEP_SUMMARY"
+      - id: login
+        if: startsWith(vars.RELEASE_REPOSITORY, 'ghcr.io/') && !github.event.pull_request.head.repo.fork
+        env:
+          PASSWORD: ${{ github.token }}
+        run: printenv PASSWORD | docker login --username "$GITHUB_ACTOR" --password-stdin ghcr.io
+      - run: opbake build --target "$TARGET" ${REPOSITORY:+--cache-from "$REPOSITORY"} --summary "$GITHUB_STEP_SUMMARY"
       - run: opbake cache --prune --keep-days 30
+      - if: always() && steps.login.outcome == 'success'
+        run: docker logout ghcr.io
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:

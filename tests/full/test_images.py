@@ -40,13 +40,26 @@ def test_cuobjdump_agrees_about_the_saved_wheel(cuda, tmp_path):
     assert named_section(library_in(cuda, "cpu_adam"), ".debug_info") == b""
 
 
-def test_the_final_image_is_unprivileged_and_has_no_compiler(builder, cuda):
-    assert shell(builder, cuda["image"], "command -v c++ gcc nvcc || find /opt -name nvcc") == ""
+def test_the_final_image_is_unprivileged_and_has_only_tritons_compiler(builder, cuda):
+    found = "for each in c++ gcc nvcc; do command -v $each || true; done; find /opt -name nvcc"
+    assert shell(builder, cuda["image"], found) == "/usr/bin/gcc"
+    sizes = {layer["step"]: layer["size_bytes"] for layer in cuda["contents"]["layers"]}
+    assert sizes["system.sh runtime-compiler"] <= 363e6
+    assert max(sizes.values()) <= 2e9
     user = subprocess.run(
         [builder.name, "inspect", "--format={{.Config.User}}", cuda["image"]], capture_output=True, text=True
     )
     assert user.stdout.strip() == "10001:10001"
-    assert builder.inspect(cuda["image"]).env["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
+    env = builder.inspect(cuda["image"]).env
+    assert env["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility"
+    assert env["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
+    assert env["PATH"].endswith(":/usr/local/nvidia/bin")
+
+
+def test_without_a_compiler_torchs_triton_ops_are_switched_off(builder, tmp_path):
+    report = build(builder, tmp_path, "cuda-no-compiler", CUDA | {"compiler": False})
+    assert checks(report)["runtime-jit"]["status"] == "warn"
+    assert shell(builder, report["image"], "command -v gcc || echo $TORCH_DISABLE_NATIVE_JIT") == "1"
 
 
 @pytest.mark.parametrize("accelerator", ["cuda", "cpu"])

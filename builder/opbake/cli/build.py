@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,13 @@ def run(
     prebuilt: Annotated[
         str | None, Option(metavar="REPO", help="Verify REPO:<id> from `docker buildx bake` instead of building.")
     ] = None,
+    cache_from: Annotated[
+        str | None,
+        Option(metavar="REPO", help="Reuse the layers of the releases in this repository. --push does so by itself."),
+    ] = None,
+    jobs: Annotated[
+        int, Option(min=1, metavar="N", help="Build this many targets at once, as far as cores and memory allow.")
+    ] = 1,
     require: RequireOption = Required.LOADED,
     device: DeviceOption = False,
     soak: SoakOption = None,
@@ -56,12 +64,16 @@ def run(
     from opbake.cli.output.grid import grid_markdown
     from opbake.cli.output.reporter import TerminalReporter
     from opbake.cli.output.summary import print_failures, print_summary
+    from opbake.guest.steps.jobs import job_count
     from opbake.host.engines import pick_engine
     from opbake.host.settings import Settings
+    from opbake.host.threads import side_by_side
     from opbake.lock import LockFolder
+    from opbake.model.target import Target
     from opbake.pipeline.building import Builder
     from opbake.pipeline.cache.store import ObjectStore
-    from opbake.pipeline.options import BuildOptions
+    from opbake.pipeline.options import BuildOptions, Sharing
+    from opbake.pipeline.result import BuildResult
     from opbake.pipeline.runner import Pipeline
     from opbake.release.naming import repository_named
     from opbake.verify.judge import unreachable_without_device
@@ -74,7 +86,9 @@ def run(
     destination = None if push is None else repository_named(push, "--push")
     source = None if prebuilt is None else repository_named(prebuilt, "--prebuilt")
     on_device = device_options(device, soak, ranks, stall, require)
-    options = BuildOptions(pull, require, on_device, refresh, locked or bool(destination), source)
+    caches = [destination, None if cache_from is None else repository_named(cache_from, "--cache-from")]
+    sharing = Sharing(tuple(dict.fromkeys(filter(None, caches))), pushes=bool(destination))
+    options = BuildOptions(pull, require, on_device, refresh, locked or bool(destination), source, sharing)
     chosen = selected(matrix, accel, target)
     LockFolder.of(chosen).check(chosen.targets, must_be_current=locked)
     if require is Required.COMPUTED and not on_device.uses_device:
@@ -86,10 +100,16 @@ def run(
         check_soak_configs([path for each in chosen.targets for path in each.configs])
     builder = Builder(pick_engine(engine, to_build=not source), Settings.of_machine(), ObjectStore.at(cache_dir))
 
-    reporter, results = TerminalReporter(), []
-    for each in chosen.targets:
-        results.append(Pipeline(builder, chosen, options, reporter).run(each))
-        print_failures(results[-1])
+    # Two targets on one card would take each other's memory.
+    at_once = 1 if on_device.uses_device else min(jobs, job_count(), len(chosen.targets))
+    reporter = TerminalReporter(may_be_live=at_once == 1)
+
+    def build(each: Target) -> BuildResult:
+        result = Pipeline(builder, chosen, options, reporter).run(each)
+        print_failures(result)
+        return result
+
+    results = side_by_side([partial(build, each) for each in chosen.targets], at_once)
     if destination:
         from opbake.cli.output.summary import print_publishing_failures
         from opbake.release.publishing import publish

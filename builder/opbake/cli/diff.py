@@ -71,9 +71,9 @@ def _of_file(path: str) -> "Contents | Lock":
 
 
 def _of_image(name: str, only: EngineName | None, pull: Pull) -> "Contents":
+    from opbake.cli.output.progress import pull_with_progress
     from opbake.host.engines import pick_engine
-    from opbake.host.engines.pulling import ensure_image
     from opbake.verify.inventory import read_contents
 
     engine = pick_engine(only, to_build=False, holding=name)
-    return read_contents(engine, ensure_image(name, engine, pull))
+    return read_contents(engine, pull_with_progress(name, engine, pull))

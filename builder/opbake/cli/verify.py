@@ -49,9 +49,9 @@ def run(
     """Check that an image or a Python environment is ready to train."""
     from opbake.cli.output.causes import print_causes
     from opbake.cli.output.junit import junit_xml
+    from opbake.cli.output.progress import pull_with_progress
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
     from opbake.host.engines import pick_engine
-    from opbake.host.engines.pulling import ensure_image
     from opbake.matrix.configs import read_needed_ops
     from opbake.model.accelerators import find_accelerator
     from opbake.model.baselines import find_baseline
@@ -78,7 +78,7 @@ def run(
     device_run = DeviceRun(on_device, folder, tuple(config or ()), plain_console(stderr=True).print)
     if image:
         holder = pick_engine(engine, to_build=False, holding=image)
-        found = ensure_image(image, holder, pull)
+        found = pull_with_progress(image, holder, pull)
         verdict = verify_image(holder, found, python, overrides.over(Expectation.of_labels(found.labels)), device_run)
         contents = _contents(holder, found, python, verdict) if json else None
     elif python:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
 from opbake.host.logs import logged, logger
+from opbake.host.threads import cancellable, uncancellable
 
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
@@ -70,9 +71,10 @@ def _owned(command: Sequence[str], cleanup: Sequence[str] = (), **options: Any) 
     ):
         try:
             _tell(keeper, str(process.pid))
-            yield process
+            with cancellable(lambda: _signal(process, signal.SIGTERM)):
+                yield process
         finally:
-            _end(process, cleanup)
+            uncancellable(lambda: _end(process, cleanup))
             # A second Ctrl-C skips this, which leaves the rest to the keeper.
             _tell(keeper, "released")
 

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from opbake.guest.protocol import FIXED_TIME
 from opbake.host.files import read_text, sha256_of
 from opbake.model.errors import BadInput
 
@@ -19,8 +20,6 @@ _IGNORE_FILES = (".containerignore", ".dockerignore")
 _NEVER_COPIED = re.compile(
     r"\.git|docker-bake\.json|__pycache__|\.(tox|nox|mypy_cache|pytest_cache|ruff_cache)|.*\.egg-info"
 )
-# The start of 1980, as a zip cannot hold an earlier date.
-_EARLIEST_TIME = 315619200
 
 
 class _IgnoreRules:
@@ -98,7 +97,7 @@ def copy_files(folder: Path, files: Mapping[str, str | Path]) -> None:
             path.write_text(content, encoding="utf-8")
         elif content.is_symlink():
             path.symlink_to(content.readlink())
-            os.utime(path, (_EARLIEST_TIME, _EARLIEST_TIME), follow_symlinks=False)
+            os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
             continue
         elif content.is_dir():
             path.mkdir(exist_ok=True)
@@ -108,7 +107,7 @@ def copy_files(folder: Path, files: Mapping[str, str | Path]) -> None:
         path.chmod(0o755 if isinstance(content, Path) and _is_executable(content) else 0o644)
         # BuildKit takes a file with the same size and time for unchanged, so the time follows from the contents.
         digest = hashlib.sha256(content.encode()).hexdigest() if isinstance(content, str) else sha256_of(content)
-        time = _EARLIEST_TIME + int(digest[:7], 16)
+        time = FIXED_TIME + int(digest[:7], 16)
         os.utime(path, (time, time))
     settle_folders(folder)
 
@@ -119,4 +118,4 @@ def settle_folders(root: Path) -> None:
         if folder.is_symlink():
             continue
         folder.chmod(0o755)
-        os.utime(folder, (_EARLIEST_TIME, _EARLIEST_TIME))
+        os.utime(folder, (FIXED_TIME, FIXED_TIME))

@@ -25,7 +25,7 @@ def read_containerfile(path: Path, problems: Problems) -> Containerfile | None:
     if re.search(r"\A(#.*\n)*?# *escape *= *`", text, re.IGNORECASE):
         problems.add(1, "opbake does not support the escape directive.", "Continue lines with a backslash.", file)
         return None
-    instructions = list(_resolved(_instructions(text)))
+    instructions = list(_resolved(instructions_in(text)))
     for each in (each for each in instructions if each.keyword not in _KEYWORDS.split()):
         hint = "Check its spelling, and the backslash at the end of the line before it."
         problems.add(each.line, f"{each.keyword[:40]!r} is not a Containerfile instruction.", hint, file)
@@ -41,7 +41,7 @@ def read_containerfile(path: Path, problems: Problems) -> Containerfile | None:
     return Containerfile(path, tuple(instructions), tuple(dict.fromkeys(str(Reference.parse(each)) for each in others)))
 
 
-def _instructions(text: str) -> Iterator[Instruction]:
+def instructions_in(text: str) -> Iterator[Instruction]:
     lines = enumerate(text.split("\n"), start=1)
     # Heredocs take their lines from the same iterator, with their comments and blank lines.
     code = ((number, line.rstrip()) for number, line in lines if line.strip() and not line.lstrip().startswith("#"))

@@ -1,3 +1,4 @@
+import re
 from typing import Literal
 
 from pydantic import BaseModel
@@ -9,6 +10,18 @@ class OsPackage(BaseModel, frozen=True):
     version: str
     arch: str
     license: str = ""
+
+
+class Layer(BaseModel, frozen=True):
+    step: str
+    size_bytes: int
+
+    @classmethod
+    def of_step(cls, command: str, size_bytes: int) -> "Layer":
+        """opbake's own steps get their short names."""
+        own = re.search(r"guest\.steps\.install steps/(\S+)\.json|guest/steps/(system\.sh [\w-]+)", command)
+        plain = re.sub(r"--mount=\S+|/bin/sh -c|#\(nop\)|# buildkit|\. /opt/opbake/\S+;", "", command)
+        return cls(step=own[1] or own[2] if own else " ".join(plain.split())[:80] or "base", size_bytes=size_bytes)
 
 
 class Software(BaseModel, frozen=True):
@@ -33,3 +46,5 @@ class Contents(Software, frozen=True):
     env: dict[str, str]
     labels: dict[str, str]
     size_bytes: int
+    layers: list[Layer] = []
+    """Unpacked, and the oldest first. Only a build's report has them."""

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from opbake.host import packages
-from opbake.host.engines import Engine, Image, OnProgress
+from opbake.host.engines import Engine, Image
 from opbake.host.engines.pulling import ensure_image
 from opbake.host.process import stream
 from opbake.lock import Lock
@@ -38,15 +38,11 @@ def acquire_bases(
     log: BuildLog,
     *,
     exact: bool = False,
-    on_progress: OnProgress | None = None,
 ) -> dict[str, str]:
     """The local image to use for each one that the target names."""
     log.stage("getting the base image")
     pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
-    return {
-        name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact, on_progress=on_progress)
-        for name in target.bases
-    }
+    return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
 
 
 def refuse_bootstrapped(image: Image) -> None:
@@ -62,11 +58,10 @@ def acquire(
     *,
     pinned: str = "",
     exact: bool = False,
-    on_progress: OnProgress | None = None,
 ) -> str:
     wanted = pinned or reference
     try:
-        ensure_image(wanted, engine, pull, on_progress)
+        ensure_image(wanted, engine, pull, log.transfer)
     except Unavailable as unavailable:
         if not (suite := debian_suite(reference)) or engine.inspect(wanted):
             raise

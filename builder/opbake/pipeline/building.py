@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +15,19 @@ from opbake.model.target import Target
 from opbake.pipeline.cache.server import serving
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
+from opbake.pipeline.options import Sharing
 from opbake.pipeline.render import write_context
+from opbake.pipeline.stages.building import StagedBuild
+from opbake.pipeline.stages.graph import StageGraph
+from opbake.pipeline.stages.registry_cache import RegistryCache
 from opbake.pipeline.workspace import CONTEXT_PREFIX
+
+
+@dataclass(frozen=True)
+class Built:
+    image: Image
+    stages: Mapping[str, Image]
+    """Those that later builds can start from, by key."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,18 @@ class Builder:
             if (free := shutil.disk_usage(store).free / 1e9) < needed:
                 log.note(f"warning: {store} has {free:.1f} GB free, and a first build needs {needed} GB")
 
-    def build(self, files: Mapping[str, str | Path], wheels: Mapping[str, Path], folder: Path, log: BuildLog) -> Image:
+    def build(
+        self,
+        files: Mapping[str, str | Path],
+        wheels: Mapping[str, Path],
+        bases: Iterable[str],
+        folder: Path,
+        log: BuildLog,
+        sharing: Sharing,
+    ) -> Built:
         log.stage("building")
+        unpinned = {name: self.engine.inspect(name) for name in bases if "@" not in name}
+        graph = StageGraph(files, {name: image.id for name, image in unpinned.items() if image})
         with (
             tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=folder) as scratch,
             serving(self.cache) as cache,
@@ -45,9 +66,13 @@ class Builder:
             write_context(context, files)
             wheelhouse.stage(wheels, context)
             settle_folders(context)
-            candidate = self.engine.build(context, secrets, log.write)
-        for fault in sorted(cache.faults):
-            log.note(f"warning: {fault}")
-        if candidate is None:
-            raise log.first_error()
-        return candidate
+            build = StagedBuild(graph, self.engine, context, secrets, log)
+            for repository in sharing.sources:
+                build.restore(registry := RegistryCache(repository, self.engine))
+                if registry.fault:
+                    log.note(f"warning: the layer cache cannot be read, so this build is slower. {registry.fault}")
+            try:
+                return Built(build.run(), build.shareable_images() if sharing.pushes else {})
+            finally:
+                for fault in sorted(cache.faults):
+                    log.note(f"warning: {fault}")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -66,6 +67,7 @@ class BuildLog:
         self._redact = redact
         self._stages = {"": _Stage("starting")}
         self._failed: _Stage | None = None
+        self._lock = threading.RLock()
         self.notes: list[str] = []
         self.compiled: dict[str, float] | None = None
 
@@ -85,9 +87,24 @@ class BuildLog:
     def paused(self) -> AbstractContextManager[None]:
         return self._progress.paused()
 
+    def transfer(self, done: int, total: int) -> None:
+        self._progress.transfer(done, total)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failed is not None
+
+    def record(self, line: str) -> None:
+        """Keep a line without reading it."""
+        with self._lock:
+            print(self._redact(printable(line)), file=self._file, flush=True)
+
     def write(self, line: str) -> None:
-        line = printable(line)
-        print(self._redact(line), file=self._file, flush=True)
+        with self._lock:
+            self.record(line)
+            self._read(printable(line))
+
+    def _read(self, line: str) -> None:
         if self._failed or not (match := _BUILDKIT_LINE.match(line)):
             return
         # Marks are read before secrets are removed, as a secret may be a word such as `cache`.

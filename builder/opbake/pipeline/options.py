@@ -6,6 +6,14 @@ from opbake.verify.device_options import DeviceOptions
 
 
 @dataclass(frozen=True)
+class Sharing:
+    """How a build shares its stages with builds on other machines."""
+
+    sources: tuple[Reference, ...] = ()
+    pushes: bool = False
+
+
+@dataclass(frozen=True)
 class BuildOptions:
     pull: Pull
     required: Required
@@ -15,3 +23,4 @@ class BuildOptions:
     """A release must be built on the base that the matrix names, never on a bootstrapped one."""
     prebuilt: Reference | None
     """The repository to take the images from, if another builder has made them."""
+    sharing: Sharing = Sharing()

@@ -27,6 +27,8 @@ class BuildResult:
     """`current`, `stale` or `none`."""
     bases: Mapping[str, str] = field(default_factory=dict)
     candidate: Image | None = None
+    stages: Mapping[str, Image] = field(default_factory=dict)
+    """What a release adds to the registry's layer cache."""
     verdict: Verdict | None = None
     contents: Contents | None = None
     previous: Contents | None = None

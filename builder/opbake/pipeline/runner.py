@@ -16,6 +16,7 @@ from opbake.lock.format import unpinned_warning
 from opbake.lock.resolver import Resolver
 from opbake.matrix import Matrix
 from opbake.model.choices import Pull
+from opbake.model.contents import Layer
 from opbake.model.errors import Failed, OpbakeError, as_opbake_error
 from opbake.model.labels import recorded_in
 from opbake.model.target import Target
@@ -25,7 +26,7 @@ from opbake.pipeline.building import Builder
 from opbake.pipeline.evidence import RUNNING_LOG, EvidenceFolder
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.log import BuildLog
-from opbake.pipeline.options import BuildOptions
+from opbake.pipeline.options import BuildOptions, Sharing
 from opbake.pipeline.render import context_files, refresh_time, source_repository
 from opbake.pipeline.reporter import Progress, Reporter
 from opbake.pipeline.result import BuildResult
@@ -151,7 +152,8 @@ class Pipeline:
         name = f"{self.options.prebuilt}:{target.id}"
         log.stage(f"getting {name}")
         # A staging tag moves with every build, so a local copy may be an old one.
-        image = ensure_image(name, self.engine, Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS)
+        pull = Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS
+        image = ensure_image(name, self.engine, pull, log.transfer)
         if self.options.for_release:
             refuse_bootstrapped(image)
         expected = Inputs.of(target, lock)
@@ -169,16 +171,30 @@ class Pipeline:
         inputs, refreshed = Inputs.of(target, lock, wheels), self._refresh_time(tagged)
         bases = [self.engine.inspect(name) for name in result.bases.values()]
         others = target.containerfile.images if target.containerfile else ()
-        bases += [ensure_image(name, self.engine, self.options.pull) for name in others]
+        bases += [ensure_image(name, self.engine, self.options.pull, log.transfer) for name in others]
         fingerprint = reuse.fingerprint(inputs, bases, self.options.required, refreshed, source_repository())
         result = replace(result, inputs=inputs, fingerprint=fingerprint)
         # What a device or a soak shows depends on the machine and the day, so it is never reused.
-        if tagged and not self.options.device_options.uses_device and (earlier := reuse.earlier_proof(result, tagged)):
-            log.note("nothing has changed, so the image and its report are reused")
-            return earlier
-        self.builder.warn_if_disk_is_low(target, log)
-        files = context_files(target, lock, result.bases, refreshed, wheels) | team_files(target)
-        return self._verify(result, self.builder.build(files, wheels, result.folder, log), log)
+        may_reuse = not self.options.device_options.uses_device
+        earlier = reuse.earlier_proof(result, tagged) if tagged and may_reuse else None
+        sharing = self._sharing(lock, log)
+        # A release needs its stages for the layer cache, and so goes through the engine's cached steps.
+        if sharing.pushes or not earlier:
+            self.builder.warn_if_disk_is_low(target, log)
+            files = context_files(target, lock, result.bases, refreshed, wheels) | team_files(target)
+            built = self.builder.build(files, wheels, result.bases.values(), result.folder, log, sharing)
+            if not (earlier and tagged and tagged.id == built.image.id):
+                return self._verify(replace(result, stages=built.stages), built.image, log)
+            earlier = replace(earlier, stages=built.stages)
+        log.note("nothing has changed, so the image and its report are reused")
+        return earlier
+
+    def _sharing(self, lock: Lock | None, log: BuildLog) -> Sharing:
+        sharing = self.options.sharing
+        if sharing.sources and not lock:
+            log.note("warning: the layer cache needs a lock, as only a lock says what a layer holds")
+            return Sharing()
+        return replace(sharing, sources=()) if self.options.pull is Pull.NEVER else sharing
 
     def _refresh_time(self, tagged: Image | None) -> str:
         """A later build keeps the last refresh, or it would go back to the layers from before it."""
@@ -202,7 +218,9 @@ class Pipeline:
             return result
         if result.seccomp_file and self.engine.aio_profile:
             log.note(f"warning: async_io hangs under {self.engine.name}'s default seccomp profile")
-        return replace(result, contents=read_contents(self.engine, candidate, "python3"))
+        contents = read_contents(self.engine, candidate, "python3")
+        layers = [Layer.of_step(*step) for step in self.engine.history(candidate.id) if step[1]]
+        return replace(result, contents=contents.model_copy(update={"layers": layers}))
 
 
 def _hashes(lock: Lock | None) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from opbake.model.errors import OpbakeError
 from opbake.model.references import Reference
 from opbake.pipeline.reporter import Reporter
 from opbake.pipeline.result import BuildResult
+from opbake.pipeline.stages.registry_cache import RegistryCache
 from opbake.release.promotion import promote
 from opbake.release.upload import upload
 
@@ -49,4 +50,11 @@ def _upload(result: BuildResult, engine: Engine, destination: Reference, reporte
             release = upload(engine, result.candidate, result.target.id, destination, progress.transfer)
         except OpbakeError as error:
             return replace(result, error=error)
+        cache = RegistryCache(destination, engine)
+        if result.stages:
+            progress.stage("pushing the layer cache")
+        for key, image in result.stages.items():
+            cache.push(key, image)
+        if cache.fault:
+            progress.note(f"warning: the layer cache was not saved, so the next build is slower. {cache.fault}")
     return replace(result, release=release)

@@ -17,6 +17,7 @@ from opbake.model.checks import Check, failed, passed
 from opbake.model.choices import Pull, Required
 from opbake.model.contents import Contents
 from opbake.pipeline import runner
+from opbake.pipeline.building import Built
 from opbake.pipeline.options import BuildOptions
 from opbake.release.saved import read_reports
 from opbake.verify.device_options import DeviceOptions
@@ -49,14 +50,17 @@ class StandIn:
     def tag(self, image, name):
         self.tags[name] = Image(image, 1, {}, {}, ())
 
+    def history(self, image):
+        return [("ADD base.tar /", 75_000_000), ("python3 -m guest.steps.install steps/torch.json", 900_000_000)]
+
     def warn_if_disk_is_low(self, *_):
         pass
 
     def build(self, *arguments, **_):
-        arguments[3].write(f"building {uuid.uuid4()}")
+        arguments[4].write(f"building {uuid.uuid4()}")
         if self.fault:
             raise self.fault
-        return Image(f"sha256:{uuid.uuid4().hex}", 1, {}, {}, ())
+        return Built(Image(f"sha256:{uuid.uuid4().hex}", 1, {}, {}, ()), {})
 
     def verify(self, engine, image, python, expected, device_run):
         return Verdict({op.name: Proof.LOADED for op in expected.ops}, (Check.of("import", None, self.finding),))
@@ -141,3 +145,8 @@ def test_the_summary_says_that_the_base_was_bootstrapped(tagged):
     result = tagged.run()
     TerminalReporter().save(replace(result, bases={result.target.base: "localhost/opbake-debian:bookworm"}))
     assert b"The base was bootstrapped" in tagged.files()["summary.md"]
+
+
+def test_the_report_and_the_summary_give_the_size_of_each_layer(tagged):
+    assert json.loads(tagged.files()["report.json"])["contents"]["layers"][1] == {"step": "torch", "size_bytes": 9e8}
+    assert "| ADD base.tar / | 75 MB |\n| torch | 900 MB |" in tagged.files()["summary.md"].decode()

@@ -13,6 +13,7 @@ from opbake.pipeline.result import BuildResult
 from opbake.release.diff import differences
 
 _NOTABLE_GROWTH = 0.1
+_NOTABLE_BYTES = 1e6
 
 
 def grid(results: Sequence[BuildResult]) -> tuple[list[str], list[list[str]]]:
@@ -34,6 +35,7 @@ def grid_markdown(results: Sequence[BuildResult]) -> str:
     parts = [table(*grid(results))]
     for result in results:
         parts += [f"### {escaped(result.target.id)}\n", *_outcome(result), *_versions(result), *_changes(result)]
+        parts += _layers(result)
     return "\n".join(parts)
 
 
@@ -77,3 +79,9 @@ def _changes(result: BuildResult) -> Iterator[str]:
     yield "Changes since the last tagged image:\n" if found else "Nothing differs from the last tagged image.\n"
     if found:
         yield differences_markdown(found)
+
+
+def _layers(result: BuildResult) -> Iterator[str]:
+    layers = result.contents.layers if result.contents else []
+    if rows := [(each.step, f"{each.size_bytes / 1e6:,.0f} MB") for each in layers if each.size_bytes > _NOTABLE_BYTES]:
+        yield table(("layer", "size"), rows)

@@ -11,7 +11,10 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from opbake.cli.output.terminal import plain_console
+from opbake.host.engines import Engine, Image
+from opbake.host.engines.pulling import ensure_image
 from opbake.host.logs import logger
+from opbake.model.choices import Pull
 
 _SECONDS_BETWEEN_LINES = 15
 # An estimate from less time than this would jump around.
@@ -37,14 +40,15 @@ class _Transfer:
 
 
 class Progress:
-    def __init__(self, subject: str) -> None:
+    def __init__(self, subject: str, *, may_be_live: bool = True) -> None:
         self._subject = subject
         self._stage = "starting"
         self._transfer: _Transfer | None = None
         self._started = time.monotonic()
         self._spinner = Spinner("dots")
         self._console = plain_console(stderr=True)
-        self._is_live = self._console.is_interactive and not os.environ.get("CI") and not logger.handlers
+        is_watched = self._console.is_interactive and not os.environ.get("CI")
+        self._is_live = may_be_live and is_watched and not logger.handlers
         self._live = Live(console=self._console, get_renderable=self._spinning, transient=True)
 
     def __enter__(self) -> "Progress":
@@ -95,3 +99,8 @@ class Progress:
     def _spinning(self) -> Spinner:
         self._spinner.update(text=self._line(self._status))
         return self._spinner
+
+
+def pull_with_progress(name: str, engine: Engine, pull: Pull) -> Image:
+    with Progress(name) as progress:
+        return ensure_image(name, engine, pull, progress.transfer)

@@ -44,8 +44,8 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
 
 def _run_command(result: BuildResult, engine: Engine) -> str:
     flags = [*engine.run_flags(), *result.target.accelerator.run_flags(engine.name), f"--shm-size={SHARED_MEMORY}"]
-    if result.seccomp_file and engine.aio_profile:
-        flags.append(shlex.quote(f"--security-opt=seccomp={result.seccomp_file}"))
+    if result.seccomp_file:
+        flags += map(shlex.quote, engine.aio_flags(result.seccomp_file))
     # The team's own entrypoint would take `bash` for an argument.
     command = "" if result.candidate and result.candidate.entrypoint else " bash"
     return f"{engine.name} run --rm -it {' '.join(flags)} {result.target.image}{command}"

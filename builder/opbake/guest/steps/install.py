@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Iterator
 
 from ..protocol import BASE_PACKAGES, BUILT, FIND_LINKS, TOOLS, Request, StepError, canonical_name, run_step, stage
-from .uv import channel_options, listed, uv, uv_command
+from .reproducible import reproducibly, settle_surroundings
+from .uv import channel_options, listed, resolved, uv, uv_command
 
 SITE_FOLDERS = TOOLS.with_name("site-folders.txt")
 RUNTIME_STAGE = TOOLS.with_name("runtime")
@@ -42,7 +43,7 @@ def built_wheels(folder: Path = BUILT) -> dict[str, Path]:
 def uv_install(lines: list[str], *options: str) -> None:
     if lines:
         with listed("--requirements", lines) as requirements:
-            uv(_INSTALL, "--compile-bytecode", requirements, *options)
+            uv(_INSTALL, requirements, *options)
 
 
 def install_pins(pins: list[str], *options: str) -> None:
@@ -56,7 +57,8 @@ def _versions(*folders: str) -> dict[str, str]:
 
 def install_torch(request: Request) -> None:
     wanted, present = request["torch"], installed("torch")
-    if present and re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
+    # A locked part has no version to compare. It is left out for a torch that is present, and the last part checks.
+    if present and wanted and re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
         message = f"The base brings torch {present}, and the matrix asks for {wanted}."
         raise StepError("torch-mismatch", message, "Set torch: to the base's version, or choose a base without torch.")
     if request.get("borrow"):
@@ -79,11 +81,16 @@ def install_torch(request: Request) -> None:
                 f"The base has {library}, and torch's wheel brings the same libraries again.",
                 "Move this image to build_base and use a plain OS image as base, or use a base with its own torch.",
             )
-    on_hand = any(FIND_LINKS.glob(f"torch-{wanted}-*.whl"))
+    on_hand = any(FIND_LINKS.glob("torch-*.whl"))
     channel, is_locked = "" if on_hand else request["channel"], "pins" in request
     options = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request["toolkit_index"])
     if is_locked:
         install_pins(list(request["pins"].values()), *options)
+    elif "part" in request:
+        needed = resolved([f"torch=={wanted}"], *options)
+        uv_install(
+            [line for name, line in needed.items() if re.fullmatch(request["part"], name)], "--no-deps", *options
+        )
     else:
         uv_install([f"torch=={wanted}"], *options)
 
@@ -146,6 +153,8 @@ def _with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
 def install_packages(request: Request) -> None:
     built = built_wheels(BUILT.with_name("wheel") if request["layer"] == "DeepSpeed" else BUILT)
     wanted, is_locked = _with_built_wheels(request["packages"], built), "pins" in request
+    if request.get("is_part"):
+        built = {name: wheel for name, wheel in built.items() if name in request["pins"]}
     from_channel = request.get("from_channel", [])
     channel = request.get("channel", "") if from_channel or request.get("toolkit_index") else ""
     indexes = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request.get("toolkit_index", ""))
@@ -160,8 +169,10 @@ def install_packages(request: Request) -> None:
 
 
 def install(request: Request) -> None:
-    stage(f"installing {request['layer']}")
-    (install_torch if request["layer"] == "torch" else install_packages)(request)
+    stage(f"installing {request.get('title', request['layer'])}")
+    with reproducibly():
+        (install_torch if request["layer"] == "torch" else install_packages)(request)
+    settle_surroundings()
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Iterable, Iterator, Mapping
 
-from ..protocol import TOOLS, find_links
+from ..protocol import TOOLS, canonical_name, find_links
 
 TORCH_CHANNELS = "https://download.pytorch.org/whl"
 
@@ -44,3 +46,16 @@ def uv(command: str, *arguments: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
         # A cache in the layer's own file system lets uv link files into place instead of copying them.
         subprocess.run(uv_command(command, *arguments), check=True, env={"UV_CACHE_DIR": cache, **os.environ})
+
+
+def name_in(line: str) -> str:
+    return canonical_name(re.split(r"[^\w.-]", line)[0])
+
+
+def resolved(wanted: list[str], *options: str) -> dict[str, str]:
+    """An exact requirement for each package that installing `wanted` would bring."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "wanted").write_text("\n".join(wanted), encoding="utf-8")
+        command = "pip compile --quiet --no-header --no-annotate"
+        uv(command, f"{scratch}/wanted", f"--output-file={scratch}/pins", *options)
+        return {name_in(line): line for line in Path(scratch, "pins").read_text(encoding="utf-8").splitlines()}

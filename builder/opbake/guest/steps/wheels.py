@@ -7,15 +7,14 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..protocol import BUILT, Request, StepError, canonical_name, run_step, stage
+from ..protocol import BUILT, Request, StepError, run_step, stage
 from .install import built_wheels, installed
 from .shim import install_shims
 from .sources import download, find, project_folder
-from .uv import channel_options, listed, uv, uv_command
+from .uv import channel_options, listed, name_in, resolved, uv_command
 
 SOURCES = BUILT.with_name("sources")
 MANIFEST = BUILT.with_suffix(".txt")
@@ -52,18 +51,11 @@ def local_source(package: Request) -> Path:
 def _resolve(request: Request, wanted: list[str]) -> dict[str, str]:
     channel = channel_options(request["channel"] if request.get("from_channel") else "", os.environ, locked=False)
     constraints = [f"torch=={installed('torch')}", *request["constraints"]]
-    with tempfile.TemporaryDirectory() as scratch, listed("--constraints", constraints) as within:
-        Path(scratch, "wanted").write_text("\n".join(wanted), encoding="utf-8")
-        with listed("--excludes", ["torch", "deepspeed", *request["provided"]]) as without:
-            options = ["--quiet", "--no-header", "--no-annotate", within, without, *channel, *request["options"]]
-            uv("pip compile", f"{scratch}/wanted", f"--output-file={scratch}/pins", *options)
-        lines = Path(scratch, "pins").read_text(encoding="utf-8").splitlines()
-    hashes = {_name_in(line): "".join(line.partition(" --hash=")[1:]) for line in wanted}
-    return {_name_in(line): line + hashes.get(_name_in(line), "") for line in lines}
-
-
-def _name_in(line: str) -> str:
-    return canonical_name(re.split(r"[^\w.-]", line)[0])
+    excluded = ["torch", "deepspeed", *request["provided"]]
+    with listed("--constraints", constraints) as within, listed("--excludes", excluded) as without:
+        lines = resolved(wanted, within, without, *channel, *request["options"])
+    hashes = {name_in(line): "".join(line.partition(" --hash=")[1:]) for line in wanted}
+    return {name: line + hashes.get(name, "") for name, line in lines.items()}
 
 
 def _needs_building(name: str, line: str, options: list[str]) -> bool:
@@ -80,7 +72,7 @@ def build_missing(request: Request) -> None:
         pins = request["pins"]
     else:
         own = [f"{each['requirement']} @ {built_wheels()[each['name']].as_uri()}" for each in request["local"]]
-        wanted = [line for line in request["packages"] if _name_in(line) not in built_wheels()]
+        wanted = [line for line in request["packages"] if name_in(line) not in built_wheels()]
         remote = (f"{name} @ {wheel.as_uri()}" for name, wheel in built_wheels().items())
         pins = _resolve(request, [*wanted, *(own or remote)])
     names = [name for name in pins if name not in built_wheels()]

@@ -20,6 +20,7 @@ _ROOTFS_DEFAULTS = ("ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:
 
 class CommandLineEngine(ABC):
     name: str
+    _fixed_time_flags: tuple[str, ...] = ()
     _cleared = False
 
     @abstractmethod
@@ -92,7 +93,15 @@ class CommandLineEngine(ABC):
     def import_rootfs(self, archive: Path, reference: str) -> None:
         self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)
 
-    def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
+    def build(
+        self,
+        context: Path,
+        secrets: Mapping[str, Path],
+        on_line: Callable[[str], None],
+        *,
+        file: Path | None = None,
+        fixed_times: bool = False,
+    ) -> Image | None:
         self._clear_once()
         name = leases.new_name(leases.BUILD_SECONDS)
         mark, cleanup = self._mark_build(name, context)
@@ -102,7 +111,8 @@ class CommandLineEngine(ABC):
                 *self._build_command(result_file),
                 # The host's network, so that a proxy or an index on its loopback can be reached.
                 "--network=host",
-                f"--file={context / 'Containerfile'}",
+                f"--file={file or context / 'Containerfile'}",
+                *(self._fixed_time_flags if fixed_times else ()),
                 *(f"--secret=id={secret},src={path}" for secret, path in secrets.items()),
                 *mark,
                 str(context),

@@ -14,6 +14,7 @@ from opbake.host.process import Finished, capture
 
 class Docker(CommandLineEngine):
     name = "docker"
+    overlaps_stages = True
 
     def why_unusable(self, *, to_build: bool) -> str:
         if not shutil.which("docker"):
@@ -35,6 +36,9 @@ class Docker(CommandLineEngine):
 
     def inspect(self, reference: str) -> Image | None:
         return self._api.inspect(reference)
+
+    def history(self, image: str) -> list[tuple[str, int]]:
+        return self._api.history(image)
 
     def tag(self, image: str, reference: str) -> None:
         self._api.tag(image, reference)

@@ -56,6 +56,10 @@ class DockerApi:
             size = sum(layer["Size"] for layer in api.history(image.id) or ())
             return replace(image, size=size, amd64_digest=_amd64_digest(api, details))
 
+    def history(self, image: str) -> list[tuple[str, int]]:
+        with self._call("history", image) as api:
+            return [(step["CreatedBy"], step["Size"]) for step in reversed(api.history(image) or ())]
+
     def tag(self, image: str, reference: str) -> None:
         with self._call("tag", image, reference) as api:
             api.tag(image, *parse_repository_tag(reference))

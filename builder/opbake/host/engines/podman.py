@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from opbake.guest.protocol import FIXED_TIME
 from opbake.host import leases
 from opbake.host.engines import buildah, seccomp
 from opbake.host.engines.command_line import SHARED_MEMORY, CommandLineEngine
@@ -46,6 +47,8 @@ def limits_within_own() -> list[str]:
 
 class Podman(CommandLineEngine):
     name = "podman"
+    overlaps_stages = False
+    _fixed_time_flags = (f"--timestamp={FIXED_TIME}",)
 
     @staticmethod
     def missing_packages() -> list[str]:
@@ -111,6 +114,10 @@ class Podman(CommandLineEngine):
         if "image not known" not in result.stderr:
             self._require_alive("inspect", result.status)
         return None
+
+    def history(self, image: str) -> list[tuple[str, int]]:
+        steps = json.loads(self._ask("history", "--no-trunc", "--format=json", image))
+        return [(step.get("CreatedBy", ""), step.get("size", 0)) for step in reversed(steps)]
 
     def tag(self, image: str, reference: str) -> None:
         self._ask("tag", image, reference)

@@ -47,6 +47,8 @@ class Sandbox(Enum):
 
 class Engine(Protocol):
     name: str
+    overlaps_stages: bool
+    """Whether one build runs the stages of a Containerfile side by side."""
 
     def version(self) -> str: ...
 
@@ -62,8 +64,22 @@ class Engine(Protocol):
 
     def import_rootfs(self, archive: Path, reference: str) -> None: ...
 
-    def build(self, context: Path, secrets: Mapping[str, Path], on_line: Callable[[str], None]) -> Image | None:
-        """Build an image with no tag from local bases. None means that the build failed."""
+    def history(self, image: str) -> list[tuple[str, int]]:
+        """Each step of the image with the bytes that it added, the oldest first."""
+
+    def build(
+        self,
+        context: Path,
+        secrets: Mapping[str, Path],
+        on_line: Callable[[str], None],
+        *,
+        file: Path | None = None,
+        fixed_times: bool = False,
+    ) -> Image | None:
+        """Build an image with no tag from local bases. None means that the build failed.
+
+        With `fixed_times`, the folders that the engine itself touches in a step do not make its layer differ.
+        """
 
     def run(
         self,

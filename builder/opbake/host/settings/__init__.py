@@ -21,7 +21,7 @@ from opbake.host.settings.certificates import MAX_SECRET_BYTES, split_bundle
 from opbake.host.settings.pip_config import Option, from_environment, pip_options
 from opbake.host.settings.redaction import Redactor
 
-_PASSED_ON = (*addresses.PROXIES, "no_proxy", "NO_PROXY", "OPBAKE_TORCH_MIRROR", "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
+_PASSED_ON = (*addresses.PROXIES, "no_proxy", "NO_PROXY", *addresses.MIRRORS, "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
 _PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE")
 

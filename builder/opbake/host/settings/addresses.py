@@ -6,6 +6,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from opbake.model.errors import BadInput
 
+MIRRORS = ("OPBAKE_TORCH_MIRROR", "OPBAKE_TOOLKIT_MIRROR")
 PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "OPBAKE_FIND_LINKS")
 
@@ -58,7 +59,7 @@ def in_variable(name: str, value: str) -> list[SplitResult]:
         return []
     if name in PROXIES:
         return [parse(name, value if re.match(r"\w+://", value) else f"http://{value}")]
-    if name == "OPBAKE_TORCH_MIRROR":
+    if name in MIRRORS:
         return [] if value.startswith(("file:", "/")) else [parse(name, value)]
     if name == "CCACHE_REMOTE_STORAGE":
         return _in_remote_storage(name, value)

@@ -133,11 +133,11 @@ class Cuda(Accelerator):
         return int(_row(_OLDEST_DRIVER, toolkit) or 0) if toolkit else 0
 
     def run_flags(self, engine: str) -> tuple[str, ...]:
-        return (_BY_CDI,) if engine == "podman" else ("--gpus=all",)
+        return (_BY_CDI, NO_SELINUX_LABEL) if engine == "podman" else ("--gpus=all",)
 
     def device_flag_choices(self, engine: str) -> tuple[tuple[str, ...], ...]:
         if engine == "podman":
-            return ((_BY_CDI, NO_SELINUX_LABEL),)
+            return (self.run_flags(engine),)
         # Docker 25 and later know CDI, which needs only the toolkit's base package.
         return (self.run_flags(engine), (_BY_CDI,))
 

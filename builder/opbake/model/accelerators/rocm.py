@@ -100,7 +100,7 @@ class Rocm(Accelerator):
     def run_flags(self, engine: str) -> tuple[str, ...]:
         # The render group has another id on each host, so Docker is given the device's own.
         group = "keep-groups" if engine == "podman" else "$(stat -c %g /dev/kfd)"
-        return (*_DEVICES, f"--group-add={group}")
+        return (*self.device_flag_choices(engine)[0], f"--group-add={group}")
 
     def device_flag_choices(self, engine: str) -> tuple[tuple[str, ...], ...]:
         return ((*_DEVICES, NO_SELINUX_LABEL) if engine == "podman" else _DEVICES,)

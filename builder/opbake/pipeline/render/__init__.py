@@ -67,6 +67,8 @@ def context_files(
         toolkit=major_minor(target.toolkit),
         bases=bases,
         steps=steps,
+        torch_parts=[step for step in steps if step.startswith("torch-")],
+        extras_parts=[step for step in steps if step.startswith("extras-")],
         labels=descriptive_labels(target, bases, source_repository()),
         recorded=recorded_labels(target, bases, refreshed, Inputs.of(target, lock, wheels).label),
         refreshed=refreshed,

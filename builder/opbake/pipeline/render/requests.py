@@ -25,6 +25,7 @@ from opbake.model.extensions import KNOWN_EXTENSIONS, KnownExtension
 from opbake.model.packages import Extension, LocalPackage, name_of
 from opbake.model.target import Target
 from opbake.pipeline.render.compile_request import compile_request
+from opbake.pipeline.render.parts import matching, package_parts, torch_parts
 from opbake.pipeline.team_files import place_of
 
 
@@ -86,9 +87,11 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         "compile": compile_request(target),
         "deepspeed": packages("deepspeed", "DeepSpeed", ()),
     }
+    requests |= _split_torch(requests["torch"], torch_parts(target))
     if target.pip or (lock and lock.layer("extras")):
         extras = packages("extras", "packages", target.pip) | channel | {"from_channel": from_channel(target)}
         requests["extras"] = extras | build(())
+        requests |= _split_extras(extras, target, lock) if lock else {}
     for extension in target.extensions:
         request = packages("none", extension.name, [extension_requirement(extension, target)], extension.name)
         requests[f"extension-{extension.name}"] = (
@@ -98,6 +101,34 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         request = packages("none", "local packages", [each.requirement for each in local], *(e.name for e in local))
         requests["local"] = request | build(local)
     return requests
+
+
+def _split_torch(whole: Request, parts: Mapping[str, str]) -> dict[str, Request]:
+    """A locked part does not name torch's version, so that a new torch leaves it alone."""
+    requests, rest = {}, dict(whole.get("pins", {}))
+    for part, pattern in parts.items():
+        if "pins" not in whole:
+            requests[f"torch-{part}"] = whole | {"title": part, "part": pattern}
+        elif pins := {name: rest.pop(name) for name in matching(pattern, rest)}:
+            requests[f"torch-{part}"] = whole | {"title": part, "torch": "", "pins": pins}
+    return requests | {"torch": whole | {"pins": rest} if "pins" in whole else whole}
+
+
+def _split_extras(whole: Request, target: Target, lock: Lock) -> dict[str, Request]:
+    # On a base that brings torch, the earlier layers may have kept a version that these packages cannot use.
+    earlier = {} if target.base_brings_torch else lock.layer("torch") | lock.layer("requirements")
+    pins = whole["pins"]
+    parts = package_parts(pins.keys() - earlier.keys(), set(map(name_of, target.pip)))
+    return {
+        f"extras-{part}": whole
+        | {
+            "title": names[0] if len(names) == 1 else f"{len(names)} packages",
+            "is_part": True,
+            "packages": whole["packages"] if target.base_brings_torch else [],
+            "pins": {name: pins[name] for name in names},
+        }
+        for part, names in parts.items()
+    }
 
 
 def _extension_request(extension: Extension, target: Target, lock: Lock | None) -> Request:

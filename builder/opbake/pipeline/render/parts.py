@@ -1,0 +1,47 @@
+"""Splitting a set of packages into layers, so that a change to one leaves the others' bytes alone."""
+
+import re
+import zlib
+from collections.abc import Collection, Iterable
+
+from opbake.model.target import Target
+
+# Each stays under 2 GB, so that pulls run in parallel and lose little when they are cut off.
+_NVIDIA_PARTS = {
+    "cudnn": r"nvidia-(cudnn|cublas).*",
+    "cuda-math": r"nvidia-(cusparse|cusolver|cufft|curand).*",
+    "cuda-runtime": r"nvidia-.*",
+}
+_TRITON_PART = {"triton": r"(pytorch-)?triton.*"}
+_TORCH_PARTS = {"cuda": _NVIDIA_PARTS | _TRITON_PART, "hip": {"rocm-sdk": r"rocm-sdk-.*"} | _TRITON_PART}
+
+# Every layer costs a few seconds to build, and engines allow about 125.
+_MOST_OWN_LAYERS = 6
+_SHARED_LAYERS = 4
+
+
+def torch_parts(target: Target) -> dict[str, str]:
+    """The layers below torch's own, each with a pattern for its packages. A package goes to the first that matches."""
+    if target.base_brings_torch:
+        return {}
+    parts = _TORCH_PARTS.get(target.accelerator.torch_toolkit or "", {})
+    patterns = list(parts.values())
+    return {name: "".join(f"(?!{each})" for each in patterns[:n]) + patterns[n] for n, name in enumerate(parts)}
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, name)]
+
+
+def package_parts(names: Iterable[str], direct: Collection[str]) -> dict[str, list[str]]:
+    """A package's layer follows from its name, so it stays the same when others come and go.
+
+    Those that the matrix names get a layer each, if they are few.
+    """
+    own = set(direct) if len(direct) <= _MOST_OWN_LAYERS else set()
+    shared = _SHARED_LAYERS if own else _SHARED_LAYERS + _MOST_OWN_LAYERS
+    parts: dict[str, list[str]] = {}
+    for name in sorted(names):
+        part = f"package-{name}" if name in own else f"group-{zlib.crc32(name.encode()) % shared}"
+        parts.setdefault(part, []).append(name)
+    return dict(sorted(parts.items()))

@@ -1,0 +1,80 @@
+"""Staged builds and the layer cache, on real engines and a real registry. Small steps stand in for opbake's own."""
+
+import subprocess
+import uuid
+
+import pytest
+
+from opbake.cli.output.progress import Progress
+from opbake.host.engines import Sandbox
+from opbake.host.settings import Settings
+from opbake.model.errors import Failed
+from opbake.model.references import Reference
+from opbake.pipeline.building import Builder
+from opbake.pipeline.cache.store import ObjectStore
+from opbake.pipeline.log import BuildLog
+from opbake.pipeline.options import Sharing
+from opbake.pipeline.stages.registry_cache import RegistryCache
+from tests.support.images import shell
+
+CONTAINERFILE = """
+FROM {base} AS torch
+COPY torch.txt /
+RUN cat /proc/sys/kernel/random/uuid > /installed
+
+FROM torch AS compile
+RUN {compile}
+
+FROM torch AS system
+RUN {system}
+
+FROM system AS packages
+COPY --from=compile /compiled /
+
+FROM packages AS final
+"""
+
+
+@pytest.fixture
+def build(engine, base, tmp_path):
+    builder = Builder(engine, Settings({}, {}, ()), ObjectStore.at(tmp_path / "objects"))
+
+    def run(torch, sharing=Sharing(), compile="touch /compiled", system="touch /system"):  # noqa: B008
+        text = CONTAINERFILE.format(base=base, compile=compile, system=system) + "LABEL built=yes"
+        with BuildLog(tmp_path / "log", Progress("test"), str) as log:
+            return builder.build({"Containerfile": text, "torch.txt": torch}, {}, [base], tmp_path, log, sharing), log
+
+    return run
+
+
+def test_a_build_starts_from_the_last_release_and_never_from_a_stale_stage(engine, build, registry):
+    registry.log_in(engine)
+    repository, torch = Reference.parse(f"{registry.host}/release"), str(uuid.uuid4())
+    first, _ = build(torch, Sharing((repository,), pushes=True))
+    cache = RegistryCache(repository, engine)
+    for key, image in first.stages.items():
+        cache.push(key, image)
+    assert (cache.fault, len(registry.tags("release"))) == ("", 2)
+
+    bump, log = build(torch, Sharing((repository,), pushes=True), compile="echo new > /compiled")
+    assert (log.notes, bump.stages) == (["these stages came from the registry: torch, system"], {})
+    installed = shell(engine, first.image.id, "cat /installed", Sandbox.AS_ROOT)
+    assert shell(engine, bump.image.id, "cat /installed /compiled", Sandbox.AS_ROOT) == f"{installed}\nnew"
+
+    _, log = build(f"{torch} patched", Sharing((repository,)))
+    assert log.notes == []
+    subprocess.run([engine.name, "rmi", *(f"{repository}:{tag}" for tag in registry.tags("release"))], check=True)
+
+
+def test_a_cache_that_cannot_be_reached_gives_one_warning(build, registry):
+    registry.stop()
+    built, log = build("torch", Sharing((Reference.parse(f"{registry.host}/release"),)))
+    assert built.image.labels["built"] == "yes"
+    assert [note.split(",")[0] for note in log.notes] == ["warning: the layer cache cannot be read"]
+
+
+def test_a_failed_stage_ends_the_one_beside_it_and_its_own_error_is_shown(build):
+    failing = "sleep 1; echo '[opbake] compiling'; echo 'a.cu: error: broken'; echo '[opbake:failed]'; false"
+    with pytest.raises(Failed) as raised:
+        build("torch", compile=failing, system="echo 'E: only noise'; sleep 3000")
+    assert (raised.value.message, "while compiling" in raised.value.fix) == ("a.cu: error: broken", True)

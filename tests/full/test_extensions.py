@@ -1,0 +1,66 @@
+"""Packages that compile against torch, built for real."""
+
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.builds import CUDA, build
+from tests.support.cli import COMMAND, checks, failing, write_matrix
+from tests.support.images import shell
+
+AXPY = Path(__file__).parents[1] / "projects/axpy"
+ONE_ARCH = CUDA | {"archs": ["8.0"]}
+PROOFS = ("prebuilt", "device-code", "cpu-baseline")
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(AXPY, tmp_path / "axpy")
+    return tmp_path
+
+
+def test_a_local_project_gets_device_code_and_only_its_wheel_reaches_the_image(builder, project):
+    report = build(builder, project, "axpy", ONE_ARCH | {"extensions": ["./axpy"]})
+    assert [checks(report)[f"{proof} axpy"]["status"] for proof in PROOFS] == ["pass"] * 3
+    script = "import torch, axpy; y = torch.ones(9); axpy.axpy(2.0, torch.ones(9), y); print(y.sum().item())"
+    assert shell(builder, report["image"], f"python3 -c '{script}'; find /opt -name kernel.cu") == "27.0"
+
+
+@pytest.mark.parametrize(
+    ("env", "fault"),
+    [
+        ({"FORCE_CUDA": "0"}, "device-code"),
+        ({"AXPY_FLAGS": "-march=skylake-avx512 -mprefer-vector-width=512"}, "cpu-baseline"),
+    ],
+)
+def test_one_with_no_device_code_or_for_a_newer_cpu_gets_no_tag(builder, project, env, fault):
+    report = build(
+        builder, project, "axpy-broken", ONE_ARCH | {"extensions": [{"requirement": "./axpy", "env": env}]}, 1
+    )
+    assert failing(report) == {f"{fault} axpy"}
+    assert builder.inspect("localhost/opbake:full-axpy-broken") is None
+
+
+@pytest.mark.parametrize(("key", "name"), [("extensions", "causal-conv1d"), ("pip", "torch-scatter")])
+def test_a_known_one_is_compiled_for_the_targets_archs(builder, tmp_path, key, name):
+    report = build(builder, tmp_path, name, ONE_ARCH | {key: [name]})
+    assert [checks(report)[f"{proof} {name}"]["status"] for proof in PROOFS] == ["pass"] * 3
+
+
+def test_flash_attn_starts_with_the_right_flags(builder, tmp_path):
+    """Its 139 sources would take many hours, so the build is stopped once nvcc runs."""
+    write_matrix(tmp_path, flash=ONE_ARCH | {"extensions": ["flash-attn"]})
+    with subprocess.Popen([*COMMAND, "build", "--engine", builder.name], cwd=tmp_path) as running:
+        nvcc = None
+        while not nvcc:
+            assert running.poll() is None
+            time.sleep(1)
+            commands = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+            nvcc = re.search(r"^/opt/opbake/\S*/nvcc .*flash_attn/src/\w+\.cu.*", commands, re.MULTILINE)
+        running.send_signal(signal.SIGINT)
+    assert re.findall(r"arch=\S+", nvcc[0]) == ["arch=compute_80,code=sm_80"]
