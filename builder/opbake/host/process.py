@@ -178,7 +178,7 @@ def _exited(process: subprocess.Popen[bytes]) -> bool:
 
 
 def stream(command: Sequence[str], on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> bool:
-    """Hand over each line of output as it comes, and return whether the command succeeded."""
+    """Pass on each line of output as it comes, and return whether the command succeeded."""
     return stream_status(command, on_line, env) == 0
 
 
