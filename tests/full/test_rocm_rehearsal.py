@@ -2,13 +2,16 @@
 
 import io
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from opbake import guest
 from opbake.host.engines import Sandbox
+from opbake.model.ops import available_ops
 from opbake.verify.binaries.offload_bundle import gfx_targets
 from tests.support.builds import BASES, assemble, build, unpack_release, verify
 from tests.support.cli import checks, failing
@@ -27,13 +30,24 @@ print(json.dumps([flags["cxx"], flags["nvcc"], os.environ["PYTORCH_ROCM_ARCH"]])
 """
 
 
+def stand_in(builder, prefix, files):
+    files |= {"disguise_torch.py": (BASES / "rocm_standin/disguise_torch.py").read_text()}
+    name, trixie = f"{prefix}rocm-standin", debian(builder, "trixie")
+    base = assemble(builder, f"rocm_standin/{prefix}runtime.Containerfile", trixie, name, files)
+    devel = assemble(builder, f"rocm_standin/{prefix}devel.Containerfile", base, f"{name}-devel")
+    return {"accelerator": "rocm", "base": base, "build_base": devel, "torch": "2.14.1"}
+
+
 @pytest.fixture(scope="module")
 def target(builder):
-    disguise = {"disguise_torch.py": (BASES / "rocm_standin/disguise_torch.py").read_text()}
-    base = assemble(builder, "rocm_standin/runtime.Containerfile", debian(builder, "trixie"), "rocm-standin", disguise)
-    devel = assemble(builder, "rocm_standin/devel.Containerfile", base, "rocm-standin-devel")
-    stack = {"python": "3.13", "torch": "2.14.1", "rocm": "5.7"}
-    return {"accelerator": "rocm", "base": base, "build_base": devel, **stack}
+    return stand_in(builder, "", {}) | {"python": "3.13", "rocm": "5.7"}
+
+
+@pytest.fixture(scope="module")
+def newer_target(builder):
+    # Where the machine's apt is set up for a snapshot of the archive, the stand-in's must be too.
+    setting = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"])
+    return stand_in(builder, "sid_", {"host.conf": setting}) | {"python": "3.14", "rocm": "7.0"}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +59,12 @@ def test_the_ops_hold_amd_code_and_load(rocm):
     assert rocm["proof"] == {"fused_adam": "loaded", "cpu_adam": "computed"}
     assert "holds gfx90a, gfx942" in checks(rocm)["device-code fused_adam"]["message"]
     assert "-DROCM_WAVEFRONT_SIZE=64" in rocm["log"]
+
+
+def test_every_op_compiles_with_the_newer_hipcc_and_loads(builder, newer_target, tmp_path):
+    report = build(builder, tmp_path, "rocm-standin-all", newer_target | {"ops": "all", "archs": ["gfx942"]})
+    assert set(report["proof"]) == {op.name for op in available_ops("rocm", Version("0.20.3"))}
+    assert set(report["proof"].values()) == {"loaded", "computed"}
 
 
 def test_the_final_image_has_no_toolchain(builder, rocm):

@@ -36,6 +36,8 @@ class Op:
     """Its host files are known to compile as one, and verification runs the result."""
     refused: str = ""
     """Why opbake cannot build it."""
+    earlier_releases: str = ""
+    """Why opbake cannot build it in releases before `since`, where those have it too."""
     default: bool = False
     """It is built unless the matrix lists other ops."""
     always_on: tuple[str, ...] = ()
@@ -141,7 +143,14 @@ _TABLE = (
     Op("utils", _on(*_GPUS, since="0.17.1")),
     Op("custom_collective", _on(*_GPUS, since="0.20.2"), kernels=True),
     Op("fused_glu", _on("cuda", since="0.20.2"), kernels=True, min_capability=8),
-    Op("evoformer_attn", _on("cuda"), kernels=True, refused="it needs a CUTLASS checkout, which the build lacks"),
+    Op(
+        "evoformer_attn",
+        _on("cuda", since="0.19.9"),
+        kernels=True,
+        min_capability=7,
+        build_requirements=("nvidia-cutlass>=4.2,<5",),
+        earlier_releases="that release is not known to build without a GPU and a CUTLASS checkout",
+    ),
     Op("cutlass_ops", _on("cuda"), kernels=True, refused=_NEEDS_DSKERNELS),
     Op("ragged_device_ops", _on("cuda"), kernels=True, refused=_NEEDS_DSKERNELS),
     Op("sparse_attn", {}, refused="it needs torch 1 and Triton 1.0"),
@@ -201,6 +210,8 @@ def why_unavailable(op: Op, accelerator: str, deepspeed: Version | None) -> Inva
         hint = f"Remove it. The ops for {accelerator} are: {', '.join(available)}."
     elif not op.exists(accelerator, deepspeed):
         message = f"DeepSpeed {deepspeed} has no {op.name} for {accelerator}."
+        if op.earlier_releases:
+            message = f"{op.name} cannot be built with DeepSpeed {deepspeed}, because {op.earlier_releases}."
         hint = f"Use DeepSpeed {op.since[accelerator]} or later, or remove the op."
     else:
         return None

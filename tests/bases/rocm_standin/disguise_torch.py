@@ -1,5 +1,9 @@
-"""Make a CUDA torch a stand-in for a ROCm one, as far as building an extension can tell."""
+"""Make a CUDA torch a stand-in for a ROCm one, as far as building an extension can tell.
 
+The arguments are the version of HIP and, optionally, of the ROCm release.
+"""
+
+import sys
 from pathlib import Path
 
 import torch
@@ -17,4 +21,5 @@ hipify(
 for library in ("c10", "torch"):
     (root / f"lib/lib{library}_hip.so").symlink_to(f"lib{library}_cuda.so")
 version = root / "version.py"
-version.write_text(version.read_text() + "cuda = None\nhip = '5.7.31921-0'\n")
+numbers = "".join(f"{name} = {number!r}\n" for name, number in zip(("hip", "rocm"), sys.argv[1:], strict=False))
+version.write_text(f"{version.read_text()}cuda = None\n{numbers}")

@@ -6,5 +6,5 @@ RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
 ENV PATH=/opt/venv/bin:$PATH
 COPY disguise_torch.py /tmp/
 @ONLINE@ pip install --no-cache-dir uv && uv pip install --no-cache --python /opt/venv torch==2.14.1 && \
-    python3 /tmp/disguise_torch.py
+    python3 /tmp/disguise_torch.py 5.7.31921-0
 USER 1001

@@ -17,6 +17,7 @@ from ..headers import host_compiler
 from ..protocol import Request, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
+from .driver import error_name_forwarder
 from .notes import report_compile
 from .preflight import preflight
 from .schedule import Job
@@ -84,6 +85,9 @@ def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[J
             extension = extension_of(op["name"], extensions)
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
             extension.libraries += op["libraries"]
+            if "cufile" in op["libraries"]:
+                extension.extra_objects.append(error_name_forwarder(workspace))
+                extension.libraries.append("dl")
             if request["accelerator"] == "hpu":
                 vectorize(extension, request)
             if op["unity"]:

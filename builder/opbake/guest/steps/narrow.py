@@ -35,6 +35,15 @@ _EXTENSION = """\
 #include <torch/version.h>
 #include <iostream>
 """
+# What else the umbrella headers provide, by the text that shows a file to need it.
+_ON_DEMAND = {
+    "TORCH_LIBRARY": "#include <torch/library.h>",
+    "Dispatcher::": "#include <ATen/core/dispatch/Dispatcher.h>",
+    "at::cat(": "#include <ATen/core/IListRef.h>",
+    "at::matmul(": "#include <ATen/TensorOperators.h>",
+    "at::numel(": "namespace at { inline int64_t numel(const Tensor& tensor) { return tensor.numel(); } }",
+    "std::chrono::": "#include <chrono>",
+}
 _FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
 _TYPES = "torch/csrc/api/include/torch/types.h"
 _INCLUDE_LINE = re.compile(r"^#\s*(include|pragma once).*$", re.MULTILINE)
@@ -54,8 +63,9 @@ class NarrowHeaders:
     def write(self, text: str, folder: Path) -> list[str]:
         """Write the headers for this source code, and return the compiler flags that select them."""
         operators = {f"ATen/ops/{name}.h" for name in re.findall(r"\b(?:at|torch)::(\w+)", text)}
+        extras = "".join(f"{line}\n" for sign, line in _ON_DEMAND.items() if sign in text)
         headers = {
-            "ATen/ATen.h": _ATEN + self._includes(sorted(operators)),
+            "ATen/ATen.h": _ATEN + self._includes(sorted(operators)) + extras,
             "ATen/DeviceGuard.h": _DEVICE_GUARD,
             "torch/extension.h": _EXTENSION + self._factories(text) + self._aliases(),
         }

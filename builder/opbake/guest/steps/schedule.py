@@ -81,7 +81,9 @@ def compile_all(jobs: list[Job], run: Run, workers: int) -> set[Path]:
         job.output.parent.mkdir(parents=True, exist_ok=True)
         result = run(job.command)
         if result.returncode != 0 and job.fallback:
-            print(f"{job.source.name} does not compile {job.shortcut}, so it is compiled the usual way")
+            # Without the word "error", which would be taken for the cause of a later failure.
+            reason = result.stdout.partition("error")[2].partition("\n")[0]
+            print(f"{job.source.name} does not compile {job.shortcut}, so it is compiled the usual way{reason}")
             return [output for other in job.fallback for output in attempt(other)]
         print(f"{shlex.join(job.command)}\n{result.stdout}{job.source.name}: {time.monotonic() - started:.1f} s")
         if result.returncode != 0:

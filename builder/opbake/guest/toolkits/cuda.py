@@ -10,10 +10,17 @@ from ..headers import Header, host_compiler, missing_headers
 from .base import Toolkit
 
 _CONDA_TARGET = "targets/x86_64-linux"
+_PROFILER = Header("cuda_profiler_api.h", "cuda-profiler-api", "cuda-profiler-api")
 
 
 def _installed(folder: str) -> list[Path]:
     return [path for entry in sys.path if (path := Path(entry, folder)).is_dir()]
+
+
+def _link_all(folder: Path, links: dict[str, Path]) -> None:
+    folder.mkdir(parents=True)
+    for name, path in links.items():
+        (folder / name).symlink_to(path)
 
 
 class Cuda(Toolkit):
@@ -60,44 +67,34 @@ class Cuda(Toolkit):
 
     def exports(self) -> dict[str, str]:
         exports = super().exports()
-        if self.include_folders() and not (self.home / "include/cuda_runtime_api.h").exists():
+        if (self.home / _CONDA_TARGET).is_dir() and not (self.home / "include/cuda_runtime_api.h").exists():
             exports["CPATH"] = os.pathsep.join(map(str, self.include_folders()))
             exports["LIBRARY_PATH"] = os.pathsep.join(map(str, self.library_folders()))
         return exports
 
     def completed(self, workspace: Path) -> Toolkit:
-        home, libraries = workspace / "cuda", workspace / "cuda/lib64"
-        libraries.mkdir(parents=True)
-        (home / "bin").symlink_to(self.home / "bin")
-        for folder in self.include_folders()[:1]:
-            (home / "include").symlink_to(folder)
-        others = self._other_wheels()
-        links: dict[str, Path] = {}
-        for part in (*others, self):
-            links.update({path.name: path for folder in part.library_folders() for path in folder.glob("lib*")})
-            links.update(part.unlinkable_libraries())
-        for name, path in links.items():
-            (libraries / name).symlink_to(path)
-        self._add_driver_stub(libraries / "libcuda.so")
+        home, parts = workspace / "cuda", [*self._other_wheels(), self]
         # The dc op includes nccl.h, and torch's own NCCL is the one that it will run with.
-        headers = [*(other.home / "include" for other in others), *_installed("nvidia/nccl/include")]
-        headers += self._empty_profiler_header(home / "empty")
-        os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), *map(str, headers)]))
+        headers = [folder for part in parts for folder in part.include_folders()[:1]] + _installed(
+            "nvidia/nccl/include"
+        )
+        _link_all(home / "include", {path.name: path for folder in headers for path in folder.iterdir()})
+        libraries: dict[str, Path] = {}
+        for part in parts:
+            libraries.update({path.name: path for folder in part.library_folders() for path in folder.glob("lib*")})
+            libraries.update(part.unlinkable_libraries())
+        _link_all(home / "lib64", libraries)
+        (home / "bin").symlink_to(self.home / "bin")
+        self._add_driver_stub(home / "lib64/libcuda.so")
+        # The transformer ops include it and use nothing from it. NVIDIA packages it apart from the compiler.
+        if missing_headers([*host_compiler(), f"-I{home / 'include'}"], [_PROFILER]):
+            (home / "include" / _PROFILER.header).touch()
         return Cuda(home, self.version)
 
     def _other_wheels(self) -> list[Cuda]:
         """The compiler's wheels may be in one folder, and the math libraries that torch brought in another."""
         homes = _installed(f"nvidia/{self.home.name}") if self.home.parent.name == "nvidia" else []
         return [Cuda(home, self.version) for home in homes if home != self.home]
-
-    def _empty_profiler_header(self, folder: Path) -> list[Path]:
-        """The transformer ops include it and use nothing from it. NVIDIA packages it apart from the compiler."""
-        profiler = Header("cuda_profiler_api.h", "", "")
-        if not missing_headers([*host_compiler(), *(f"-I{each}" for each in self.include_folders())], [profiler]):
-            return []
-        folder.mkdir()
-        (folder / profiler.header).touch()
-        return [folder]
 
     def _add_driver_stub(self, stub: Path) -> None:
         """async_io and gds ask to link the driver, which no build machine need have."""
