@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import contextlib
+import errno
+import os
 import signal
 import sys
 import traceback
@@ -24,6 +27,7 @@ from opbake.cli import (
     render,
     schema,
     verify,
+    wheel,
 )
 from opbake.cli.options import print_json
 from opbake.model.errors import BadInput, InvalidValue, OpbakeError, Unavailable
@@ -41,6 +45,7 @@ app.command("render")(render.run)
 app.command("lock")(lock.run)
 app.command("bump")(bump.run)
 app.command("build")(build.run)
+app.command("wheel")(wheel.run)
 app.command("promote")(promote.run)
 app.command("verify")(verify.run)
 app.command("ops")(ops.run)
@@ -75,6 +80,9 @@ def _explained(caught: Exception) -> OpbakeError:
         return BadInput("bad-option", caught.message, caught.hint)
     if isinstance(caught, typer.TyperException):
         return BadInput("bad-option", caught.format_message(), "See `opbake COMMAND --help`.")
+    if isinstance(caught, OSError) and caught.errno == errno.ENOSPC and not caught.filename:
+        fix = "Free some space where the output and the reports go."
+        return Unavailable("os-error", f"The output cannot be written: {caught.strerror}.", fix)
     if isinstance(caught, OSError):
         return Unavailable("os-error", str(caught), "Check the path, its permissions and the free disk space.")
     message = f"opbake has a bug: {type(caught).__name__}: {caught}"
@@ -89,19 +97,36 @@ def run(arguments: Sequence[str]) -> int:
             from opbake.cli.output.verbose import show_log
 
             show_log()
-        return int(app(others or ["--help"], prog_name="opbake", standalone_mode=False) or 0)
+        status = int(app(others or ["--help"], prog_name="opbake", standalone_mode=False) or 0)
+        # Output that cannot be written must fail here, and not while Python exits.
+        print(end="", flush=True)
+        return status
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        return 1
     except Exception as caught:
         if "--debug" in arguments:
             traceback.print_exc()
         error = _explained(caught)
     from opbake.cli.output.terminal import print_error
 
-    print_error(error)
+    # The error may be that one of these streams cannot be written to.
+    with contextlib.suppress(OSError):
+        print_error(error)
     if "--json" in arguments:
-        print_json({"ok": False, "error": error.as_json()})
+        with contextlib.suppress(OSError):
+            print_json({"ok": False, "error": error.as_json()})
     return error.exit_code
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it again as it exits, print an exception, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main() -> NoReturn:
@@ -110,4 +135,6 @@ def main() -> NoReturn:
         # Under nohup, SIGHUP must stay ignored.
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    _drop_unwritable_output()
+    sys.exit(status)

@@ -23,6 +23,8 @@ def run(
     else:
         console = plain_console()
         print_checks(console, diagnosis.checks)
+        if command := diagnosis.toolchain.wheel_command:
+            console.print(f"\nTo compile DeepSpeed's ops for this Python and install them:\n\n{command}")
         if exports := diagnosis.toolchain.export_lines():
-            console.print("\nTo compile DeepSpeed's ops on this machine:\n", *exports, sep="\n")
+            console.print("\nTo let DeepSpeed compile its ops itself:\n", *exports, sep="\n")
     return 0 if diagnosis.ok else Unavailable.exit_code

@@ -25,6 +25,7 @@ class Diagnosis:
                 for each in self.toolchain.toolkits
             ],
             "exports": self.toolchain.export_lines(),
+            "wheel_command": self.toolchain.wheel_command or None,
         }
 
 

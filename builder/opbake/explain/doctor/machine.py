@@ -15,10 +15,10 @@ def engine_checks(only: str | None) -> Iterator[Check]:
     for engine, reason in zip(engines, reasons, strict=True):
         if not reason:
             flags = f", with {' '.join(engine.run_flags())}" if engine.run_flags() else ""
-            yield Check.of("engine", None, passed(f"{engine.name} {engine.version()} answers{flags}."))
+            yield Check.of("engine", None, passed(f"{engine.name} {engine.version()} works{flags}."))
             yield Check.of("disk", None, _disk(engine))
         elif all(reasons):
-            fix = "Install or start one engine; `make image` installs Podman."
+            fix = "To build images, install or start Podman or Docker. `opbake wheel` needs neither."
             yield Check.of("engine", None, failed(f"{engine.name} is not usable: {reason}", fix))
         else:
             yield Check.of("engine", None, skipped(f"{engine.name} is not usable: {reason}"))

@@ -3,15 +3,16 @@
 import json
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opbake.guest.headers import PYTHON_HEADERS, SYSTEM_LIBRARIES, Header, describe, missing_on_host
+from opbake.guest.headers import PYTHON_HEADERS, SYSTEM_LIBRARIES, Header, describe, host_compiler, missing_on_host
 from opbake.guest.toolkits import TOOLKITS, Toolkit
-from opbake.guest.versions import torch_build
+from opbake.guest.versions import toolkit_releases, torch_build
 from opbake.host.process import capture
 from opbake.model.checks import Check, Finding, passed, skipped, warned
 from opbake.model.errors import BadInput
@@ -20,8 +21,12 @@ _DESCRIBE_PYTHON = """
 import importlib.util, json, sys, sysconfig
 del sys.path[0]
 torch = importlib.util.find_spec("torch")
-print(json.dumps({"torch": torch and torch.origin, "path": sys.path, "include": sysconfig.get_path("include")}))
+found = {"torch": torch and torch.origin, "path": sys.path, "include": sysconfig.get_path("include")}
+with open(sys.argv[1], "w") as answer:
+    json.dump(found, answer)
 """
+_FIRST_CUDA_WITH_NVCC_WHEELS = 13
+_FETCH_NVCC = "Run `opbake wheel`, which fetches NVIDIA's compiler and needs no toolkit."
 _LINKS = "$HOME/.cache/toolkit-links"
 
 
@@ -34,10 +39,11 @@ class Toolchain:
 
     @classmethod
     def of(cls, python: str) -> "Toolchain":
-        answer = capture([python, "-B", "-c", _DESCRIBE_PYTHON])
-        if not answer.ok:
-            raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
-        found = json.loads(answer.stdout.splitlines()[-1])
+        # The answer goes to a file, because an environment may print anything when it starts or exits.
+        with tempfile.NamedTemporaryFile() as answer:
+            if not capture([python, "-B", "-c", _DESCRIBE_PYTHON, answer.name]).ok or not (text := answer.read()):
+                raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
+        found = json.loads(text)
         torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
         toolkits = [toolkit for kind in TOOLKITS.values() for toolkit in kind.find_all(found["path"])]
         return cls(python, Path(found["include"]), torch, toolkits)
@@ -53,6 +59,19 @@ class Toolchain:
         exact = self.wanted.values()
         return min(suitable, key=lambda each: (each.version not in exact, len(each.missing_headers())), default=None)
 
+    @property
+    def needs_compiler_wheels(self) -> bool:
+        """There is no complete CUDA toolkit, and NVIDIA has wheels that `opbake wheel` can use instead."""
+        if int(self.wanted.get("cuda", "0").split(".")[0]) < _FIRST_CUDA_WITH_NVCC_WHEELS:
+            return False
+        return not self.chosen or bool(self.chosen.missing_headers())
+
+    @property
+    def wheel_command(self) -> str:
+        """Empty where `opbake wheel` could not compile for this torch."""
+        can_compile = self.torch and (self.chosen or self.needs_compiler_wheels or not self.wanted)
+        return f"opbake wheel --python {shlex.quote(self.python)} --install" if can_compile else ""
+
     def _suits(self, toolkit: Toolkit) -> bool:
         major = toolkit.version.split(".")[0]
         return any(isinstance(toolkit, TOOLKITS[k]) and v.split(".")[0] == major for k, v in self.wanted.items())
@@ -65,7 +84,8 @@ class Toolchain:
     def _torch(self) -> Finding:
         if not self.torch:
             return skipped(f"{self.python} has no torch. Name another with --python.")
-        built_for = " and ".join(f"{TOOLKITS[kind].title} {version}" for kind, version in self.wanted.items())
+        releases = toolkit_releases(self.torch)
+        built_for = " and ".join(f"{TOOLKITS[kind].title} {version}" for kind, version in releases.items())
         return passed(f"{self.python} has torch {self.torch['version']}, built for {built_for or 'no GPU'}.")
 
     def _toolkits(self) -> Iterator[Finding]:
@@ -80,18 +100,24 @@ class Toolchain:
             elif toolkit.version in self.wanted.values():
                 yield passed(f"{where} matches torch.")
             else:
-                yield warned(f"{where} matches torch's major version only.", "Older DeepSpeed may refuse it.")
-        for kind, version in () if chosen else self.wanted.items():
+                yield warned(
+                    f"{where} matches torch's major version only.",
+                    "Older DeepSpeed may refuse it; `opbake wheel` accepts it.",
+                )
+        for kind, version in toolkit_releases(self.torch).items() if self.torch and not chosen else ():
             title = f"{TOOLKITS[kind].title} {version}"
-            yield warned(f"No toolkit here matches torch's {title}.", f"Install {title}, or build an image.")
+            fix = _FETCH_NVCC if self.needs_compiler_wheels else f"Install {title}, or build an image."
+            yield warned(f"No toolkit here matches torch's {title}.", fix)
 
     def _headers(self) -> Iterator[Finding]:
-        if not shutil.which("c++"):
+        if not shutil.which(host_compiler()[0]):
             yield warned("There is no C++ compiler.", "Install g++.")
             return
         if not (self.python_include / PYTHON_HEADERS.header).is_file():
             yield warned(f"{self.python} has no Python.h.", "Install its development package, such as python3-dev.")
-        if chosen := self.chosen:
+        if (chosen := self.chosen) and chosen.is_packed:
+            yield warned(f"{chosen.title}'s headers are still packed.", f"Run `{self.python} -m rocm_sdk init`.")
+        elif chosen:
             yield _report(chosen.missing_headers(), f"{chosen.title}'s headers")
         yield _report(missing_on_host(SYSTEM_LIBRARIES.values()), "libaio, for NVMe offload")
 

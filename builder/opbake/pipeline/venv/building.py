@@ -1,0 +1,131 @@
+"""From a target to a checked wheel, by the steps and checks that an image gets."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from opbake.guest.toolkits import Toolkit
+from opbake.host.files import write_atomically
+from opbake.host.process import stream
+from opbake.lock.layers import source_request
+from opbake.model.choices import Required
+from opbake.model.errors import BadInput, OpbakeError, Unavailable
+from opbake.model.target import Target
+from opbake.pipeline.cache.server import serving
+from opbake.pipeline.cache.store import ObjectStore
+from opbake.pipeline.log import BuildLog
+from opbake.pipeline.render.compile_request import compile_request
+from opbake.pipeline.venv.environment import Environment
+from opbake.pipeline.venv.installer import Installer
+from opbake.pipeline.venv.installing import install_additions
+from opbake.pipeline.venv.overlay import Overlay
+from opbake.pipeline.venv.request import WheelRequest
+from opbake.pipeline.venv.toolkit import find_toolkit
+from opbake.verify import verify_python
+from opbake.verify.expectation import Expectation
+from opbake.verify.runners import GUEST
+from opbake.verify.verdict import Verdict
+
+# `python -m` would put the user's current folder first on the path.
+_RUN_COMPILE = """
+import os, runpy, sys
+workspace = os.path.dirname(sys.argv[1])
+sys.path[:1] = [workspace, os.path.join(workspace, "tools")]
+runpy.run_module("guest.steps.compile", run_name="__main__")
+"""
+_SETUPTOOLS_WITH_BDIST_WHEEL = Version("70.1")
+# In an image's build these are faults of the image. Here they are the machine's, or the command line's.
+_ERROR_KINDS: dict[str, type[OpbakeError]] = {
+    **dict.fromkeys(("missing-header", "compiler-unusable", "index-unavailable", "download-failed"), Unavailable),
+    "deepspeed-unavailable": BadInput,
+}
+
+
+@dataclass(frozen=True)
+class WheelResult:
+    target: Target
+    verdict: Verdict
+    wheel: Path | None = None
+    """None if a check failed."""
+    installed: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WheelBuilder:
+    environment: Environment
+    installer: Installer
+    cache: ObjectStore
+    workspace: Path
+    log: BuildLog
+
+    def build(self, target: Target, request: WheelRequest, folder: Path, *, install: bool) -> WheelResult:
+        toolkit = find_toolkit(target, self.environment, self.installer, self.cache.folder, self.log.stage)
+        self._fetch_source(target)
+        overlay = self._prepare(target)
+        built = self._compile(target, toolkit, overlay)
+        self.log.stage("verifying")
+        overlay.add("The wheel", "--reinstall-package=deepspeed", str(built))
+        expected = replace(Expectation.of_target(target, Required.LOADED), runs=request.configs)
+        result = WheelResult(target, verify_python(overlay.python, expected))
+        if not result.verdict.ok:
+            return result
+        wheel = folder.absolute() / built.name
+        write_atomically(wheel, built.read_bytes())
+        if not install:
+            return replace(result, wheel=wheel)
+        self.log.stage("installing")
+        return replace(result, wheel=wheel, installed=install_additions(overlay, wheel, self.workspace / "backup"))
+
+    def _fetch_source(self, target: Target) -> None:
+        request = source_request(target.deepspeed, None) | {"into": str(self.workspace / "source")}
+        command = [sys.executable, "-P", "-m", "opbake.guest.steps.fetch"]
+        self._run_step(command, request, self.installer.settings.host_environment())
+
+    def _prepare(self, target: Target) -> Overlay:
+        self.log.stage("preparing DeepSpeed's requirements")
+        overlay = Overlay.create(self.environment, self.workspace / "venv", self.installer)
+        declared = f"--requirements={self.workspace / 'source/requirements/requirements.txt'}"
+        # torch's extension loader imports setuptools, and DeepSpeed imports that.
+        overlay.add("DeepSpeed's requirements", declared, "setuptools", *target.accelerator.deepspeed_requires)
+        tools = [each for op in target.compiled_ops for each in op.build_requirements]
+        setuptools = self.environment.installed_version("setuptools")
+        if setuptools and setuptools < _SETUPTOOLS_WITH_BDIST_WHEEL and not self.environment.installed_version("wheel"):
+            tools.append("wheel")
+        if tools:
+            folder = f"--target={self.workspace / 'tools'}"
+            self.installer.install("The build's tools", overlay.python, folder, "--no-deps", *tools)
+        return overlay
+
+    def _compile(self, target: Target, toolkit: Toolkit | None, overlay: Overlay) -> Path:
+        shutil.copytree(GUEST, self.workspace / "guest")
+        chosen = toolkit and {"home": str(toolkit.home), "version": toolkit.version}
+        request = compile_request(target) | {"workspace": str(self.workspace), "chosen_toolkit": chosen}
+        programs = [*overlay.program_folders(), os.environ.get("PATH", os.defpath)]
+        with serving(self.cache) as cache:
+            variables = {
+                "PATH": os.pathsep.join(map(str, programs)),
+                "PYTHONDONTWRITEBYTECODE": "1",
+                "OPBAKE_CACHE_URL": cache.url,
+                # Each build has its own workspace, whose name must not be part of an object's key.
+                "CCACHE_BASEDIR": str(self.workspace),
+                # torch checks the major version. Older DeepSpeed also refuses minor versions that it has not heard of.
+                "DS_SKIP_CUDA_CHECK": "1",
+            }
+            self._run_step([str(overlay.python), "-u", "-c", _RUN_COMPILE], request, os.environ | variables)
+        for fault in sorted(cache.faults):
+            self.log.note(f"warning: {fault}")
+        (wheel,) = (self.workspace / "wheel").glob("*.whl")
+        return wheel
+
+    def _run_step(self, command: Sequence[str], request: Mapping[str, object], env: Mapping[str, str]) -> None:
+        file = self.workspace / "request.json"
+        file.write_text(json.dumps(request), encoding="utf-8")
+        if not stream([*command, str(file)], self.log.write, env):
+            error = self.log.first_error()
+            raise _ERROR_KINDS.get(error.code, type(error))(error.code, error.message, error.fix)

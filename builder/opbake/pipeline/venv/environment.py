@@ -1,0 +1,108 @@
+"""The user's Python environment. It is only read here."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from opbake.explain.doctor.toolchain import Toolchain
+from opbake.guest.probe.device import GAUDI_BRIDGE
+from opbake.host.process import capture
+from opbake.model.accelerators import ACCELERATORS, Accelerator
+from opbake.model.errors import BadInput, Unavailable
+from opbake.verify.device import device_request
+from opbake.verify.facts import DeviceFacts
+from opbake.verify.runners import LocalRunner, probe_timeout
+
+_DESCRIBE = """
+import json, os, platform, site, sys, sysconfig
+marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
+with open(sys.argv[1], "w") as answer:
+    json.dump({
+        "version": "{}.{}".format(*sys.version_info),
+        "machine": platform.machine(),
+        "prefix": sys.prefix,
+        "packages": sysconfig.get_path("platlib"),
+        "path": sys.path[1:],
+        "sites": [entry for entry in sys.path if entry in [site.getusersitepackages(), *site.getsitepackages()]],
+        "is_managed": sys.prefix == sys.base_prefix and os.path.exists(marker),
+    }, answer)
+"""
+_OLDEST_PYTHON = Version("3.8")
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    version: str
+    prefix: Path
+    packages: Path
+    """Where an installer puts packages."""
+    path: list[str]
+    sites: list[str]
+    """The entries of `path` whose `.pth` files Python reads."""
+    is_managed: bool
+    """The system's package manager owns it."""
+    torch: dict[str, Any]
+    toolchain: Toolchain
+
+    @classmethod
+    def of(cls, python: Path, scratch: Path) -> "Environment":
+        toolchain, answer = Toolchain.of(str(python)), scratch / "environment.json"
+        if not toolchain.torch:
+            fix = "Install the torch that you train with, or name another environment with --python."
+            raise BadInput("torch-missing", f"{python} has no torch, and the ops are compiled for one.", fix)
+        finished = capture([str(python), "-B", "-c", _DESCRIBE, str(answer)])
+        if not finished.ok:
+            raise BadInput("bad-option", f"{python} does not run: {finished.error_line}", "Name another with --python.")
+        found = json.loads(answer.read_text(encoding="utf-8"))
+        machine = found.pop("machine")
+        if machine != "x86_64" or Version(found["version"]) < _OLDEST_PYTHON:
+            message = f"{python} is Python {found['version']} for {machine}."
+            raise Unavailable("unsupported-python", message, f"Use Python {_OLDEST_PYTHON} or later on x86-64.")
+        folders = {name: Path(found[name]) for name in ("prefix", "packages")}
+        return cls(python=python, torch=toolchain.torch, toolchain=toolchain, **found | folders)
+
+    def distributions(self) -> dict[str, importlib.metadata.Distribution]:
+        """By name. Of two copies, the one that Python would import."""
+        found: dict[str, importlib.metadata.Distribution] = {}
+        for each in importlib.metadata.distributions(path=self.path):
+            # An installer ignores leftovers with no metadata, and versions that it cannot compare.
+            with contextlib.suppress(InvalidVersion):
+                Version(str(each.metadata.json.get("version")))
+                found.setdefault(canonicalize_name(each.name), each)
+        return found
+
+    def installed_version(self, name: str) -> Version | None:
+        distribution = self.distributions().get(name)
+        return Version(distribution.version) if distribution else None
+
+    def has_file(self, relative: str) -> bool:
+        return any(Path(entry, relative).exists() for entry in self.path)
+
+    @property
+    def accelerator(self) -> Accelerator:
+        marks = [*self.torch["toolkits"], *([GAUDI_BRIDGE] if self.has_file(GAUDI_BRIDGE) else [])]
+        return next(each for each in ACCELERATORS.values() if each.matches_torch(marks))
+
+    def card_archs(self) -> tuple[str, ...]:
+        accelerator, seconds = self.accelerator, probe_timeout()
+        request = device_request(accelerator) | {"ops": [], "seconds": seconds}
+        finished = LocalRunner(self.python).run("probe.on_device:main", request, 2 * seconds)
+        cards = DeviceFacts.parse(finished.stdout, finished.error_line).cards.value or ()
+        # Without an AMD card's features, such as xnack-, the code runs with either setting.
+        names = {accelerator.card_arch(f"{card.major}.{card.minor}", card.gfx.partition(":")[0]) for card in cards}
+        return tuple(sorted(names))
+
+    def check_installable(self) -> None:
+        fix = "Use a virtualenv or a conda environment of your own, or leave out --install."
+        if self.is_managed:
+            raise BadInput("not-installable", f"The system's package manager owns {self.python}.", fix)
+        if not os.access(self.packages, os.W_OK):
+            raise Unavailable("not-installable", f"You may not write to {self.packages}.", fix)

@@ -1,0 +1,72 @@
+"""A temporary virtualenv that sees the user's packages. The wheel is built and checked in it, so theirs is not changed."""
+
+import contextlib
+import importlib.metadata
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from opbake.pipeline.venv.environment import Environment
+from opbake.pipeline.venv.installer import Installer
+
+
+@dataclass(frozen=True)
+class Overlay:
+    environment: Environment
+    folder: Path
+    installer: Installer
+
+    @classmethod
+    def create(cls, environment: Environment, folder: Path, installer: Installer) -> "Overlay":
+        installer.create_virtualenv(environment.python, folder)
+        overlay = cls(environment, folder, installer)
+        lines = [f"import site; site.addsitedir({each!r})\n" for each in environment.sites]
+        (overlay.packages / "environment.pth").write_text("".join(lines), encoding="utf-8")
+        return overlay
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin/python"
+
+    @property
+    def packages(self) -> Path:
+        return next(self.folder.glob("lib/*/site-packages"))
+
+    def program_folders(self) -> list[Path]:
+        """For PATH. ninja may belong to another environment, whose packages this one sees."""
+        ninja = self.environment.distributions().get("ninja")
+        elsewhere = [Path(str(file.locate())).parent for file in (ninja and ninja.files) or () if file.name == "ninja"]
+        return [self.python.parent, self.environment.python.parent, *elsewhere]
+
+    def additions(self) -> list[importlib.metadata.Distribution]:
+        """What the environment lacks, or has in a version that is too old."""
+        return list(importlib.metadata.distributions(path=[str(self.packages)]))
+
+    def add(self, what: str, *requirements: str) -> None:
+        """Install only what the environment does not have already, and never torch."""
+        excluded = self.folder / "excluded.txt"
+        excluded.write_text("torch\n", encoding="utf-8")
+        with self._placeholders():
+            self.installer.install(what, self.python, f"--excludes={excluded}", *requirements)
+
+    @contextlib.contextmanager
+    def _placeholders(self) -> Iterator[None]:
+        """uv reads no `.pth` file, so it is shown the metadata of the environment's packages, without their files."""
+        own = {each.name.lower().partition("-")[0] for each in self.packages.glob("*.dist-info")}
+        for name, distribution in self.environment.distributions().items():
+            stem = name.replace("-", "_")
+            if stem not in own:
+                folder = self.packages / f"{stem}-{Version(distribution.version)}.dist-info"
+                folder.mkdir()
+                metadata = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO")
+                fields = f"Metadata-Version: 2.1\nName: {name}\nVersion: {distribution.version}\n"
+                (folder / "METADATA").write_text(metadata or fields, encoding="utf-8")
+                (folder / "PLACEHOLDER").touch()
+                listing = "".join(f"{folder.name}/{file},,\n" for file in ("METADATA", "PLACEHOLDER", "RECORD"))
+                (folder / "RECORD").write_text(listing, encoding="utf-8")
+        yield
+        for marker in list(self.packages.glob("*.dist-info/PLACEHOLDER")):
+            shutil.rmtree(marker.parent)

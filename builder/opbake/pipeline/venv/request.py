@@ -1,0 +1,112 @@
+"""What `opbake wheel` is asked for, and the target that this means for one environment."""
+
+from dataclasses import dataclass, replace
+
+from packaging.version import InvalidVersion, Version
+
+from opbake.guest.versions import toolkit_releases
+from opbake.matrix import PACKAGED_MATRIX, load_matrix
+from opbake.matrix.configs import NeededOps
+from opbake.model.baselines import DEFAULT_BASELINE, Baseline
+from opbake.model.errors import BadInput
+from opbake.model.ops import (
+    DEFAULT_OPS,
+    OLDEST_DEEPSPEED,
+    OPS,
+    Op,
+    available_ops,
+    find_op,
+    implied_ops,
+    why_unavailable,
+    with_companions,
+)
+from opbake.model.stack import DEFAULT_INDEX
+from opbake.model.target import DeepSpeed, Target
+from opbake.model.versions import full_version
+from opbake.pipeline.venv.environment import Environment
+
+_ALL = "all"
+
+
+@dataclass(frozen=True)
+class WheelRequest:
+    """Whatever is left empty is taken from the environment."""
+
+    ops: tuple[str, ...] = ()
+    configs: tuple[NeededOps, ...] = ()
+    archs: tuple[str, ...] = ()
+    deepspeed: str = ""
+    cpu_baseline: Baseline = DEFAULT_BASELINE
+
+    def target(self, environment: Environment) -> Target:
+        accelerator, release = environment.accelerator, self._release(environment)
+        ops = self._ops(accelerator.name, release)
+        target = Target(
+            id="wheel",
+            name="wheel",
+            accelerator=accelerator,
+            base="",
+            build_base="",
+            python=environment.version,
+            torch=Version(environment.torch["version"]).base_version,
+            torch_index=DEFAULT_INDEX,
+            toolkit=toolkit_releases(environment.torch).get(accelerator.torch_toolkit, ""),
+            toolchain="base",
+            archs=self._archs(environment),
+            deepspeed=DeepSpeed(version=str(release)),
+            ops=ops,
+            cpu_baseline=self.cpu_baseline,
+            pip=(),
+            system=(),
+            env={},
+            labels={},
+            configs=(),
+        )
+        if _ALL in map(str.lower, self.ops):
+            more = accelerator.suitable_ops(target, available_ops(accelerator.name, release))
+            target = replace(target, ops=tuple(dict.fromkeys((*more, *ops))))
+        # The other rules are about which torch can be had, and this one is installed already.
+        for invalid in accelerator.invalid_values(target):
+            if invalid.key == "archs":
+                raise invalid
+        return target
+
+    def _release(self, environment: Environment) -> Version:
+        installed = environment.installed_version("deepspeed")
+        typed = self.deepspeed or (installed and installed.base_version) or _newest_known()
+        fix = f"Name a release from {OLDEST_DEEPSPEED} on, as in --deepspeed {_newest_known()}."
+        try:
+            release = Version(full_version(typed.strip()))
+        except InvalidVersion:
+            raise BadInput("bad-option", f"{typed!r} is not a DeepSpeed release.", fix) from None
+        if release < Version(OLDEST_DEEPSPEED):
+            raise BadInput("deepspeed-too-old", f"opbake cannot build DeepSpeed {release}.", fix)
+        return release
+
+    def _ops(self, accelerator: str, release: Version) -> tuple[Op, ...]:
+        ops = [find_op(name) for name in self.ops if name.lower() != _ALL]
+        ops += [OPS[name] for needs in self.configs for name in needs.certain]
+        for op in ops:
+            if invalid := why_unavailable(op, accelerator, release):
+                raise invalid
+        possible = [OPS[name] for needs in self.configs for name in needs.allowed]
+        ops += [op for op in possible if not why_unavailable(op, accelerator, release)]
+        if not (self.ops or self.configs):
+            ops = list(DEFAULT_OPS)
+        ops += implied_ops(accelerator)
+        if not (ops or self.ops):
+            raise BadInput("bad-option", "The configs need no op.", "Name at least one with --op.")
+        return with_companions(ops, accelerator, release)
+
+    def _archs(self, environment: Environment) -> tuple[str, ...]:
+        accelerator = environment.accelerator
+        if self.archs or not accelerator.default_archs:
+            return tuple(dict.fromkeys(map(accelerator.parse_arch, self.archs)))
+        if archs := environment.card_archs():
+            return archs
+        fix = f"Name the cards to build for, as in --arch {','.join(accelerator.default_archs)}."
+        raise BadInput("arch-missing", f"torch finds no {accelerator.name} card here to take the arch from.", fix)
+
+
+def _newest_known() -> str:
+    return load_matrix(PACKAGED_MATRIX).targets[0].deepspeed.version
