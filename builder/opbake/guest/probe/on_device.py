@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol import Request
-from .isolation import Facts, isolated
-from .loading import forbid_jit
+from .isolation import CannotRun, Facts, isolated
+from .loading import builder_of, forbid_jit
 
 
 def find_nodes(request: Request) -> None:
@@ -71,8 +71,21 @@ def _describe(device: Any, index: int) -> dict[str, Any]:
 
 
 def _compare(op: str, request: Request) -> dict[str, float]:
-    _start_torch(request)
+    torch = _start_torch(request)
     forbid_jit()
-    from .fused import compare
+    from deepspeed import get_accelerator
 
-    return compare(op, request["device"], request["has_cards"])
+    from . import fused, kernels
+
+    # What DeepSpeed says of a CPU is about its matrix products, which the ops do not use.
+    dtypes = get_accelerator().supported_dtypes() if request["has_cards"] else kernels.DTYPES.values()
+    usable = [name for name, dtype in kernels.DTYPES.items() if dtype in dtypes]
+    torch.manual_seed(0)
+    if op in fused.OPTIMIZERS:
+        return fused.compare(op, request["device"], usable)
+    if op not in kernels.KERNELS:
+        raise CannotRun("opbake has no reference for it on the device")
+    differences = kernels.compare(op, builder_of(op).load(), request["device"], usable)
+    if not differences:
+        raise CannotRun("the card has none of the precisions that it is compared in")
+    return differences

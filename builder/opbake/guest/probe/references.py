@@ -1,4 +1,4 @@
-"""The update rules that torch has no optimizer for, in tensor arithmetic."""
+"""What the ops should compute, in plain tensor arithmetic."""
 
 from __future__ import annotations
 
@@ -41,3 +41,40 @@ class Lamb:
         trust = (weights.double().norm() / update.double().norm()).clamp(0.01, 10).item()
         correction = math.sqrt(1 - self.betas[1] ** self.steps) / (1 - self.betas[0] ** self.steps)
         weights.sub_(self.lr * correction * trust * update)
+
+
+def layer_norm(values: Any, scale: Any, shift: Any, epsilon: float) -> Any:
+    return rms_norm(values - values.mean(-1, keepdim=True), scale, epsilon) + shift
+
+
+def rms_norm(values: Any, scale: Any, epsilon: float) -> Any:
+    return values / (values.square().mean(-1, keepdim=True) + epsilon).sqrt() * scale
+
+
+def gelu(values: Any) -> Any:
+    """The tanh approximation."""
+    return values / 2 * (1 + (math.sqrt(2 / math.pi) * (values + 0.044715 * values**3)).tanh())
+
+
+def silu(values: Any) -> Any:
+    return values / (1 + (-values).exp())
+
+
+def softmax(scores: Any) -> Any:
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def integer_round_trip(groups: Any, bits: int, *, symmetric: bool) -> Any:
+    """Each row, quantized to signed integers over its own range and back. The top of the range is clipped."""
+    high = (groups.abs() if symmetric else groups).amax(-1, keepdim=True)
+    low = -high if symmetric else groups.amin(-1, keepdim=True)
+    middle, step, limit = (high + low) / 2, (high - low) / 2**bits, 2 ** (bits - 1)
+    return ((groups - middle) / step).round().clamp(-limit, limit - 1) * step + middle
+
+
+def fp8_round_trip(groups: Any) -> Any:
+    """Each row, scaled to DeepSpeed's range of 480, cut to three bits of mantissa, and scaled back."""
+    scale = 480 / groups.abs().amax(-1, keepdim=True)
+    mantissa, exponent = (groups * scale).frexp()
+    return (mantissa * 16).round() / 16 * 2.0**exponent / scale

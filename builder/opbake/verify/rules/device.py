@@ -1,4 +1,4 @@
-"""Do the driver, the cards and the fused optimizers of this machine work with the image?"""
+"""Do the driver, the cards and the kernels work on this machine?"""
 
 from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
 from opbake.model.ops import Op
@@ -7,6 +7,8 @@ from opbake.verify.rules import binaries, running
 
 # A few roundings of a weight near 1 in each type. A wrong update rule gives about the learning rate, which is 0.1.
 TOLERANCES = {"fp32": running.TOLERANCE, "fp16": 3e-3, "bf16": 2e-2}
+# The other kernels round more often, and use the card's fast approximations of tanh and exp.
+KERNEL_TOLERANCES = {"fp32": 2e-3, "fp16": 5e-3, "bf16": 4e-2}
 
 _MATCH_THEM = "Upgrade the driver, or build the image for a release that this driver supports."
 
@@ -49,7 +51,9 @@ def numerics(evidence: Evidence, op: Op) -> Finding:
     """The run on the device, where there was one, stands for the op."""
     without_device = running.numerics(evidence, op)
     facts = evidence.device
-    if facts is None or not op.kernels or not evidence.of(op).loaded.ok or without_device.status is Status.FAIL:
+    if facts is None or not evidence.of(op).loaded.ok or without_device.status is Status.FAIL:
+        return without_device
+    if not op.kernels and (op.name not in facts.computed or without_device.status is not Status.PASS):
         return without_device
     if op.name not in facts.computed and evidence.accelerator.device_nodes and not facts.cards.value:
         return skipped("Not run: torch cannot use the cards.")
@@ -59,10 +63,11 @@ def numerics(evidence: Evidence, op: Op) -> Finding:
     fix = "If the card and driver checks pass, try another card, then rebuild from unmodified source."
     if not outcome.value:
         return failed(f"It loads, but running it on the device fails: {outcome}", fix)
+    tolerances = TOLERANCES if op.optimizers else KERNEL_TOLERANCES
     for precision, difference in outcome.value.items():
         # Written this way round so that NaN fails.
-        if not difference <= TOLERANCES[precision]:
+        if not difference <= tolerances[precision]:
             differ = f"In {precision} its results differ from torch's by {difference:.2g}"
-            return failed(f"{differ}; the limit is {TOLERANCES[precision]:g}.", fix)
+            return failed(f"{differ}; the limit is {tolerances[precision]:g}.", fix)
     matches = ", ".join(f"{difference:.2g} in {precision}" for precision, difference in outcome.value.items())
-    return passed(f"On the device its results match torch's to {matches}.")
+    return passed(f"{'On the device its' if op.kernels else 'Its'} results match torch's to {matches}.")
