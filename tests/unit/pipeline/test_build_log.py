@@ -1,6 +1,7 @@
 import pytest
 
 from opbake.cli.output.progress import Progress
+from opbake.guest.steps.notes import COMPILED_MARK
 from opbake.pipeline.log import BuildLog
 
 
@@ -52,3 +53,10 @@ def test_steps_that_run_side_by_side_are_kept_apart(first_error):
 )
 def test_what_the_machine_lacks_exits_3(first_error, line, code):
     assert (first_error(line).code, first_error(line).exit_code) == (code, 3)
+
+
+def test_a_secret_that_is_a_common_word_does_not_garble_what_a_step_reports(tmp_path):
+    with BuildLog(tmp_path / "log", Progress("test"), lambda line: line.replace("cache", "***")) as log:
+        log.write(COMPILED_MARK + '{"files": 3, "cached": 2, "seconds": 1}')
+    assert log.compiled == {"files": 3, "cached": 2, "seconds": 1}
+    assert "cache" not in (tmp_path / "log").read_text()
