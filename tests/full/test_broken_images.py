@@ -64,7 +64,44 @@ def test_jit_is_no_pass_even_where_it_would_work(broken, cpu):
 def test_a_config_says_what_to_expect(builder, cpu, tmp_path):
     (tmp_path / "ds.json").write_text('{"optimizer": {"type": "Lion"}, "zero_optimization": {"cpu_offload": true}}')
     report = verify(builder, cpu["image"], "--config", tmp_path / "ds.json")
-    assert report["proof"] == {"cpu_lion": "none", "deepspeed_shm_comm": "computed"}
+    assert report["proof"] == cpu["proof"] | {"cpu_lion": "none"}
+
+
+def test_a_config_with_no_optimizer_keeps_the_ops_in_the_labels(broken, cpu, tmp_path):
+    (tmp_path / "ds.json").write_text('{"train_batch_size": 1}')
+    report = broken(cpu, f"RUN rm {CPU_ADAM}", "--config", tmp_path / "ds.json", "--require", "computed")
+    assert (failing(report), report["proof"]) == ({"prebuilt cpu_adam"}, cpu["proof"] | {"cpu_adam": "none"})
+
+
+def test_what_an_image_prints_by_itself_is_no_fault(broken, cpu):
+    chatter = "import atexit; print(end='no newline', flush=True); atexit.register(print, 'goodbye', end='')"
+    hook = "COPY sitecustomize.py /site/\nENV PYTHONPATH=/site"
+    report = broken(cpu, hook, files={"sitecustomize.py": chatter})
+    assert (report["ok"], report["proof"]) == (True, cpu["proof"])
+    assert report["contents"]["python_packages"]["deepspeed"] == "0.20.3"
+
+
+def test_a_second_deepspeed_is_named(broken, cpu):
+    checkout = f"RUN mkdir /src && cp -r {PACKAGES}/deepspeed /src && rm /src/deepspeed/{Path(RECORD).name}"
+    report = broken(cpu, f"{checkout}\nENV PYTHONPATH=/src")
+    assert "versions" in failing(report)
+    assert "from /src/deepspeed" in message(report, "versions")
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "told"),
+    [
+        ("RUN rm /usr/bin/gcc", "fail", "torch runs aten::bmm through Triton, which cannot compile here"),
+        ("RUN rm /usr/include/python3.11/Python.h", "fail", "aten::bmm"),
+        ("ENV TRITON_CACHE_DIR=/root/triton", "fail", "/root/triton"),
+        ("RUN rm /usr/bin/gcc\nENV TORCH_DISABLE_NATIVE_JIT=1", "warn", "torch.compile and Triton kernels would fail"),
+    ],
+    ids=["no compiler", "no headers", "cache of root", "switched off"],
+)
+def test_what_torch_compiles_at_run_time(broken, cuda, change, status, told):
+    assert message(cuda, "runtime-jit") == "Triton builds and loads a module, which torch needs for aten::bmm."
+    found = checks(broken(cuda, change, "--op", "cpu_adam"))["runtime-jit"]
+    assert (found["status"], told in found["message"]) == (status, True), found
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """`opbake ops` beside what DeepSpeed really loads, in a two-step run on a CPU image with no compiler."""
 
 import json
+import subprocess
 
 import pytest
 
-from tests.support.builds import CPU, build
-from tests.support.cli import opbake
-from tests.support.images import shell
+from tests.support.builds import CPU, build, verify
+from tests.support.cli import checks, failing, opbake
+from tests.support.images import build_image, shell
 
 TRAIN = """
 import json, sys, torch, deepspeed
@@ -52,3 +53,14 @@ def test_the_ops_named_are_the_ops_loaded(builder, image, optimizer, zero, tmp_p
     printed = shell(builder, image, script, stdin=(tmp_path / "config.json").read_bytes())
     loaded = next(line.split()[1:] for line in printed.splitlines() if line.startswith("loaded"))
     assert set(loaded) == {*named["ops"], *named["maybe"]}
+
+
+def test_pin_memory_fails_if_it_locks_nothing(builder, image, tmp_path):
+    """It is here because this image has the op."""
+    (tmp_path / "shim.c").write_text("int mlock(void) { return 0; }")
+    subprocess.run(["cc", "-shared", "-nostdlib", tmp_path / "shim.c", "-o", tmp_path / "shim.so"], check=True)
+    recipe = f"FROM {image}\nCOPY shim.so /\nENV LD_PRELOAD=/shim.so"
+    shimmed = build_image(builder, recipe, {"shim.so": (tmp_path / "shim.so").read_bytes()})
+    report = verify(builder, shimmed.id, "--op", "pin_memory")
+    assert failing(report) == {"numerics pin_memory"}
+    assert "has not locked" in checks(report)["numerics pin_memory"]["message"]

@@ -22,6 +22,7 @@ from opbake.verify.probing import probe_image
 from opbake.verify.rules.soak import summary
 from opbake.verify.runners import ImageRunner
 from opbake.verify.soaking import soak
+from tests.full.stacks import with_accelerate_alone, with_transformers
 from tests.support.cli import checks, failing
 from tests.support.images import build_image
 from tests.support.processes import Running, containers_of, processes_with, wait_until
@@ -50,6 +51,15 @@ setattr(DeepSpeedEngine, _name, _with_fault(getattr(DeepSpeedEngine, _name)))
 exec(os.environ.get("EVERYWHERE", ""))
 """
 FSDP = "compute_environment: LOCAL_MACHINE\ndistributed_type: FSDP\nfsdp_config:\n  fsdp_version: {}\n"
+BY_ACCELERATE = {
+    "zero2": ("distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: 2}", "ZeRO 2 with AdamW"),
+    "offload": (
+        "distributed_type: DEEPSPEED\nmixed_precision: bf16\n"
+        "deepspeed_config: {zero_stage: 3, offload_optimizer_device: cpu, offload_param_device: cpu}",
+        "ZeRO 3 with AdamW, offload_optimizer cpu, offload_param cpu",
+    ),
+    "ddp": ("distributed_type: MULTI_GPU", "DDP"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -177,23 +187,36 @@ def test_an_op_that_the_config_names_and_training_never_calls_is_not_soaked(soak
 @pytest.mark.parametrize(
     ("config", "title", "ops"),
     [
-        (
-            "distributed_type: DEEPSPEED\nmixed_precision: bf16\n"
-            "deepspeed_config: {zero_stage: 3, offload_optimizer_device: cpu, offload_param_device: cpu}",
-            "ZeRO 3 with AdamW, offload_optimizer cpu, offload_param cpu",
-            {"cpu_adam"},
-        ),
         (json.dumps({"optimizer": {"type": "SGD"}, "zero_optimization": {"stage": 1}}), "ZeRO 1 with SGD", set()),
         (FSDP.format(1), "FSDP 1", set()),
         (FSDP.format(2), "FSDP 2", set()),
-        ("distributed_type: MULTI_GPU", "DDP", set()),
     ],
-    ids=["offload", "sgd", "fsdp1", "fsdp2", "ddp"],
+    ids=["sgd", "fsdp1", "fsdp2"],
 )
 def test_a_config_says_how_to_train(soaked, config, title, ops):
     report = soaked(config=config)
     assert (report["ok"], [each["title"] for each in report["soak"]["runs"]]) == (True, [title])
     assert ops_soaked(report) == ops
+
+
+def test_accelerates_config_needs_accelerate(soaked):
+    report = soaked(config=BY_ACCELERATE["ddp"][0])
+    assert (failing(report), "the image has no accelerate" in checks(report)["soak"]["message"]) == ({"soak"}, True)
+
+
+@pytest.mark.parametrize(
+    ("stack", "names", "ops"),
+    [(with_transformers, [*BY_ACCELERATE], {"fused_adam", "cpu_adam"}), (with_accelerate_alone, ["ddp"], set())],
+    ids=["Trainer", "Accelerator"],
+)
+def test_accelerates_configs_are_soaked_through_it(builder, stack, names, ops, tmp_path):
+    for name in names:
+        (tmp_path / f"{name}.yaml").write_text(BY_ACCELERATE[name][0])
+    configs = [f"--config={tmp_path / name}.yaml" for name in names]
+    with Verifying(builder, tmp_path, stack(builder)["image"], "--soak=3s", "--stall=2m", *configs) as run:
+        report = run.report()
+    assert (failing(report), ops_soaked(report)) == (set(), ops)
+    assert [each["title"] for each in report["soak"]["runs"]] == [BY_ACCELERATE[name][1] for name in names]
 
 
 @pytest.mark.parametrize(

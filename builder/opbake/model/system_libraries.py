@@ -31,6 +31,7 @@ _PACKAGES = {
     "libexpat.so": ("libexpat1", "expat"),
     "libopenblas.so": ("libopenblas0", "openblas"),
     "libgfortran.so": ("libgfortran5", "libgfortran"),
+    "libtbb.so": ("libtbb12", "tbb"),
     "libatomic.so": ("libatomic1", "libatomic"),
 }
 

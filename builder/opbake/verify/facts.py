@@ -176,8 +176,9 @@ class Facts(_Fact):
             "starting Python and torch": self.session,
             "importing DeepSpeed": self.imported,
             "importing DeepSpeed with a GPU": self.imported_with_device,
-            "the training frameworks": self.frameworks.result,
         }
+        if self.frameworks.result.was_denied:
+            outcomes["the training frameworks"] = self.frameworks.result
         for name, op in self.ops.items():
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}

@@ -1,5 +1,6 @@
 """A DeepSpeed config as training would hand it over, with "auto" filled in as transformers and Accelerate do."""
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,6 @@ from opbake.matrix.configs.reading import is_accelerate, read_config
 _TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 _AUTO_VALUES = {
     "gradient_clipping": 1.0,
-    "fp16.enabled": False,
     "amp.enabled": False,
     "amp.opt_level": "O1",
     "optimizer.params.lr": 5e-5,
@@ -41,6 +41,8 @@ class FilledConfig:
     ranks: int = 1
     """A number of ranks that its batch sizes allow."""
     has_batch_size: bool = True
+    by_accelerate: bool = False
+    """Accelerate is what starts DeepSpeed with it."""
 
     @classmethod
     def read(cls, path: Path) -> "FilledConfig":
@@ -50,12 +52,15 @@ class FilledConfig:
             return cls(path.name, None)
         # The script chooses one 16-bit type.
         bf16 = dict.fromkeys(("bf16.enabled", "bfloat16.enabled"), not config.is_on("fp16.enabled"))
-        tree = _filled(config.tree, _AUTO_VALUES | bf16)
+        fp16 = {"fp16.enabled": not any(config.is_on(key) or config.word(key) == "auto" for key in bf16)}
+        # YAML has values that JSON lacks, such as dates.
+        tree = json.loads(json.dumps(_filled(config.tree, _AUTO_VALUES | bf16 | fp16), default=str, skipkeys=True))
         sizes = {key: tree.pop(key) for key in (_TOTAL, _MICRO, _ACCUMULATION) if key in tree}
         given = {key: size for key, size in sizes.items() if size != "auto"}
         # DeepSpeed derives whichever sizes are left out, given either of these two.
         tree |= given if given.keys() & {_TOTAL, _MICRO} else given | {_MICRO: 1}
-        return cls(path.name, tree, _ranks(given), is_accelerate(outer) or bool(sizes.keys() & {_TOTAL, _MICRO}))
+        has_batch_size = bool(sizes.keys() & {_TOTAL, _MICRO})
+        return cls(path.name, tree, _ranks(given) * _group(tree), has_batch_size, is_accelerate(outer))
 
 
 def _filled(tree: dict[str, Any], values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -65,6 +70,12 @@ def _filled(tree: dict[str, Any], values: dict[str, Any], prefix: str = "") -> d
         return values.get(path, value) if value == "auto" else value
 
     return {key: fill(f"{prefix}{key}", value) for key, value in tree.items()}
+
+
+def _group(tree: dict[str, Any]) -> int:
+    """How many ranks share one batch."""
+    size = tree.get("sequence_parallel_size")
+    return size if isinstance(size, int) and size > 0 else 1
 
 
 def _ranks(sizes: dict[str, Any]) -> int:

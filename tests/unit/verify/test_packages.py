@@ -71,6 +71,11 @@ def judged(tmp_path):
         ({"p/__init__.py": "", "p/lazy.abi3.so": ["libabsent.so.1"]}, "fail", "package that has libabsent.so.1"),
         ({"p/__init__.py": "", "p/deep/c.abi3.so": ["libabsent.so.1"]}, "fail", "needs libabsent.so.1"),
         ({"p/__init__.py": "", "p/x/c.abi3.so": [], "p/x/plugin.abi3.so": ["libabsent.so.1"]}, "warn", "plugins"),
+        (
+            {"p/__init__.py": "", "p/x/c.one.abi3.so": [], "p/x/c.two.abi3.so": ["libabsent.so.1"]},
+            "pass",
+            "import and find their libraries: p",
+        ),
         ({"p/__init__.py": "", "p/libp_cpu.so": [], "p/libp_cuda11.so": ["libcudart.so.11"]}, "pass", ""),
         ({"p/__init__.py": "from . import c", "p/c.abi3.so": ["libcuda.so.999"]}, "skip", "libcuda.so.999"),
         ({"p/__init__.py": "from . import c", "p/c.abi3.so": ["libcuda.so.999", "libabsent.so"]}, "fail", "libabsent"),

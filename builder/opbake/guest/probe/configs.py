@@ -17,7 +17,9 @@ def parse(config: dict[str, Any], ranks: int) -> None:
     name = parsed.optimizer_name
     if name is not None and not DeepSpeedEngine._is_supported_optimizer(None, name):
         raise ValueError(f"{name} is not a supported DeepSpeed Optimizer")
-    engine = SimpleNamespace(
-        scheduler_name=lambda: parsed.scheduler_name, scheduler_params=lambda: parsed.scheduler_params or {}
-    )
-    DeepSpeedEngine._scheduler_from_config(engine, torch.optim.AdamW([torch.nn.Parameter(torch.zeros(1))]))
+    settings = parsed.scheduler_params or {}
+    engine = SimpleNamespace(scheduler_name=lambda: parsed.scheduler_name, scheduler_params=lambda: settings)
+    # A scheduler may have a rate for each of the script's parameter groups.
+    count = max([1, *(len(value) for value in settings.values() if isinstance(value, list))])
+    groups = [{"params": [torch.nn.Parameter(torch.zeros(1))]} for _ in range(count)]
+    DeepSpeedEngine._scheduler_from_config(engine, torch.optim.AdamW(groups))

@@ -22,8 +22,16 @@ _AUTO = "auto"
 
 
 def installed_frameworks() -> dict[str, str]:
-    found = filter(importlib.util.find_spec, ("transformers", "accelerate"))
-    return {name: importlib.metadata.version(name) for name in found}
+    """A mere folder of that name, such as one of configs, has no origin."""
+    specs = map(importlib.util.find_spec, ("transformers", "accelerate"))
+    return {spec.name: _version(spec.name) for spec in specs if spec and spec.origin}
+
+
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed, but on the path)"
 
 
 class _Exercise:
@@ -84,8 +92,12 @@ class _Exercise:
         config.trainer_config_finalize(arguments, model, _STEPS)
         importlib.import_module("deepspeed.runtime.config").DeepSpeedConfig(config.config)
 
-    def with_trainer(self, *, resume: bool) -> None:
+    def import_trainer(self) -> None:
         self.begin("importing Trainer")
+        from transformers import LlamaForCausalLM, Trainer  # noqa: F401
+
+    def with_trainer(self, *, resume: bool) -> None:
+        self.import_trainer()
         from transformers import Trainer
 
         self.start_rank()
@@ -104,32 +116,14 @@ class _Exercise:
         if len(losses) != last - first:
             raise RuntimeError(f"Trainer took {len(losses)} steps from step {first} to step {last}")
 
-    def plugin(self) -> Any:
-        self.begin("importing Accelerate's DeepSpeed plugin")
+    def select_plugin(self) -> None:
+        self.begin("selecting Accelerate's DeepSpeed plugin")
         from accelerate import DeepSpeedPlugin
 
-        config = self.config()
-        config["zero_optimization"]["reduce_bucket_size"] = 1 << 20
-        return DeepSpeedPlugin(hf_ds_config=config, gradient_clipping=1.0)
-
-    def with_accelerator(self) -> None:
-        import torch
-        from accelerate import Accelerator
-        from accelerate.utils import DummyOptim
-
-        self.start_rank()
-        accelerator = Accelerator(deepspeed_plugin=self.plugin())
-        self.begin("training with Accelerator")
-        model = torch.nn.Linear(_WIDTH, _WIDTH)
-        batches = torch.utils.data.DataLoader(torch.randn(_ROWS * _STEPS, _WIDTH), batch_size=_ROWS)
-        engine, _, batches = accelerator.prepare(model, DummyOptim(model.parameters()), batches)
-        for batch in batches:
-            loss = engine(batch).square().mean()
-            accelerator.backward(loss)
-            _require_finite(loss.item())
-        _require_steps(engine, _STEPS)
-        self.begin("saving a checkpoint and loading it")
-        accelerator.load_state(accelerator.save_state(f"{self.folder}/checkpoint"))
+        plugin = DeepSpeedPlugin(hf_ds_config=self.config())
+        # Accelerator does this as it starts, in the releases that have it.
+        if hasattr(plugin, "select"):
+            plugin.select(_from_accelerator_state=True)
 
 
 def _require_finite(loss: float) -> None:
@@ -154,17 +148,27 @@ def exercise(request: Request, facts: Facts, prepare: Callable[[], None] = lambd
         if "accelerate" not in found:
             phases = [run.forward] if found else []
         elif "transformers" not in found:
-            phases = [run.with_accelerator if request["can_train"] else run.plugin]
+            phases = [run.select_plugin]
         elif request["can_train"]:
             # A run resumes in a new process, and Accelerate allows nothing else.
             phases = [partial(run.with_trainer, resume=resume) for resume in (False, True)]
         else:
             phases = [run.fill_in]
-        for phase in phases:
-            answer = isolated(partial(_in_order, prepare, phase), request["seconds"])
-            facts.tell("frameworks", "result", answer)
-            if answer["status"] != "ok":
-                break
+
+        def run_phases() -> None:
+            for phase in phases:
+                answer = isolated(partial(_in_order, prepare, phase), request["seconds"])
+                facts.tell("frameworks", "result", answer)
+                if answer["status"] != "ok":
+                    break
+
+        if len(phases) < 2 or request["has_cards"]:
+            run_phases()
+            return
+        # Importing is most of the time. It is shared only without a card, as a fork cannot use one that is open.
+        imported = isolated(partial(_in_order, prepare, run.import_trainer, run_phases), request["seconds"])
+        if imported["status"] != "ok":
+            facts.tell("frameworks", "result", imported)
 
 
 def _in_order(*calls: Callable[[], object]) -> None:

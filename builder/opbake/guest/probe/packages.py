@@ -86,13 +86,15 @@ def _unresolved(path: str) -> list[str]:
     return sorted(set(re.findall(r"(\S+) => not found", trace.stdout.decode(errors="replace"))))
 
 
-def _import(name: str) -> str:
-    return getattr(importlib.import_module(name), "__file__", None) or ""
+def _import(name: str, compiled: list[str], ask: Ask) -> dict[str, Any]:
+    file = getattr(importlib.import_module(name), "__file__", None) or ""
+    children = [each for each in compiled if each.rpartition(".")[0] == name and each not in sys.modules]
+    errors = ask(partial(_import_compiled, children)).get("value") if children else None
+    return {"file": file, "compiled_errors": errors or {}}
 
 
-def _import_compiled(parent: str, names: list[str]) -> dict[str, str]:
+def _import_compiled(names: list[str]) -> dict[str, str]:
     """A package may load these only on first use, as mpi4py does. Returns the errors."""
-    importlib.import_module(parent)
     errors = {}
     for name in names:
         try:
@@ -105,12 +107,12 @@ def _import_compiled(parent: str, names: list[str]) -> dict[str, str]:
 def _examine(distribution: Distribution, modules: list[str], shipped: set[str], ask: Ask) -> dict[str, Any]:
     libraries = distribution.libraries()
     compiled = sorted({_module_name(file) for file in libraries if _is_module(file)})
-    imports = {name: ask(partial(_import, name)) for name in modules}
+    imports = {name: ask(partial(_import, name, compiled, ask)) for name in modules}
     lazy: dict[str, str] = {}
-    for parent in modules:
-        children = [name for name in compiled if name.rpartition(".")[0] == parent]
-        if children and imports[parent]["status"] == "ok":
-            lazy.update(ask(partial(_import_compiled, parent, children)).get("value") or {})
+    for answer in imports.values():
+        if answer["status"] == "ok":
+            lazy.update(answer["value"]["compiled_errors"])
+            answer["value"] = answer["value"]["file"]
     native = [
         {
             "path": distribution.locate(file),

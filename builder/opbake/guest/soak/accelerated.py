@@ -69,17 +69,12 @@ def _by_trainer(request: Request, config: Request | None, precision: str) -> Pre
     return Prepared(model, trainer.model_wrapped, trainer.optimizer, trainer.accelerator)
 
 
-def _by_accelerator(request: Request, config: Request | None, precision: str) -> Prepared:
-    from accelerate import Accelerator, DeepSpeedPlugin
-    from accelerate.utils import DummyOptim
+def _by_accelerator(request: Request, precision: str) -> Prepared:
+    from accelerate import Accelerator
 
     model = Transformer(request["size"]["width"], request["size"]["depth"])
-    if config:
-        accelerator = Accelerator(deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config))
-        optimizer = DummyOptim(model.parameters())
-    else:
-        accelerator = Accelerator(mixed_precision=precision.replace("fp32", "no"), cpu=not request["has_cards"])
-        optimizer = torch.optim.AdamW(model.parameters(), **request["run"]["settings"]["adamw"])
+    accelerator = Accelerator(mixed_precision=precision.replace("fp32", "no"), cpu=not request["has_cards"])
+    optimizer = torch.optim.AdamW(model.parameters(), **request["run"]["settings"]["adamw"])
     wrapped, optimizer = accelerator.prepare(model, optimizer)
     return Prepared(model, wrapped, optimizer, accelerator)
 
@@ -89,10 +84,12 @@ def prepare(request: Request, config: Request | None, precision: str) -> Prepare
     if not importlib.util.find_spec("accelerate"):
         raise ModuleNotFoundError("The config is Accelerate's, and the image has no accelerate. Add it under pip:")
     has_transformers = importlib.util.find_spec("transformers")
+    if config and not has_transformers:
+        raise ModuleNotFoundError("Accelerate needs transformers to start DeepSpeed. Add it under pip:")
     if request["run"]["framework"].startswith("fsdp"):
         _select_fsdp(request["run"], "LlamaDecoderLayer" if has_transformers else "Block")
     start_accelerate(has_cards=request["has_cards"], with_deepspeed=bool(config))
-    prepared = (_by_trainer if has_transformers else _by_accelerator)(request, config, precision)
+    prepared = _by_trainer(request, config, precision) if has_transformers else _by_accelerator(request, precision)
     if config and not hasattr(prepared.wrapped, "global_steps"):
         raise RuntimeError("Accelerate did not start DeepSpeed's engine")
     return prepared

@@ -1,6 +1,7 @@
 """Do the image's other packages have their requirements, import, and find their native libraries?"""
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 
 from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
@@ -11,6 +12,7 @@ from opbake.verify.facts import Examined, Packages
 from opbake.verify.rules.requirements import Conflict, conflicts
 
 _MOST_SHOWN = 5
+_LONGEST_ERROR = 300
 _UNOPENED = re.compile(r"([\w.+-]+): cannot open shared object")
 _NEEDS_A_CARD = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs are available|0 active drivers|no (CUDA|ROCm)-capable device"
@@ -82,7 +84,9 @@ def loading_fault(name: str, examined: Examined) -> Finding | None:
         for m, e in examined.compiled_errors.items()
         if _DOES_NOT_LINK.search(e) or _BUILT_FOR_ANOTHER_NUMPY.search(e)
     }
-    lacking = [each for each in examined.libraries if _beyond_the_driver(each.missing)]
+    # One module may come in several builds, as mpi4py's does for each MPI. One that links is enough.
+    linked = {each.module for each in examined.libraries if each.module and not _beyond_the_driver(each.missing)}
+    lacking = [each for each in examined.libraries if _beyond_the_driver(each.missing) and each.module not in linked]
     modules = [each for each in examined.libraries if each.module] or examined.libraries
     # A package may ship plugins, or one library for each of several CUDA releases, and load only what it can.
     needed = lacking if all(each in lacking for each in modules) else []
@@ -92,15 +96,19 @@ def loading_fault(name: str, examined: Examined) -> Finding | None:
         needs_device = _NEEDS_A_CARD.search(error) or (unopened and not _beyond_the_driver(unopened))
         if not needs_device:
             absent = _beyond_the_driver([*unopened, *missing]) if unopened else []
-            return failed(f"{name}: `import {module}` fails: {error[:300].rstrip('.')}.", _fix_for(name, error, absent))
+            return failed(f"{name}: `import {module}` fails: {_brief(error)}.", _fix_for(name, error, absent))
     if needed:
         return failed(f"{name}: {needed[0].path} needs {', '.join(missing)}.", _fix_for(name, "", missing))
     for module, error in errors.items():
-        return skipped(f"{name}: `import {module}` needs the GPU's driver or a card: {error[:300].rstrip('.')}.")
+        return skipped(f"{name}: `import {module}` needs the GPU's driver or a card: {_brief(error)}.")
     if missing:
         message = f"{name}: some of its modules need {', '.join(missing)}, which the image lacks."
         return warned(message, f"Ignore this if they are plugins that you do not use. {_fix_for(name, '', missing)}")
     return None
+
+
+def _brief(error: str) -> str:
+    return textwrap.shorten(error, _LONGEST_ERROR, placeholder=" [...]").rstrip(".")
 
 
 def _beyond_the_driver(libraries: Iterable[str]) -> list[str]:

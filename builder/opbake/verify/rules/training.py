@@ -21,6 +21,11 @@ def frameworks(evidence: Evidence) -> Finding | None:
     if facts.result.tried_jit and evidence.expected.packages is None:
         message = f"{subject}: training would compile an op, so it was not tried."
         return warned(message, "Precompile the ops that every run loads.")
+    if facts.result.broke and "transformers" not in versions and "transformers" in facts.result.detail:
+        message = f"{subject}: Accelerate cannot start DeepSpeed without transformers, which the image lacks."
+        if any(config.by_accelerate for config in evidence.expected.configs):
+            return failed(message, "Add transformers under pip:.")
+        return warned(message, "Add transformers under pip:, unless your script calls deepspeed.initialize itself.")
     if facts.result.broke:
         step = next(reversed(facts.steps), "starting")
         fix = "Choose releases of transformers, accelerate and DeepSpeed that were made for each other."
@@ -28,6 +33,8 @@ def frameworks(evidence: Evidence) -> Finding | None:
     done = f"{subject}. These worked: {'; '.join(facts.steps)}."
     if "accelerate" not in versions:
         return passed(f"{done} Trainer and its DeepSpeed integration need accelerate, which the image lacks.")
+    if "transformers" not in versions:
+        return passed(f"{done} No training step was taken, as that needs transformers.")
     if evidence.accelerator.device_nodes and not on_device:
         return passed(f"{done} No training step was taken, as that needs --device.")
     return passed(done)
