@@ -42,7 +42,6 @@ def run(
     """Compile DeepSpeed's ops for a Python environment, with no container."""
     from opbake.cli.output.progress import Progress
     from opbake.host.settings import Settings
-    from opbake.matrix.configs import read_needed_ops
     from opbake.model.baselines import find_baseline
     from opbake.pipeline.cache.store import ObjectStore
     from opbake.pipeline.log import BuildLog
@@ -53,7 +52,7 @@ def run(
 
     request = WheelRequest(
         ops=tuple(separate(op)),
-        configs=tuple(map(read_needed_ops, config or ())),
+        configs=tuple(config or ()),
         archs=tuple(separate(arch)),
         deepspeed=deepspeed or "",
         cpu_baseline=find_baseline(cpu_baseline),

@@ -7,7 +7,6 @@ import zipfile
 import pytest
 
 from opbake.host.settings import Settings
-from opbake.matrix.configs import read_needed_ops
 from opbake.model.errors import Unavailable
 from opbake.pipeline.venv.environment import Environment
 from opbake.pipeline.venv.installer import Installer
@@ -74,7 +73,7 @@ def test_all_leaves_out_what_the_arch_cannot_have(venv):
 def test_a_config_replaces_the_default_ops(venv, tmp_path):
     config = tmp_path / "zero2.json"
     config.write_text('{"optimizer": {"type": "Adam"}, "zero_optimization": {"stage": 2, "cpu_offload": true}}')
-    target = WheelRequest(configs=(read_needed_ops(config),), archs=("gfx942",)).target(described(venv(ROCM)))
+    target = WheelRequest(configs=(config,), archs=("gfx942",)).target(described(venv(ROCM)))
     assert ([op.name for op in target.ops], target.accelerator.name, target.toolkit) == (["cpu_adam"], "rocm", "10.0")
 
 

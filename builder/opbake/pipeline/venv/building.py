@@ -71,7 +71,8 @@ class WheelBuilder:
         built = self._compile(target, toolkit, overlay)
         self.log.stage("verifying")
         overlay.add("The wheel", "--reinstall-package=deepspeed", str(built))
-        expected = replace(Expectation.of_target(target, Required.LOADED), runs=request.configs)
+        # The environment's other packages are the user's own, so a conflict between them is only a warning.
+        expected = replace(Expectation.of_target(target, Required.LOADED), runs=request.runs, packages=None)
         result = WheelResult(target, verify_python(overlay.python, expected))
         if not result.verdict.ok:
             return result

@@ -1,12 +1,14 @@
 """What `opbake wheel` is asked for, and the target that this means for one environment."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from opbake.guest.versions import toolkit_releases
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
-from opbake.matrix.configs import NeededOps
+from opbake.matrix.configs import NeededOps, read_needed_ops
 from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput
 from opbake.model.ops import (
@@ -33,10 +35,14 @@ class WheelRequest:
     """Whatever is left empty is taken from the environment."""
 
     ops: tuple[str, ...] = ()
-    configs: tuple[NeededOps, ...] = ()
+    configs: tuple[Path, ...] = ()
     archs: tuple[str, ...] = ()
     deepspeed: str = ""
     cpu_baseline: Baseline = DEFAULT_BASELINE
+
+    @cached_property
+    def runs(self) -> tuple[NeededOps, ...]:
+        return tuple(map(read_needed_ops, self.configs))
 
     def target(self, environment: Environment) -> Target:
         accelerator, release = environment.accelerator, self._release(environment)
@@ -60,7 +66,7 @@ class WheelRequest:
             system=(),
             env={},
             labels={},
-            configs=(),
+            configs=self.configs,
         )
         if _ALL in map(str.lower, self.ops):
             more = accelerator.suitable_ops(target, available_ops(accelerator.name, release))
@@ -85,11 +91,11 @@ class WheelRequest:
 
     def _ops(self, accelerator: str, release: Version) -> tuple[Op, ...]:
         ops = [find_op(name) for name in self.ops if name.lower() != _ALL]
-        ops += [OPS[name] for needs in self.configs for name in needs.certain]
+        ops += [OPS[name] for needs in self.runs for name in needs.certain]
         for op in ops:
             if invalid := why_unavailable(op, accelerator, release):
                 raise invalid
-        possible = [OPS[name] for needs in self.configs for name in needs.allowed]
+        possible = [OPS[name] for needs in self.runs for name in needs.allowed]
         ops += [op for op in possible if not why_unavailable(op, accelerator, release)]
         if not (self.ops or self.configs):
             ops = list(DEFAULT_OPS)
