@@ -73,12 +73,15 @@ def test_a_config_with_no_optimizer_keeps_the_ops_in_the_labels(broken, cpu, tmp
     assert (failing(report), report["proof"]) == ({"prebuilt cpu_adam"}, cpu["proof"] | {"cpu_adam": "none"})
 
 
-def test_what_an_image_prints_by_itself_is_no_fault(broken, cpu):
+def test_what_an_image_prints_by_itself_does_not_confuse_the_probe(broken, cpu):
     chatter = "import atexit; print(end='no newline', flush=True); atexit.register(print, 'goodbye', end='')"
     hook = "COPY sitecustomize.py /site/\nENV PYTHONPATH=/site"
     report = broken(cpu, hook, files={"sitecustomize.py": chatter})
-    assert (report["ok"], report["proof"]) == (True, cpu["proof"])
+    assert report["proof"] == cpu["proof"] | {"cpu_adam": "loaded"}
     assert report["contents"]["python_packages"]["deepspeed"] == "0.20.3"
+    # DeepSpeedCPUAdam really cannot start there.
+    assert failing(report) == {"numerics cpu_adam"}
+    assert "py-cpuinfo" in checks(report)["numerics cpu_adam"]["fix"]
 
 
 def test_a_second_deepspeed_is_named(broken, cpu):

@@ -47,6 +47,11 @@ def numerics(evidence: Evidence, op: Op) -> Finding:
     if facts.computed.detail == "SIGILL" and baseline.cpu_flag not in evidence.facts.machine.cpu_flags:
         return skipped(f"Not run: this machine's CPU is below {baseline.name}.")
     fix = "Rebuild it from unmodified source, with no extra compiler flags."
+    if facts.computed.detail.startswith("JSONDecodeError"):
+        fix = (
+            "DeepSpeed asks py-cpuinfo, which parses what a new Python process prints. "
+            "Make sitecustomize.py and .pth files print to stderr, or not at all."
+        )
     difference = facts.computed.value
     if difference is None:
         return failed(f"It loads, but running it fails: {facts.computed}", fix)
