@@ -12,7 +12,7 @@ class KnownExtension:
     variables: Mapping[str, str] = field(default_factory=dict)
     """What it needs beyond FORCE_CUDA=1 and torch's list of archs, which every GPU build gets.
 
-    Values may hold {accelerator}, {archs} (8.0;9.0+PTX) and {sm} (80;90).
+    Values may hold {accelerator}, {gpu} (1 or 0), {archs} (8.0;9.0+PTX) and {sm} (80;90).
     """
     hard_coded_archs: bool = False
     """It passes its own list to nvcc, which opbake replaces with the target's."""
@@ -57,7 +57,8 @@ _TABLE = (
         repository="https://github.com/NVIDIA/apex",
     ),
     KnownExtension("grouped-gemm", ("grouped_gemm", "grouped_gemm_backend"), ("cuda",), min_capability=8),
-    KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu")),
+    # It would compile everything a second time for the CPU alone, and never load those libraries.
+    KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu"), {"FORCE_ONLY_CUDA": "{gpu}"}),
 )
 
 KNOWN_EXTENSIONS = {each.name: each for each in _TABLE}

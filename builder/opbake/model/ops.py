@@ -182,14 +182,14 @@ def optimizer_op(optimizer: str, *, offloaded: bool, reflow: bool = False) -> Op
 
 
 def _squash(name: str) -> str:
-    return name.lower().removeprefix("ds_build_").replace("_", "").replace("-", "")
+    return name.lower().removeprefix("ds_build_").replace("_", "").replace("-", "").removeprefix("deepspeed")
 
 
 _BY_SPELLING = {_squash(spelling): op for op in _TABLE for spelling in (op.name, op.variable)}
 
 
 def find_op(typed: str) -> Op:
-    """Accept `fused_adam`, `FusedAdam`, `FUSED_ADAM` and `DS_BUILD_FUSED_ADAM` alike."""
+    """Accept `fused_adam`, `FusedAdam`, `DeepSpeedFusedAdam`, `FUSED_ADAM` and `DS_BUILD_FUSED_ADAM` alike."""
     if op := _BY_SPELLING.get(_squash(typed.strip())):
         return op
     raise InvalidValue(f"There is no op {typed!r}.", suggest(typed, OPS))

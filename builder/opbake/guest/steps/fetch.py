@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import json
 import os
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,21 @@ from ..protocol import TOOLS, Request, StepError, find_links, run_step, stage
 FETCHED_MARK = "[opbake:fetched] "
 
 
+def _session(index_urls: list[str], trusted_hosts: list[str]) -> Any:
+    """One that trusts a company's CA as uv does. Python 3.13's strict checks refuse many of them."""
+    if not os.environ.get("SSL_CERT_FILE"):
+        return None
+    from unearth.auth import MultiDomainBasicAuth
+    from unearth.fetchers import PyPIClient
+
+    context = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    session = PyPIClient(verify=context, trusted_hosts=trusted_hosts)
+    session.auth = MultiDomainBasicAuth(index_urls=index_urls)
+    atexit.register(session.close)
+    return session
+
+
 def finders(channels: list[str], **options: Any) -> list[Any]:
     """Local files first, so that an index which is down does not matter where they suffice."""
     sys.path.insert(0, str(TOOLS))
@@ -23,8 +40,8 @@ def finders(channels: list[str], **options: Any) -> list[Any]:
 
     options["trusted_hosts"] = os.environ.get("PIP_TRUSTED_HOST", "").split()
     indexes = PackageFinder(index_urls=channels or os.environ.get("PIP_INDEX_URL", "").split(), **options)
-    for url in os.environ.get("PIP_EXTRA_INDEX_URL", "").split():
-        indexes.add_index_url(url)
+    urls = [*(source["url"] for source in indexes.sources), *os.environ.get("PIP_EXTRA_INDEX_URL", "").split()]
+    indexes = PackageFinder(_session(urls, options["trusted_hosts"]), index_urls=urls, **options)
     # Given no source at all, a finder would turn to PyPI.
     return [PackageFinder(find_links=find_links(), **options), indexes] if find_links() else [indexes]
 

@@ -135,6 +135,7 @@ def _extension_request(extension: Extension, target: Target, lock: Lock | None) 
     known, accelerator = KNOWN_EXTENSIONS.get(extension.name, KnownExtension(extension.name)), target.accelerator
     values = {
         "accelerator": accelerator.name,
+        "gpu": "1" if accelerator.torch_toolkit else "0",
         "archs": ";".join(target.archs),
         "sm": ";".join(re.sub(r"\D", "", arch) for arch in target.archs),
     }
