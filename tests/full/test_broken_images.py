@@ -77,11 +77,11 @@ def test_what_an_image_prints_by_itself_does_not_confuse_the_probe(broken, cpu):
     chatter = "import atexit; print(end='no newline', flush=True); atexit.register(print, 'goodbye', end='')"
     hook = "COPY sitecustomize.py /site/\nENV PYTHONPATH=/site"
     report = broken(cpu, hook, files={"sitecustomize.py": chatter})
-    assert report["proof"] == cpu["proof"] | {"cpu_adam": "loaded"}
+    assert report["proof"] == cpu["proof"]
     assert report["contents"]["python_packages"]["deepspeed"] == "0.20.3"
     # DeepSpeedCPUAdam really cannot start there.
-    assert failing(report) == {"numerics cpu_adam"}
-    assert "py-cpuinfo" in checks(report)["numerics cpu_adam"]["fix"]
+    assert (failing(report), checks(report)["import"]["status"]) == (set(), "warn")
+    assert "py-cpuinfo" in message(report, "import")
 
 
 def test_a_second_deepspeed_is_named(broken, cpu):

@@ -30,7 +30,7 @@ from opbake.cli import (
     wheel,
 )
 from opbake.cli.options import print_json
-from opbake.model.errors import BadInput, InvalidValue, OpbakeError, Unavailable
+from opbake.model.errors import BadInput, InvalidValue, OpbakeError, Unavailable, as_opbake_error
 
 _VERBOSE = ("--verbose", "-v")
 
@@ -70,23 +70,16 @@ def _opbake(
         bool, typer.Option(*_VERBOSE, help="Show each outside command, its output and its time.")
     ] = False,
 ) -> None:
-    """Build container images with DeepSpeed's ops precompiled, and prove that they load."""
+    """Build training images with DeepSpeed's ops precompiled, and check that training can start in them."""
 
 
 def _explained(caught: Exception) -> OpbakeError:
-    if isinstance(caught, OpbakeError):
-        return caught
-    if isinstance(caught, InvalidValue):
-        return BadInput("bad-option", caught.message, caught.hint)
     if isinstance(caught, typer.TyperException):
         return BadInput("bad-option", caught.format_message(), "See `opbake COMMAND --help`.")
     if isinstance(caught, OSError) and caught.errno == errno.ENOSPC and not caught.filename:
         fix = "Free some space where the output and the reports go."
         return Unavailable("os-error", f"The output cannot be written: {caught.strerror}.", fix)
-    if isinstance(caught, OSError):
-        return Unavailable("os-error", str(caught), "Check the path, its permissions and the free disk space.")
-    message = f"opbake has a bug: {type(caught).__name__}: {caught}"
-    return OpbakeError("internal-error", message, "Run it again with --debug, and report what that prints.")
+    return as_opbake_error(caught)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -3,13 +3,13 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import JsonOption, MatrixOption, print_json, separate
+from opbake.cli.options import JsonOption, print_json, separate
 from opbake.model.choices import CiService
 from opbake.model.errors import BadInput
 
 
 def run(
-    matrix: MatrixOption = None,
+    matrix: Annotated[Path | None, Option(metavar="FILE", help="The file to write. Default: ./matrix.yaml.")] = None,
     accel: Annotated[
         list[str] | None, Option(metavar="NAME", help="Write only the target for cuda, rocm, gaudi or cpu.")
     ] = None,

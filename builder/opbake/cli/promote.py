@@ -8,7 +8,7 @@ from opbake.cli.options import JsonOption, print_json, separate
 
 def run(
     reports: Annotated[
-        list[Path], Argument(metavar="REPORT...", help="Reports that `build --push` wrote, or their folders.")
+        list[Path], Argument(metavar="REPORT", help="Reports that `build --push` wrote, or their folders.")
     ],
     expect: Annotated[
         list[str] | None, Option(metavar="IDS", help="Move no tag unless each of these targets has a report.")

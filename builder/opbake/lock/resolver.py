@@ -75,7 +75,9 @@ class Resolver:
         prefer = {name: pin for name, pin in kept.items() if name not in move and pin.sha256}
         sources = {each.name: self._extension(each, target, prefer) for each in target.extensions if not each.local}
         layers = layer_requirements(target) | {"deepspeed": list(requires)}
-        uv = Uv(self._settings, target.python, [*self._indexes(target), *target.pip_options])
+        # A local project is asked for its requirements in a copy with no .git, where it cannot find its version.
+        versions = {_scm_variable(each.name): "0.0.0" for each in target.local_packages}
+        uv = Uv(self._settings, target.python, [*self._indexes(target), *target.pip_options], versions)
         with _undeclared_projects(target) as projects:
             extras = [*layers.get("extras", ()), *(each for source in sources.values() for each in source.requires)]
             layers["extras"] = [*extras, *projects.values()]
@@ -142,6 +144,10 @@ def _undeclared_projects(target: Target) -> Iterator[dict[str, str]]:
             copy_files(Path(scratch), {str(copy / name): path for name, path in files_of(package.path).items()})
             projects[package.name] = f"{package.requirement} @ {copy.as_uri()}"
         yield projects
+
+
+def _scm_variable(project: str) -> str:
+    return f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{project.upper().replace('-', '_')}"
 
 
 def _local_pin(package: LocalPackage) -> Pin:

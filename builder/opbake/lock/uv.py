@@ -4,7 +4,7 @@ import re
 import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Uv:
     settings: Settings
     python: str
     options: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def resolve(
         self, wanted: Iterable[str], *, without: Iterable[str], prefer: Mapping[str, Pin], within: Iterable[str] = ()
@@ -49,7 +50,7 @@ class Uv:
                 path = Path(scratch, f"{option.lstrip('-')}.txt")
                 path.write_text("\n".join(lines), encoding="utf-8")
                 command.append(f"{option}={path}")
-            env = self.settings.host_environment()
+            env = {**self.variables, **self.settings.host_environment()}
             finished = capture(command, stdin="\n".join(wanted).encode(), env=env, timeout=3600)
         if not finished.ok:
             raise self._refusal(finished.stop_reason or finished.stderr)

@@ -73,6 +73,7 @@ class OpFacts(_Fact):
     library: Answer[Library] = Answer()
     loaded: Answer[Module] = Answer()
     computed: Answer[float] = Answer()
+    cpuinfo_fails: bool = False
     jit_lacks: Answer[list[str]] = Answer()
     vendor: dict[str, Answer[bool]] = {}
 

@@ -124,7 +124,7 @@ class Probe:
         frameworks.exercise({**self.request, **on_cpu}, self.facts)
 
     def ask_op(self, op: Request) -> None:
-        from .numerics import compare
+        from .numerics import compare, compare_without_cpuinfo
 
         name = op["name"]
         tell = partial(self.facts.tell, "ops", name)
@@ -132,7 +132,11 @@ class Probe:
         loaded = self.ask(partial(loading.load, name))
         tell("loaded", loaded)
         if loaded["status"] == "ok":
-            tell("computed", self.ask(partial(compare, name)))
+            computed = self.ask(partial(compare, name))
+            if computed.get("detail", "").startswith("JSONDecodeError"):
+                tell("cpuinfo_fails", True)
+                computed = self.ask(partial(compare_without_cpuinfo, name))
+            tell("computed", computed)
         elif not self.record.get("installed_ops", {}).get(name):
             toolkits = self.toolkits if op["kernels"] else {}
             tell("jit_lacks", self.ask(partial(what_jit_lacks, toolkits, op["libraries"])))

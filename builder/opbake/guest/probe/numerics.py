@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import importlib
 import os
 import tempfile
 from pathlib import Path
@@ -195,3 +196,9 @@ def compare(op: str) -> float:
         raise CannotRun("it runs only on the device")
     torch.manual_seed(0)
     return COMPARISONS[op]()
+
+
+def compare_without_cpuinfo(op: str) -> float:
+    """py-cpuinfo parses a new Python's output, and so fails in an image whose Python prints by itself."""
+    vars(importlib.import_module("cpuinfo"))["get_cpu_info"] = dict
+    return compare(op)

@@ -17,7 +17,7 @@ from .notes import note
 from .preflight import preflight
 from .shim import install_shims
 from .sources import download, project_folder
-from .wheels import PYTHON, SOURCES, build_missing, build_wheel, local_source, write_manifest
+from .wheels import PYTHON, SOURCES, build_missing, build_wheel, local_source, version_variables, write_manifest
 
 
 def _source(request: Request) -> Path:
@@ -54,7 +54,8 @@ def compile_extension(request: Request) -> None:
     cache = install_shims({**request["compile"], "replace_archs": request["replace_archs"]}, toolkit)
     stage(f"compiling {name}")
     BUILT.mkdir()
-    build_wheel(name, source, "--no-build-isolation")
+    variables = version_variables(request["local"][0]) if request["local"] else {}
+    build_wheel(name, source, "--no-build-isolation", **{**variables, **request["variables"]})
     note(f"{cache.finish()} files of {name} came from the cache")
     build_missing(request)
     write_manifest()

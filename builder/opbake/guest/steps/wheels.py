@@ -23,10 +23,10 @@ PYTHON = "{}.{}.{}".format(*sys.version_info)
 _MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
 
 
-def build_wheel(name: str, source: Path, *options: str) -> None:
+def build_wheel(name: str, source: Path, *options: str, **variables: str) -> None:
     command = uv_command("build --wheel --no-cache", f"--out-dir={BUILT}", *options, str(source))
     # The earliest date that a zip can hold, so that the same source makes the same wheel.
-    env = {**os.environ, "SOURCE_DATE_EPOCH": "315532800"}
+    env = {**os.environ, **variables, "SOURCE_DATE_EPOCH": "315532800"}
     header = None
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
         for line in (raw.decode(errors="replace") for raw in build.stdout or ()):
@@ -42,9 +42,12 @@ def build_wheel(name: str, source: Path, *options: str) -> None:
         raise StepError("wrong-name", message, "Write the project's own name in the requirement.")
 
 
+def version_variables(package: Request) -> dict[str, str]:
+    """The context has no .git, so a local project that takes its version from there is given one."""
+    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]}
+
+
 def local_source(package: Request) -> Path:
-    """The context has no .git, so a project that takes its version from there is given one."""
-    os.environ.update({"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]})
     return BUILT.parent / str(package["path"])
 
 
@@ -104,7 +107,7 @@ def build_wheels(request: Request) -> None:
             (BUILT / source.name).write_bytes(source.read_bytes())
         else:
             stage(f"building {package['name']}")
-            build_wheel(package["name"], source)
+            build_wheel(package["name"], source, **version_variables(package))
     build_missing(request)
     write_manifest()
 

@@ -16,6 +16,11 @@ def imports(evidence: Evidence) -> Finding:
     if facts.deviceless_import_error:
         message = f"With no GPU, DeepSpeed imports only if Triton is hidden: {facts.deviceless_import_error}"
         return warned(message, "Import it only where there is a GPU, or use DeepSpeed 0.19.9 or later.")
+    if stuck := [op.name for op in evidence.ops if evidence.of(op).cpuinfo_fails]:
+        is_needed = any(name in run.certain for run in evidence.expected.runs for name in stuck)
+        message = f"Python prints something by itself here, so py-cpuinfo fails when {stuck[0]}'s optimizer starts."
+        fix = "Make sitecustomize.py and .pth files print to stderr, or not at all."
+        return (failed if is_needed else warned)(message, fix)
     return passed(f"DeepSpeed {evidence.record.version} imports in {facts.machine.python}.")
 
 
@@ -47,11 +52,6 @@ def numerics(evidence: Evidence, op: Op) -> Finding:
     if facts.computed.detail == "SIGILL" and baseline.cpu_flag not in evidence.facts.machine.cpu_flags:
         return skipped(f"Not run: this machine's CPU is below {baseline.name}.")
     fix = "Rebuild it from unmodified source, with no extra compiler flags."
-    if facts.computed.detail.startswith("JSONDecodeError"):
-        fix = (
-            "DeepSpeed asks py-cpuinfo, which parses what a new Python process prints. "
-            "Make sitecustomize.py and .pth files print to stderr, or not at all."
-        )
     difference = facts.computed.value
     if difference is None:
         return failed(f"It loads, but running it fails: {facts.computed}", fix)
