@@ -30,7 +30,7 @@ from opbake.cli import (
     wheel,
 )
 from opbake.cli.options import print_json
-from opbake.model.errors import BadInput, InvalidValue, OpbakeError, Unavailable, as_opbake_error
+from opbake.model.errors import BadInput, OpbakeError, Unavailable, as_opbake_error
 
 _VERBOSE = ("--verbose", "-v")
 
