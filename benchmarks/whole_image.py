@@ -54,7 +54,7 @@ def cold_cuda() -> Iterator[Figure]:
 def four_targets() -> Iterator[Figure]:
     with registry_with_base() as registry:
         cpu = {"accelerator": "cpu", "base": f"{registry}/base:12", "python": "3.11", "torch": "2.13.0"}
-        releases = ("0.20.0", "0.20.1", "0.20.2", "0.20.3")
+        releases = ("0.19.8", "0.19.9", "0.20.2", "0.20.3")
         targets: dict[str, dict[str, object]] = {f"ds-{each}": {**cpu, "deepspeed": each} for each in releases}
         in_turn, at_once = (_by_opbake(targets, "--jobs", jobs)[0] for jobs in ("1", "4"))
         yield Figure("Four CPU targets: one after another", in_turn, "s")

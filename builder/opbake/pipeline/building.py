@@ -1,6 +1,7 @@
 """From a rendered context to an image with no tag."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -60,7 +61,7 @@ class Builder:
         with (
             tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=folder) as scratch,
             serving(self.cache) as cache,
-            self.settings.secrets(OPBAKE_CACHE_URL=cache.url) as secrets,
+            self.settings.secrets(OPBAKE_CACHE_URL=cache.url, OPBAKE_PROCESS=str(os.getpid())) as secrets,
         ):
             context = Path(scratch).absolute()
             write_context(context, files)

@@ -18,6 +18,7 @@ from ..protocol import Request, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
 from .driver import error_name_forwarder
+from .jobs import own_turn
 from .notes import report_compile
 from .preflight import preflight
 from .schedule import Job
@@ -134,4 +135,5 @@ def compile_wheel(request: Request) -> None:
 
 
 if __name__ == "__main__":
-    run_step(compile_wheel)
+    with own_turn(CACHE_MOUNT):
+        run_step(compile_wheel)

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from ..protocol import BUILT, Request, run_step, stage
-from .compile import WORKSPACE
+from .compile import CACHE_MOUNT, WORKSPACE
 from .install import beside_torch, uv_install
-from .jobs import job_count, usable_memory
+from .jobs import job_count, own_turn, usable_memory
 from .notes import note
 from .preflight import preflight
 from .shim import install_shims
@@ -62,4 +62,5 @@ def compile_extension(request: Request) -> None:
 
 
 if __name__ == "__main__":
-    run_step(compile_extension)
+    with own_turn(CACHE_MOUNT):
+        run_step(compile_extension)

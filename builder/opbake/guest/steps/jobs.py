@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import math
 import os
 from pathlib import Path
+from typing import Iterator
 
 BYTES_PER_JOB = 3 << 30
 CGROUP = Path("/sys/fs/cgroup")
@@ -31,3 +34,15 @@ def job_count(cgroup: Path = CGROUP) -> int:
     asked = os.environ.get("MAX_JOBS", "")
     limits = [usable_cores(cgroup), usable_memory(cgroup) // BYTES_PER_JOB]
     return max(1, min(limits + ([int(asked)] if asked.isdigit() else [])))
+
+
+@contextlib.contextmanager
+def own_turn(shared_folder: Path) -> Iterator[None]:
+    """Each compile fills the cores and the memory, so those of one opbake process take turns."""
+    if not shared_folder.is_dir():
+        yield
+        return
+    with (shared_folder / "turns").open("a") as file:
+        # Each process locks its own byte, so that no build waits for a stranger's.
+        fcntl.lockf(file, fcntl.LOCK_EX, 1, int(os.environ.get("OPBAKE_PROCESS", "0")))
+        yield
