@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -62,5 +61,5 @@ def test_flash_attn_starts_with_the_right_flags(builder, tmp_path):
             time.sleep(1)
             commands = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
             nvcc = re.search(r"^/opt/opbake/\S*/nvcc .*flash_attn/src/\w+\.cu.*", commands, re.MULTILINE)
-        running.send_signal(signal.SIGINT)
+        running.terminate()
     assert re.findall(r"arch=\S+", nvcc[0]) == ["arch=compute_80,code=sm_80"]
