@@ -48,7 +48,7 @@ def test_pins_move_and_are_locked_and_nothing_else_changes(newer):
     summary = bump(TYPED)
     assert MATRIX.read_text() == TYPED.replace("'0.20.2'", "'0.20.3'").replace("2.12.0", "2.13.0")
     assert "| deepspeed | cpu | 0.20.2 | 0.20.3 |" in summary
-    assert "| cpu | deepspeed 0.20.2 to 0.20.3, torch 2.12.0+cpu to 2.13.0+cpu |" in summary
+    assert "| cpu | deepspeed 0.20.2 to 0.20.3 |\n| cpu | torch 2.12.0+cpu to 2.13.0+cpu |" in summary
     assert opbake("render", "-o", "out", "--locked").status == 0
     assert opbake("bump", "--json").json["changed"] is False
 

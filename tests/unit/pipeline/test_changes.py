@@ -48,7 +48,7 @@ def ours(tmp_path):
         ("README.md", "opbake", "Opbake", set()),
         ("matrix.yaml", "# MI200 and MI300", "# AMD", set()),
         ("matrix.yaml", '"9.0+PTX"', "compute_90", set()),
-        ("containerfiles/skeleton.j2", "# DeepSpeed comes last", "# Last", set()),
+        ("containerfiles/skeleton.j2", "# Caches go to", "# They go to", set()),
         ("builder/opbake/guest/steps/compile.py", '"""Build step:', '# A comment.\n"""The step:', set()),
         ("builder/opbake/cli/doctor.py", "return 0", "return +0", set()),
         ("matrix.yaml", "gfx90a, ", "", {"rocm"}),

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opbake.model.accelerators import ACCELERATORS, Fit
+from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary, code_sections, named_section
 from opbake.verify.binaries.fatbin import cuda_targets
 from opbake.verify.binaries.offload_bundle import gfx_targets
@@ -85,6 +86,7 @@ def test_the_undamaged_bundles_are_read(sound):
 @pytest.mark.slow
 def test_damage_gives_archs_or_a_clean_refusal(sound, name, section, card, data):
     library, accelerator = bytearray(sound[name]), ACCELERATORS[name]
+    read = DEVICE_CODE_READERS[accelerator.torch_toolkit]
     code, (table,) = library.index(named_section(sound[name], section)), struct.unpack_from("<Q", library, 40)
     places = st.integers(0, 63) | st.integers(code, code + 700) | st.integers(table, len(library) - 8)
     for place in data.draw(st.lists(places, min_size=1, max_size=6)):
@@ -93,7 +95,7 @@ def test_damage_gives_archs_or_a_clean_refusal(sound, name, section, card, data)
     damaged = bytes(library[: data.draw(st.just(len(library)) | st.integers(0, len(library)))])
     with bounded():
         with contextlib.suppress(DamagedBinary):
-            assert all(accelerator.fit(card, each) in Fit for each in accelerator.device_code(damaged))
+            assert all(accelerator.fit(card, each) in Fit for each in read(damaged))
         with contextlib.suppress(DamagedBinary):
             assert all(level > 3 for level in features_above(damaged, 3).values())
 
