@@ -30,6 +30,7 @@ RUN {system}
 
 FROM system AS packages
 COPY --from=compile /compiled /
+RUN --mount=type=bind,from=torch,target=/borrowed cmp /borrowed/installed /installed
 
 FROM packages AS final
 """
