@@ -161,5 +161,6 @@ class Cuda(Accelerator):
         return not {wanted, wanted._replace(ptx=False)} <= set(map(_Arch.read, code))
 
     def unasked_code(self, archs: Collection[str], code: Collection[str]) -> list[str]:
-        wanted = {each for arch in map(_Arch.read, archs) for each in (arch, arch._replace(ptx=False))}
-        return sorted(name for name in code if _Arch.read(name) not in wanted)
+        """DeepSpeed 0.20 adds PTX for a requested arch by itself, which is no further arch."""
+        wanted = {_Arch.read(arch)._replace(ptx=False) for arch in archs}
+        return sorted(name for name in code if _Arch.read(name)._replace(ptx=False) not in wanted)
