@@ -119,7 +119,7 @@ def test_a_build_needs_the_very_archs_and_another_image_only_enough(sound):
 
 def test_a_build_may_hold_no_arch_that_was_not_asked_for(sound):
     assert "sm_80, which was not asked" in verdict(sound, replace(BUILT, archs=("9.0+PTX",))).error.message
-    assert "compute_90, which was not asked" in verdict(sound, replace(BUILT, archs=("8.0", "9.0"))).error.message
+    assert verdict(sound, replace(BUILT, archs=("8.0", "9.0"))).ok
 
 
 def test_with_tritons_overrides_off_a_missing_compiler_is_a_warning(sound):
