@@ -20,7 +20,7 @@ BASE_PACKAGES = Path("/opt/opbake/base-packages.txt")
 """The name and version of each Python package that came with the base image."""
 
 FIXED_TIME = 315619200
-"""For files in layers. It is the start of 1980, as a zip cannot hold an earlier date."""
+"""For files in layers and wheels. It is the start of 1980, as a zip cannot hold an earlier date."""
 
 Request = Dict[str, Any]
 

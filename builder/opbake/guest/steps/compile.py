@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..headers import host_compiler
-from ..protocol import Request, StepError, run_step, stage
+from ..protocol import FIXED_TIME, Request, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
 from .driver import error_name_forwarder
@@ -121,8 +121,8 @@ def compile_wheel(request: Request) -> None:
     os.environ.update(DS_ENABLE_NINJA="1", DS_NVCC_THREADS="1", TORCH_NO_COMPILER_WRAPPER="1")
     # With this, an op that names the GPU driver's library but never calls it loads without one.
     os.environ["LDFLAGS"] = "-Wl,--as-needed " + os.environ.get("LDFLAGS", "")
-    # The earliest date that a zip can hold, for every file, so that the same objects make the same wheel.
-    os.environ["SOURCE_DATE_EPOCH"] = "315532800"
+    # One date for every file, so that the same objects make the same wheel.
+    os.environ["SOURCE_DATE_EPOCH"] = str(FIXED_TIME)
     os.chdir(workspace / "source")
     sys.path.insert(0, str(Path.cwd()))
     from op_builder import builder as builders

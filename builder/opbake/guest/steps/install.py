@@ -137,7 +137,7 @@ def pins_to_install(request: Request, built: dict[str, Path], wanted: list[str],
     return [pin for name, pin in pins.items() if name in outdated or name not in present]
 
 
-def _with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
+def with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
     """Each built wheel replaces the requirements that name it, and keeps their extras."""
     extras = dict.fromkeys(built, "")
     others = []
@@ -152,7 +152,7 @@ def _with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
 
 def install_packages(request: Request) -> None:
     built = built_wheels(BUILT.with_name("wheel") if request["layer"] == "DeepSpeed" else BUILT)
-    wanted, is_locked = _with_built_wheels(request["packages"], built), "pins" in request
+    wanted, is_locked = with_built_wheels(request["packages"], built), "pins" in request
     if request.get("is_part"):
         built = {name: wheel for name, wheel in built.items() if name in request["pins"]}
     from_channel = request.get("from_channel", [])

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Iterator
 
 from ..protocol import FIXED_TIME, TOOLS
+from .jobs import usable_cores
 
 # Bytecode differs with what its process has compiled before, so the batches must not depend on the machine.
 _FILES_PER_PROCESS = 250
@@ -35,7 +36,7 @@ def _compile(sources: list[Path]) -> None:
         env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
         subprocess.run([sys.executable, *_COMPILE.split()], input=names, env=env)
 
-    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_PROCESSES)) as pool:
         list(pool.map(compile_batch, range(0, len(sources), _FILES_PER_PROCESS)))
 
 

@@ -10,8 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..protocol import BUILT, Request, StepError, run_step, stage
-from .install import built_wheels, installed
+from ..protocol import BUILT, FIXED_TIME, Request, StepError, run_step, stage
+from .install import built_wheels, installed, with_built_wheels
 from .shim import install_shims
 from .sources import download, find, project_folder
 from .uv import channel_options, listed, name_in, resolved, uv_command
@@ -25,8 +25,7 @@ _MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
 
 def build_wheel(name: str, source: Path, *options: str, **variables: str) -> None:
     command = uv_command("build --wheel --no-cache", f"--out-dir={BUILT}", *options, str(source))
-    # The earliest date that a zip can hold, so that the same source makes the same wheel.
-    env = {**os.environ, **variables, "SOURCE_DATE_EPOCH": "315532800"}
+    env = {**os.environ, **variables, "SOURCE_DATE_EPOCH": str(FIXED_TIME)}
     header = None
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
         for line in (raw.decode(errors="replace") for raw in build.stdout or ()):
@@ -71,14 +70,9 @@ def _needs_building(name: str, line: str, options: list[str]) -> bool:
 
 def build_missing(request: Request) -> None:
     """Of the layer's packages and all that they require, build those that no index has a wheel of."""
-    if "pins" in request:
-        pins = request["pins"]
-    else:
-        own = [f"{each['requirement']} @ {built_wheels()[each['name']].as_uri()}" for each in request["local"]]
-        wanted = [line for line in request["packages"] if name_in(line) not in built_wheels()]
-        remote = (f"{name} @ {wheel.as_uri()}" for name, wheel in built_wheels().items())
-        pins = _resolve(request, [*wanted, *(own or remote)])
-    names = [name for name in pins if name not in built_wheels()]
+    built = built_wheels()
+    pins = request["pins"] if "pins" in request else _resolve(request, with_built_wheels(request["packages"], built))
+    names = [name for name in pins if name not in built]
     with ThreadPoolExecutor(8) as pool:
         needed = list(pool.map(lambda name: _needs_building(name, pins[name], request["options"]), names))
     for name in (name for name, is_needed in zip(names, needed) if is_needed):
