@@ -69,8 +69,9 @@ def test_a_base_with_another_torch_is_refused(builder, target, tmp_path):
 
 def test_a_lock_adds_to_the_bases_packages_and_replaces_only_what_it_must(builder, target, tmp_path):
     older = f"{ONLINE} python3 -m pip install --break-system-packages --no-deps six==1.15.0 einops==0.7.0"
+    from_apt = f"RUN rm -r {PACKAGES}/psutil* && apt-get update && apt-get install --yes python3-psutil"
     base = "localhost/opbake-test-base:gaudi-older"
-    build_image(builder, f"FROM {target['base']}\nUSER 0\n{older}", tag=base)
+    build_image(builder, f"FROM {target['base']}\nUSER 0\n{older}\n{from_apt}", tag=base)
     write_matrix(tmp_path, **{"full-gaudi-locked": target | {"base": base, "pip": ["six>=1.16"]}})
     assert opbake("lock", cwd=tmp_path).status == 0
     report = build(builder, tmp_path, "gaudi-locked", target | {"base": base, "pip": ["six>=1.16"]})
@@ -78,3 +79,6 @@ def test_a_lock_adds_to_the_bases_packages_and_replaces_only_what_it_must(builde
     installed = report["contents"]["python_packages"]
     assert (report["lock"], "torch" in pins) == ("current", False)
     assert (installed["einops"], installed["six"]) == ("0.7.0", pins["six"]["version"])
+    # apt's copy is still there, and the locked one comes first.
+    imported = shell(builder, report["image"], "python3 -c 'import psutil; print(psutil.__version__)'")
+    assert imported == installed["psutil"] == pins["psutil"]["version"]

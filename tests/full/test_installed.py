@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.git import commit_all, git
+from tests.support.git import commit_all, copy_tracked_files
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,9 +15,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_init_and_build_work_in_an_empty_folder(builder, route, tmp_path):
     source, empty, programs = tmp_path / "source", tmp_path / "empty", tmp_path / "venv/bin"
-    for name in git(ROOT, "ls-files").splitlines():
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, source / name, follow_symlinks=False)
+    copy_tracked_files(ROOT, source)
     subprocess.run([sys.executable, "-m", "venv", programs.parent], check=True)
     wanted = f"git+{source.as_uri()}@{commit_all(source)}"
     if route == "wheel":

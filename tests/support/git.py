@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 import subprocess
 
 from tests.support.ports import free_port
@@ -13,6 +14,12 @@ def commit_all(folder):
     for arguments in (["init"], ["add", "--force", "."], ["commit", "--allow-empty", "--message=Change"]):
         git(folder, *arguments)
     return git(folder, "rev-parse", "HEAD")
+
+
+def copy_tracked_files(checkout, folder):
+    for name in git(checkout, "ls-files").splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(checkout / name, folder / name, follow_symlinks=False)
 
 
 @contextlib.contextmanager
