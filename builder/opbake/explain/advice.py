@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opbake.explain.next_steps import next_step_for
+from opbake.explain.hints import hint_for, next_step_for
 from opbake.explain.scanner import Occurrence
 from opbake.explain.signature import Signature, Where
 from opbake.explain.signatures import compilers, toolchain
@@ -21,16 +21,16 @@ _JIT_FAILURES = {
 
 
 def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:
-    name = finding.signature.id
-    if name in ("python-exception", "error-line"):
-        signature = FINAL_EXCEPTION if name == "python-exception" and is_alone else finding.signature
-        fix = f"{next_step_for(finding.evidence)} {signature.fix}".lstrip()
-        return replace(finding, signature=replace(signature, fix=fix))
-    if name == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
-        return replace(finding, signature=TRAINER_ON_CPU)
-    if name in _JIT_FAILURES:
-        return replace(finding, signature=_with_precompiling(finding.signature, clues))
-    return finding
+    signature, hint = finding.signature, hint_for(finding.evidence)
+    if signature.id in ("python-exception", "error-line"):
+        hint = hint or next_step_for(finding.evidence)
+    if signature.id == "python-exception" and is_alone:
+        signature = FINAL_EXCEPTION
+    elif signature.id == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
+        signature = TRAINER_ON_CPU
+    elif signature.id in _JIT_FAILURES:
+        signature = _with_precompiling(signature, clues)
+    return replace(finding, signature=replace(signature, fix=f"{hint} {signature.fix}".lstrip()))
 
 
 def _with_precompiling(signature: Signature, clues: Mapping[str, Occurrence]) -> Signature:

@@ -10,7 +10,9 @@ _FRAME = re.compile(
 )
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg/)?([A-Za-z_]\w*)")
 _CHECKED_OUT = re.compile(
-    r"/(deepspeed)/(?:runtime|ops|launcher|comm|utils|__init__)|/src/(transformers|accelerate|peft|diffusers)/"
+    r"/(deepspeed)[\w.-]*/(?:runtime|ops|op_builder|launcher|comm|utils|__init__)"
+    r"|/src/(transformers|accelerate|peft|diffusers)/",
+    re.IGNORECASE,
 )
 _PYTHONS_OWN = re.compile(r"^<|/lib(?:64)?/python3[.\d]*/|/bin/[\w-]+$")
 _RAISES = re.compile(r"\b(?:raise|assert)\b")
@@ -54,7 +56,7 @@ def package_in(text: str) -> str:
     if installed := _INSTALLED.findall(text):
         return str(installed[-1])
     found = _CHECKED_OUT.search(text)
-    return (found[1] or found[2]) if found else ""
+    return (found[1] or found[2]).lower() if found else ""
 
 
 def distribution_of(module: str) -> str:

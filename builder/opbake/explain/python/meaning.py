@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 
+from opbake.explain.python.activities import step_for
 from opbake.explain.python.exceptions import PythonException
 from opbake.explain.python.frames import distribution_of
 from opbake.explain.python.settings import instructions_in, settings_in
@@ -51,7 +52,7 @@ def _rejected_value(exception: PythonException) -> Meaning | None:
     if not (found and (found[1].startswith("DeepSpeed") or "deepspeed" in exception.packages)):
         return None
     if re.search("[Ee]xtra (?:inputs|fields)", exception.message):
-        remedy = "This DeepSpeed release has no such key: correct its spelling, remove it, or change the release."
+        remedy = "This DeepSpeed release has no such key: correct its spelling, remove it, or upgrade DeepSpeed."
     elif "int_from_float" in exception.message:
         remedy = 'Write an integer. If the value is "auto", upgrade transformers, whose older releases give a fraction.'
     else:
@@ -106,17 +107,20 @@ def _refusal(exception: PythonException) -> Meaning | None:
         return "launch-refused", values
     listed = ", ".join(f"`{setting}`" for setting in settings)
     about = f" The message is about {listed}." if settings else ""
+    # An assertion that names no setting says little by itself.
+    values["advice"] += "" if settings else f"{step_for(exception.frames)} ".lstrip()
     return "framework-refused", values | {"about": about, "settings": listed or "what the message objects to"}
 
 
 def _unknown(exception: PythonException) -> Meaning:
     callers = [f"`{package}`" for package in exception.packages if f"`{package}`" != _raiser(exception)]
     own = next((frame for frame in reversed(exception.frames) if frame.is_users), None)
-    steps = ["Read the message and the traceback above it."]
+    steps = [step_for(exception.frames) or "Read the message and the traceback above it."]
     if own:
         steps.append(f"Start at line {own.line} of `{own.path}`, the last frame in your own code.")
     if exception.origin and exception.origin.package:
-        steps.append(f"If the call is right, search the issues of {_raiser(exception)}, or upgrade it.")
+        upgrades = ", or ".join(f"upgrade {package}" for package in (_raiser(exception), *callers[:1]))
+        steps.append(f"If the call is right, {upgrades}. If it began with an upgrade, pin the older release.")
     return "python-exception", {
         "type": exception.name,
         "place": f" in {_raiser(exception)}" if exception.origin else "",

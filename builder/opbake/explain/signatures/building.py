@@ -38,8 +38,8 @@ SIGNATURES = (
         Kind.CAUSE,
         ("Error: No module named '{module:torch|packaging|numpy|psutil|cpuinfo|setuptools|wheel|ninja}'",),
         "The package's build imports `{module}`, which is not installed or is hidden by build isolation.",
-        "Install it first, then build with `--no-build-isolation`. In an opbake matrix, put a package that compiles "
-        "against torch under `extensions:`.",
+        "Install `{module}` first, then build with `--no-build-isolation`. In an opbake matrix, put a package that "
+        "compiles against torch under `extensions:`.",
         Where.IMAGE,
         only_after=r"(?:pip-build-env|build_meta|setup\.py|builds-v\d|build wheel|egg_info).*",
         unless_after=IN_A_WARNING,
@@ -52,7 +52,7 @@ SIGNATURES = (
             "Unable to JIT load the {op} op due to it not being compatible",
         ),
         "DeepSpeed finds `{op}` incompatible with this machine or this torch.",
-        "The `[WARNING]` lines that name the op say what it lacks. Install that, or build only the ops that "
+        "The `[WARNING]` lines that name `{op}` say what it lacks. Install that, or build only the ops that "
         "`opbake ops CONFIG` lists instead of using `DS_BUILD_OPS=1`.",
         Where.IMAGE,
         catch_all=True,
@@ -157,7 +157,8 @@ SIGNATURES = (
         (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
         "{compiler} rejected the source.",
         "Start from this first error. If it is in the headers of torch, CUDA or ROCm, the package was probably "
-        "written for other versions of them: upgrade the package, or use the versions that it was released with.",
+        "written for other versions of them: upgrade the package, or use the older torch, toolkit and gcc that it was "
+        "released with.",
         Where.IMAGE,
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,

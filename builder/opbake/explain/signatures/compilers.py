@@ -85,7 +85,8 @@ SIGNATURES = (
             'exception specification is incompatible with that of previous function "{:cospi|sinpi|rsqrt}',
         ),
         "The host compiler, or its C library, is newer than this CUDA toolkit supports.",
-        "Install an older gcc and set CC and CXX to it, or move to a newer toolkit.",
+        "Install an older gcc and g++ as nvcc's host compiler and set CC and CXX to them, or move to a newer CUDA "
+        "toolkit.",
         Where.IMAGE,
     ),
     Signature(

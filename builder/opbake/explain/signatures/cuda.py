@@ -17,7 +17,8 @@ SIGNATURES = (
         Kind.CAUSE,
         ("error: invalid device ordinal", "Duplicate GPU detected"),
         "A rank asked for a GPU that it cannot see, or two ranks took the same one.",
-        "Start no more ranks on a node than it has visible GPUs, and select each rank's by LOCAL_RANK.",
+        "Start no more ranks on a node than it has visible GPUs, and select each rank's by LOCAL_RANK. Check "
+        "CUDA_VISIBLE_DEVICES; under Slurm, use `--gpus-per-node` instead of `--gpus-per-task`.",
         Where.LAUNCH,
         explains=AFTER_A_DEVICE_ERROR,
     ),
@@ -41,7 +42,8 @@ SIGNATURES = (
         ),
         "The op or torch holds no device code for this GPU's architecture.",
         "Rebuild with every card in TORCH_CUDA_ARCH_LIST, or under `archs` in the matrix (PYTORCH_ROCM_ARCH on "
-        "ROCm). `opbake verify IMAGE --arch ARCH` shows which library lacks it.",
+        "ROCm). If it is torch that lacks the code, install a torch built for this card: new cards need a newer CUDA. "
+        "`opbake verify IMAGE --arch ARCH` shows which library it is.",
         Where.IMAGE,
         explains=AFTER_A_DEVICE_ERROR,
     ),
@@ -92,8 +94,8 @@ SIGNATURES = (
             "PT_DEVMEM Allocation failed for size",
         ),
         "The device ran out of memory.",
-        "Lower the micro batch size, checkpoint activations, or move to a higher ZeRO stage or to offload. Check "
-        "that no other process holds the card. If much is reserved but unallocated, set "
+        "Lower the micro batch size or the sequence length, use gradient checkpointing, or move to a higher ZeRO stage "
+        "or to offload. Check that no other process holds the card. If much is reserved but unallocated, set "
         "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
         Where.CONFIG,
         explains=AFTER_A_DEVICE_ERROR,
@@ -141,7 +143,8 @@ SIGNATURES = (
         ),
         "A GPU math library failed. They also do when memory is short or an earlier kernel faulted.",
         "Run again with a smaller batch, then with `CUDA_LAUNCH_BLOCKING=1`. If neither changes it, take other CUDA "
-        "folders out of LD_LIBRARY_PATH. For MIOpen, point MIOPEN_USER_DB_PATH at an empty, writable folder.",
+        "folders out of LD_LIBRARY_PATH, and reinstall torch with its own cuBLAS and cuDNN. For MIOpen, point "
+        "MIOPEN_USER_DB_PATH at an empty, writable folder.",
         unless_after=IN_A_WARNING,
     ),
     Signature(

@@ -117,7 +117,8 @@ SIGNATURES = (
         ),
         "Not all ranks met at the start: one never started, died early, or cannot reach the first node.",
         "Read the first lines of every node's log. Compare the world size with the ranks started, and connect to "
-        "MASTER_ADDR and MASTER_PORT from another node.",
+        "MASTER_ADDR and MASTER_PORT from another node: a firewall or `/etc/hosts` can be in the way. If a rank is "
+        "only slow to start, raise the timeout.",
         Where.LAUNCH,
     ),
     Signature(
@@ -135,6 +136,8 @@ SIGNATURES = (
         "A collective waited for a rank until its time-out. The watchdog is only the messenger: that rank may be dead, "
         "slow, in another collective, or cut off.",
         "Find the rank that did not report this, and read its log or stack (`py-spy dump`). "
+        "If it is only slow, as when it prepares data or saves, raise the timeout (`ddp_timeout` in Trainer). Every "
+        "rank must run the same steps. If the first collective hangs, try `NCCL_P2P_DISABLE=1`. "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
         "`opbake verify IMAGE --device --soak 10m --ranks N` shows whether the image and host are sound.",
     ),
@@ -213,7 +216,8 @@ SIGNATURES = (
         ),
         "NCCL or RCCL failed, and gave torch only the class of the error.",
         "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` line has the reason. In a container, check "
-        "`df -h /dev/shm` first.",
+        "`df -h /dev/shm` first. Between nodes, set NCCL_SOCKET_IFNAME or try `NCCL_IB_DISABLE=1`; on one node, try "
+        "`NCCL_P2P_DISABLE=1`.",
         unless_before=r"[^\n]{0,200}remote process exited",
     ),
     Signature(

@@ -37,8 +37,9 @@ SIGNATURES = (
         Kind.CATCHABLE,
         (),
         "This looks like version skew: {caller} uses a part of `{provider}` that the installed version does not have.",
-        "Upgrade {caller}, or install the version of `{provider}` that it was written for, and pin both. `pip check`, "
-        "and the `packages` and `frameworks` checks of `opbake verify`, find many such pairs.",
+        "If that part is new, upgrade `{provider}`. If it was removed, upgrade {caller} or install an older "
+        "`{provider}`. `pip check`, and the `packages` and `frameworks` checks of `opbake verify`, find many such "
+        "pairs.",
         Where.IMAGE,
     ),
     Signature(
@@ -66,7 +67,7 @@ SIGNATURES = (
         (),
         "`{framework}` stopped the run on purpose, for the reason in this message.{about}",
         "{advice}Change {settings} in the config or the script; `opbake verify IMAGE --config FILE` checks a config. "
-        "If another package makes the call, upgrade both it and `{framework}`.",
+        "If another package makes the call, upgrade `{framework}` and that package.",
         Where.CONFIG,
     ),
     Signature(

@@ -24,6 +24,7 @@ SIGNATURES = (
         "Check that `ssh HOST true` works for every host in the hostfile, from where you launch. On one node, remove "
         "the hostfile. Without ssh, start each node with `--no_ssh --node_rank N`.",
         Where.LAUNCH,
+        explains=("mpi-refused",),
         unless_after=r"git@[\w.-]+: ",
     ),
     Signature(
@@ -159,6 +160,14 @@ SIGNATURES = (
         "`.deepspeed_env`.",
         Where.IMAGE,
         catch_all=True,
+    ),
+    Signature(
+        "not-executable",
+        Kind.ERROR_LINE,
+        (r": line {:\d+: [^\s:]{1,200}}: Permission denied", r"sh: {:(?:\d+: )?[./][^\s:]{1,200}}: Permission denied"),
+        "The shell may not run or open this file.",
+        "If it is a program, run `chmod +x` on it, and check that its file system is not mounted `noexec`.",
+        Where.LAUNCH,
     ),
     Signature(
         "cuda-after-fork",

@@ -63,7 +63,8 @@ SIGNATURES = (
         ("version `{version:(?:GLIBCXX|CXXABI|GOMP|GCC)_[\\d.]+}' not found",),
         "The compiler's runtime library that was loaded lacks `{version}`: it is older than the compiler that "
         "built this code. Conda often shadows the system's copy with an older one.",
-        "Update it (`conda install -c conda-forge libstdcxx-ng libgomp`), or rebuild with this system's compiler.",
+        "Update it (`conda install -c conda-forge libstdcxx-ng libgomp`), put the system's `libstdc++.so.6` in "
+        "LD_PRELOAD, or rebuild with this system's compiler.",
         Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
@@ -72,7 +73,7 @@ SIGNATURES = (
         Kind.CAUSE,
         ("version `{version:GLIBC_[\\w.]+}' not found",),
         "This code was built on a newer distribution: it needs `{version}`, which the C library here lacks.",
-        "Rebuild it on this distribution or an older one, or use a newer base image.",
+        "Build {package} from source here, take a release of it for an older glibc, or use a newer base image.",
         Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
@@ -112,7 +113,8 @@ SIGNATURES = (
             "module 'torch.{:library|compiler|amp}' has no attribute",
         ),
         "This is version skew: {package} uses a part of torch that the installed version does not have.",
-        "Upgrade {package}, or install the torch that it was released for.",
+        "Upgrade {package}, or install the torch that it was released for. If that part of torch is new, upgrade "
+        "torch.",
         Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
@@ -182,8 +184,8 @@ SIGNATURES = (
         death_by(4, "SIGILL", "Illegal instruction"),
         "The process ran an instruction that this CPU lacks. DeepSpeed compiles its CPU ops with `-march=native`, "
         "so ops built on one machine, with AVX-512 say, die on another.",
-        "Rebuild for the oldest CPU that must run it (`cpu_baseline` in the matrix), and share no JIT cache between "
-        "unlike machines. `opbake verify IMAGE --cpu-baseline x86-64-v3` checks the ops.",
+        "Rebuild without `-march=native`, for the oldest CPU that must run it (`cpu_baseline` in the matrix), and "
+        "share no JIT cache between unlike machines. `opbake verify IMAGE --cpu-baseline x86-64-v3` checks the ops.",
         Where.IMAGE,
     ),
 )

@@ -19,8 +19,8 @@ SIGNATURES = (
             "due to the node running low on memory",
         ),
         "The host, or the job's share of it, ran out of memory.",
-        "Raise the memory limit, or use less: fewer loader workers, no `pin_memory`, offload to NVMe instead of "
-        "the CPU, and load large models under `deepspeed.zero.Init`.",
+        "Give the job more RAM (`--mem` in Slurm), or use less host memory: fewer loader workers, no `pin_memory`, "
+        "offload to NVMe instead of the CPU, and load large models under `deepspeed.zero.Init`.",
         Where.HOST,
         explains=("killed",),
     ),
@@ -32,6 +32,15 @@ SIGNATURES = (
         "Resume from a checkpoint, with a longer `--time` if needed. If the output stopped long before, the job hung.",
         Where.LAUNCH,
         explains=("killed",),
+    ),
+    Signature(
+        "terminal-closed",
+        Kind.CAUSE,
+        (r"SignalException: Process {:\d+} got signal: 1{:(?!\d)}",),
+        "The launcher got SIGHUP, as it does when its terminal or ssh connection closes. torchrun handles that signal "
+        "itself, so `nohup` does not protect it.",
+        "Start the job in `tmux`, with `setsid`, or from a scheduler.",
+        Where.LAUNCH,
     ),
     Signature(
         "loss-scale-exhausted",
@@ -82,7 +91,7 @@ SIGNATURES = (
         death_by(11, "SIGSEGV", "Segmentation fault"),
         "A process crashed in native code.",
         "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE --device` shows whether "
-        "the ops fit this torch and run.",
+        "the ops fit this torch and run. If it is in NCCL, try another version of it, or `NCCL_P2P_DISABLE=1`.",
     ),
     Signature(
         "killed",
@@ -90,8 +99,9 @@ SIGNATURES = (
         death_by(9, "SIGKILL", "Killed"),
         "A process was killed with SIGKILL: most often by the kernel when host memory ran out, otherwise by a "
         "scheduler or a person.",
-        "Look for `Out of memory` in the host's `dmesg`, or for OOMKilled in the container's state. If it is not "
-        "there, ask the scheduler why the job ended.",
+        "Look for the OOM killer in the host's `dmesg`, or for OOMKilled in the container's state. If it is there, "
+        "give the job more RAM, or use less host memory: fewer ranks or loader workers, and less offload to the CPU. "
+        "Otherwise ask the scheduler why the job ended.",
     ),
     Signature(
         "optimizer-half-built",
@@ -131,7 +141,7 @@ SIGNATURES = (
         Kind.EXIT,
         (
             "Crash. signal : 15",
-            "SignalException: Process {...} got signal",
+            r"SignalException: Process {:\d+} got signal: {:(?!1\b)}",
             "closing signal SIGTERM",
             "exits with return code = -15",
         ),

@@ -15,7 +15,7 @@ SIGNATURES = (
         Kind.CAUSE,
         header_not_found(r"{:Python\.h|pyconfig\.h}"),
         "Python's development headers are not installed.",
-        "Install them for the Python that runs the build: `python3.X-dev` with apt, `python3.X-devel` with dnf. "
+        "Install `python3-dev` (apt) or `python3-devel` (dnf), or `python3.X-dev` if the build runs on another Python. "
         "In an opbake matrix, `compiler: true` adds them for Triton.",
         Where.IMAGE,
     ),
@@ -110,7 +110,8 @@ SIGNATURES = (
         ),
         "There is no CUDA compiler where torch looks for one. torch's wheels bring CUDA's libraries, not nvcc.",
         "Install a toolkit that matches `torch.version.cuda` and set CUDA_HOME to it (`opbake doctor` finds those "
-        "already here), or use an image with the ops precompiled.",
+        "already here). NVIDIA's `devel` images and conda's `cuda-nvcc` have nvcc. Or use an image with the ops "
+        "precompiled.",
         Where.IMAGE,
         unless_after=r"\[WARNING\]\s*(?:\w+: )?",
     ),

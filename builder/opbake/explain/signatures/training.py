@@ -200,7 +200,8 @@ SIGNATURES = (
             "Error: zip() argument 2 is longer",
         ),
         "One of the optimizer's parameter groups is probably empty, as happens when adapters freeze most of a model.",
-        "Give the optimizer only groups that have trainable parameters, or upgrade DeepSpeed and transformers.",
+        "Drop the empty parameter groups before you make the optimizer and the scheduler, or upgrade DeepSpeed and "
+        "transformers.",
         Where.CONFIG,
         only_after=r"(?:deepspeed/runtime/zero/|lr_scheduler\.py).{0,900}",
     ),
@@ -239,7 +240,8 @@ SIGNATURES = (
         ),
         "Tensors of different types, or on different devices, met in one operation.",
         "DeepSpeed casts the model to the config's `fp16` or `bf16`, but not the inputs. Cast them to the model's "
-        "dtype and device, and use one precision in the config and the script.",
+        "dtype and device, and use one precision (`bf16`, `fp16`, `torch_dtype`) in the config and the "
+        "script, or run that part under `torch.autocast`.",
         Where.CONFIG,
     ),
     Signature(
