@@ -18,6 +18,7 @@ from opbake.matrix import load_matrix
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all
 from tests.support.images import debian
+from tests.support.index import package_index, standin_wheel
 
 WORKFLOWS = Path(__file__).parents[2] / ".github/workflows"
 
@@ -51,9 +52,11 @@ def project(docker, registry, tmp_path, monkeypatch):
     return folder
 
 
-def test_a_bump_is_built_gated_and_released(docker, registry, project):
+def test_a_bump_is_built_gated_and_released(docker, registry, project, tmp_path):
     released = commit_all(project)
-    run_job("bump.yml", "bump", project)
+    with package_index(tmp_path / "mirror") as mirror:
+        standin_wheel(mirror.folder / "cpu", "torch", "2.13.0+cpu")
+        run_job("bump.yml", "bump", project, OPBAKE_TORCH_MIRROR=mirror.url)
     assert "| deepspeed | small | 0.20.2 |" in (project / "bump.md").read_text()
     commit_all(project)
 

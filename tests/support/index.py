@@ -53,8 +53,9 @@ class _Handler(BaseHTTPRequestHandler):
         files = [each for each in path.parent.glob("*-*.*") if canonicalize_name(each.name.split("-")[0]) == path.name]
         if not files:
             return self.send_error(404)
-        hashes = {each: hashlib.sha256(each.read_bytes()).hexdigest() for each in files}
-        links = (f'<a href="../{quote(each.name)}#sha256={hashes[each]}">{each.name}</a>' for each in files)
+        hashes = {each: f"#sha256={hashlib.sha256(each.read_bytes()).hexdigest()}" for each in files}
+        hashes = hashes if self.server.gives_hashes else {}
+        links = (f'<a href="../{quote(each.name)}{hashes.get(each, "")}">{each.name}</a>' for each in files)
         return self._reply("\n".join(links).encode(), "text/html")
 
     do_HEAD = do_GET
@@ -77,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
 def package_index(folder, token=""):
     """The server's `url` holds the token. A file named in its `cut_off` stops half-way."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.folder, server.cut_off, server.asked = folder, set(), []
+        server.folder, server.cut_off, server.asked, server.gives_hashes = folder, set(), [], True
         server.authorization = token and "Basic " + base64.b64encode(f"builder:{token}".encode()).decode()
         server.url = f"http://{token and f'builder:{token}@'}127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()

@@ -94,3 +94,9 @@ def test_an_op_that_needs_hiprand_asks_for_it(wheels):
     toolkit = Rocm(wheels / "_rocm_sdk_core", "7.15")
     extra = set(toolkit.missing_headers({"hiprand"})) - set(toolkit.missing_headers())
     assert [need.apt for need in extra] == ["hiprand-dev"]
+
+
+def test_a_later_development_wheel_lacks_only_its_links(wheels):
+    (wheels / "rocm_sdk_devel/_devel.tar").unlink()
+    write(wheels / "_rocm_sdk_devel/include/thrust/complex.h")
+    assert preflight.choose_toolkit(Rocm, "7.15").is_packed

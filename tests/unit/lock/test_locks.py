@@ -40,6 +40,11 @@ def test_a_lock_has_the_files_own_hashes_and_no_url(index):
     assert not any(text in LOCK.read_text() for text in ("://", "127.0.0.1", "t0ken"))
 
 
+def test_an_index_that_gives_no_hashes_as_amds_does_can_be_locked(index):
+    index.gives_hashes = False
+    assert lock()["packages"]["torch"]["sha256"] == [sha256(next(index.folder.glob("cpu/*")))]
+
+
 @pytest.mark.slow
 def test_a_deepspeed_bump_leaves_the_other_pins_and_layers_alone(index):
     before = lock()

@@ -43,6 +43,12 @@ def test_rocm_compiles_as_cuda_in_the_vendors_image_and_ships_without_it():
     assert (root("compile"), root("final")) == (TARGETS["rocm"].build_base, TARGETS["rocm"].base)
 
 
+@pytest.mark.parametrize(("release", "index"), [("7.14", "whl-multi-arch"), ("10.0", "whl-next")])
+def test_rocms_wheels_come_from_the_index_that_has_their_release(release, index):
+    target = replace(TARGETS["rocm"], toolkit=release, toolchain="wheels", build_base="")
+    assert json.loads(context_files(target)["steps/toolchain.json"])["toolkit_index"].endswith(index)
+
+
 def test_gaudi_leaves_fused_adam_to_the_vendor():
     assert [op["variable"] for op in compile_request(TARGETS["gaudi"])["ops"]] == ["DS_BUILD_CPU_ADAM"]
 

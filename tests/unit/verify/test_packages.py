@@ -88,6 +88,13 @@ def test_a_package_imports_and_finds_its_libraries(install, judged, files, statu
     assert (finding.status, told in f"{finding.message} {finding.fix}") == (status, True), finding
 
 
+@pytest.mark.parametrize(("bundled", "status"), [("libamdhip64.so", "pass"), ("libamdhip64.so.6", "fail")])
+def test_torch_may_bundle_a_library_without_the_version_in_its_name(install, judged, bundled, status):
+    install("torch", {f"torch/lib/{bundled}": []})
+    install("p", {"p/__init__.py": "", "p/deep/c.abi3.so": ["libamdhip64.so.7"]})
+    assert judged("p").status == status
+
+
 def test_an_extras_requirements_count_only_if_it_is_asked_for(install, judged):
     install("p", {}, "absent; extra == 'more'", "other; python_version < '3'", "not a requirement !")
     assert judged("p").status == "pass"

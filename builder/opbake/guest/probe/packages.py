@@ -86,6 +86,12 @@ def _unresolved(path: str) -> list[str]:
     return sorted(set(re.findall(r"(\S+) => not found", trace.stdout.decode(errors="replace"))))
 
 
+def _is_shipped(soname: str, shipped: set[str]) -> bool:
+    """Python code loads one package's libraries for another, as torch does with NVIDIA's and AMD's."""
+    # torch's ROCm wheel has libamdhip64.so.7 under the name libamdhip64.so.
+    return soname in shipped or re.sub(r"(?<=\.so)[.\d]+$", "", soname) in shipped
+
+
 def _import(name: str, compiled: list[str], ask: Ask) -> dict[str, Any]:
     file = getattr(importlib.import_module(name), "__file__", None) or ""
     children = [each for each in compiled if each.rpartition(".")[0] == name and each not in sys.modules]
@@ -117,8 +123,7 @@ def _examine(distribution: Distribution, modules: list[str], shipped: set[str], 
         {
             "path": distribution.locate(file),
             "module": _module_name(file) if _is_module(file) else "",
-            # Python code loads one package's libraries for another, as torch does with NVIDIA's.
-            "missing": [name for name in _unresolved(distribution.locate(file)) if name not in shipped],
+            "missing": [name for name in _unresolved(distribution.locate(file)) if not _is_shipped(name, shipped)],
         }
         for file in (libraries if Path(_LOADER).exists() else ())
     ]

@@ -36,16 +36,18 @@ class Rocm(Toolkit):
         return self.home.name.startswith("_rocm_sdk_") and (self.home.parent / "rocm_sdk_devel").is_dir()
 
     @property
+    def _devel_home(self) -> Path:
+        return self.home.with_name(self.home.name.replace("_core", "_devel"))
+
+    @property
     def is_packed(self) -> bool:
-        # A wheel cannot hold links, so `rocm[devel]` holds a tar file. AMD's tool deletes it once it is unpacked.
-        return self._has_devel_wheel and any(self.home.parent.glob("rocm_sdk_devel/_devel.tar*"))
+        # A wheel cannot hold links, so `rocm[devel]` holds a tar file or a list of them. The compiler is such a link.
+        return self._has_devel_wheel and not (self._devel_home / "bin" / self.compiler_name).exists()
 
     def completed(self, workspace: Path) -> Toolkit:
-        if not self._has_devel_wheel:
-            return self
         if self.is_packed:
             subprocess.run([sys.executable, "-m", "rocm_sdk", "init"], check=True)
-        return Rocm(self.home.with_name(self.home.name.replace("_core", "_devel")), self.version)
+        return Rocm(self._devel_home, self.version) if self._has_devel_wheel else self
 
     def exports(self) -> dict[str, str]:
         # As in AMD's own build of torch. In the wheels' layout, Clang looks for the bitcode in the wrong folder.

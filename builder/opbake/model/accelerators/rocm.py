@@ -22,7 +22,8 @@ _DEVICES = ("--device=/dev/kfd", "--device=/dev/dri")
 # Its torch is AMD's own build, which no index serves.
 _AMD_TORCH_IMAGE = re.compile(r"/rocm/pytorch([:@]|$)")
 _FIRST_SDK_WHEELS = Version("7.14")
-_AMD_INDEX = "https://repo.amd.com/rocm/whl-multi-arch"
+_AMD_INDEX = "https://stable.repo.amd.com/rocm/whl-next"
+_AMD_INDEX_BEFORE_10 = "https://repo.amd.com/rocm/whl-multi-arch"
 _FEATURE = re.compile(r"(xnack|sramecc)[+-]")
 
 
@@ -64,7 +65,9 @@ class Rocm(Accelerator):
         return ("torch", f"rocm[devel,libraries]=={major_minor(stack.toolkit)}.*")
 
     def toolkit_index(self, stack: Stack) -> str:
-        return _AMD_INDEX if stack.toolchain == "wheels" else ""
+        if stack.toolchain != "wheels":
+            return ""
+        return _AMD_INDEX if Version(stack.toolkit).major >= 10 else _AMD_INDEX_BEFORE_10
 
     def runtime_packages(self, stack: Stack) -> tuple[str, ...]:
         # The SDK's wheels link libquadmath, and open libnuma by the name that only its development package has.
@@ -73,6 +76,9 @@ class Rocm(Accelerator):
             "apt:libatomic1",
             "dnf:libatomic",
             "apt:libdrm-common",
+            # MIOpen compiles kernels at run time, and they include the C++ standard library's headers.
+            "apt:" + "|".join(f"libstdc++-{release}-dev" for release in range(15, 9, -1)),
+            "dnf:libstdc++-devel",
             *(for_sdk if _has_sdk_wheels(stack.toolkit) else ()),
         )
 

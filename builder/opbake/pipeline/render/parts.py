@@ -13,7 +13,8 @@ _NVIDIA_PARTS = {
     "cuda-runtime": r"nvidia-.*",
 }
 _TRITON_PART = {"triton": r"(pytorch-)?triton.*"}
-_TORCH_PARTS = {"cuda": _NVIDIA_PARTS | _TRITON_PART, "hip": {"rocm-sdk": r"rocm-sdk-.*"} | _TRITON_PART}
+_AMD_PARTS = {"rocm-kernels": r"rocm-sdk-device-.*", "rocm-sdk": r"rocm-sdk-.*"}
+_TORCH_PARTS = {"cuda": _NVIDIA_PARTS | _TRITON_PART, "hip": _AMD_PARTS | _TRITON_PART}
 
 # Every layer costs a few seconds to build, and engines allow about 125.
 _MOST_OWN_LAYERS = 6
