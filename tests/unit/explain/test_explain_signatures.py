@@ -26,6 +26,19 @@ DRESSES = {
     "pdsh and CRLF": "node-07: {}\r\n",
     "Actions and colour": "2026-01-09T10:00:01.1234567Z \x1b[1;31m{}\x1b[0m\n",
 }
+# Either another line than the label's comes first, or the cure was one that the log does not point to.
+KNOWN_MISSES = {
+    "ssbuild/chatglm_finetuning 175",
+    "deepspeedai/DeepSpeed 1816",
+    "MakazhanAlpamys/Soup 336",
+    "texttron/tevatron 108",
+    "deepspeedai/DeepSpeed 533",
+    "pytorch/pytorch 35710",
+    "NovaSky-AI/SkyRL 1382",
+    "deepspeedai/DeepSpeed 2503",
+    "OpenGVLab/InternImage 111",
+    "bigcode-project/starcoder 96",
+}
 
 
 def samples(*files):
@@ -63,11 +76,13 @@ def test_the_root_is_found_with_the_newlines_gone(expected, lines):
         assert [(cause.id, cause.line) for cause in causes_in(lines, dress)] == [(expected, 1)], dress
 
 
-@pytest.mark.parametrize(("title", "lines"), list(samples("reported.txt")))
+@pytest.mark.parametrize(("title", "lines"), list(samples(*sorted(DATA.glob("reported/*.txt")))))
 def test_a_public_report_gets_its_line_and_useful_advice(title, lines):
+    report, _, words = title.partition(": ")
     root = causes_in(lines, "{}\n")[0]
-    assert lines[root.line - 1].startswith("! ")
-    assert re.search(title.partition(": ")[2], root.fix, re.IGNORECASE)
+    advice = root.fix.replace("`", "").lower()
+    is_useful = any(word in advice for word in words.replace("`", "").lower().split("|"))
+    assert (lines[root.line - 1].startswith("! ") and is_useful) == (report not in KNOWN_MISSES)
 
 
 @pytest.mark.parametrize(("title", "lines"), list(samples("healthy.txt")))

@@ -23,6 +23,12 @@ HINTS = {
     "No module named 'dskernels'": "Install `deepspeed-kernels`, or set `DS_BUILD_CUTLASS_OPS=0 "
     "DS_BUILD_RAGGED_DEVICE_OPS=0`.",
     r"\baio\.lib|cufile\.lib": "This op cannot be built on Windows. Set `DS_BUILD_AIO=0 DS_BUILD_GDS=0`, or use WSL 2.",
+    r": --?[\w-]+(?:=\S*)?: (?:command )?not found": "An option was run as a command. Check that the line above it "
+    "ends in a backslash, with no space after it.",
+    r"connect.*\[127\.0\.[01]\.1\]": "Between nodes, a loopback address comes from a host name that `/etc/hosts` maps "
+    "to it.",
+    "CUDA unknown error": "After a driver update, reboot the host. After a suspend, reload the `nvidia_uvm` module.",
+    "But your machine only has": "Check CUDA_VISIBLE_DEVICES. Under Slurm, use `--gpus-per-node`.",
     "Could not resolve hostname": "Give that name a DNS record or a line in `/etc/hosts`, or use its IP address.",
     "Host key verification failed": "Add each node to `known_hosts`, or set `StrictHostKeyChecking no` for them.",
     r"Permission denied \(publickey": "Put your public key in `authorized_keys` on every node, as `ssh-copy-id` does.",

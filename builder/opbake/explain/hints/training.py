@@ -7,11 +7,13 @@ HINTS = {
     "`torch.autograd.set_detect_anomaly(True)`, and `clone()` its input.",
     "backward through the graph a second time": "Call `backward` once for each forward pass, and `detach()` what you "
     "keep between steps.",
-    "output tensor must have the same type as input|Must flatten tensors with uniform dtype": "ZeRO 3 gathers "
+    "output tensor must have the same type as input|uniform dtype|only one unique element in": "ZeRO 3 gathers "
     "parameters of one dtype. Cast the adapters to the model's, and for 4-bit weights set `bnb_4bit_quant_storage` to "
     "it.",
     r"size of tensor [ab] \(0\)|invalid for input of size 0|dimension 0 with size 0|vec \(0\)": "Under ZeRO 3, a "
     "parameter is empty until it is gathered. Use it under `deepspeed.zero.GatheredParameters`, or use stage 2.",
+    "zero stage . requires an optimizer": "Add an `optimizer` section to the config. For a model that is not trained, "
+    "use stage 0 or 3.",
     "Tensors must be contiguous": "Call `.contiguous()` on each parameter's data before you initialize the engine.",
     "No backend type associated with device type cpu|Tensors must be CUDA and dense": "NCCL takes only GPU tensors. "
     "Move the tensor to the GPU, or start the process group with `cpu:gloo,cuda:nccl`.",

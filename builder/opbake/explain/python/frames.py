@@ -55,6 +55,9 @@ class Frame:
 def package_in(text: str) -> str:
     if installed := _INSTALLED.findall(text):
         return str(installed[-1])
+    # DeepSpeed copies this script into every checkpoint.
+    if text.endswith("zero_to_fp32.py"):
+        return "deepspeed"
     found = _CHECKED_OUT.search(text)
     return (found[1] or found[2]).lower() if found else ""
 

@@ -26,7 +26,9 @@ _ASKS_FOR_A_PACKAGE = re.compile(
     r"pip3? install|[Pp]lease (?:install|upgrade|update)|is required for a normal functioning|not found in your env"
     r"|\w ?(?:>=|==|<=) ?v?\d+\.\d|requires .{0,60}version|(?:is|seems to be) not installed"
 )
-_NEEDED = re.compile(r"requires the ([\w-]+) library|the package ([\w-]+)|([A-Za-z][\w-]+ ?[<>=]= ?\d[\w.]*\w)")
+_NEEDED = re.compile(
+    r"requires the ([\w-]+) library|the package ([\w-]+)|([A-Za-z][\w-]+(?:,? ?[<>=!]=? ?\d[\w.]*\w)+)"
+)
 _FIELD = re.compile(r"\d+ validation errors? for (DeepSpeed\w+|\w+Config)\s*(\S*)")
 
 

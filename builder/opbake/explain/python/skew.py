@@ -7,7 +7,7 @@ from opbake.explain.python.frames import Frame
 
 _MODULE_IN_MESSAGE = re.compile(
     r"cannot import name '\w+' from '(\w+)|No module named '(\w+)\.|module ['`](\w+)[\w.]*['`] has no attribute"
-    r"|`(np)\.\w+` was removed"
+    r"|`(np)\.\w+` was removed|'(torch|numpy)\.[\w.]+' object has no attribute"
 )
 _CLASS_IN_MESSAGE = re.compile(r"'(\w+)' (?:object )?has no attribute|(\w+)\.\w+\(\) (?:got|missing|takes)")
 _CHANGED_INTERFACE = re.compile(
@@ -52,7 +52,7 @@ def skewed_pair(exception: PythonException) -> tuple[str, str] | None:
 
 def _provider_in(message: str) -> str:
     if found := _MODULE_IN_MESSAGE.search(message):
-        return "numpy" if found[4] else found[1] or found[2] or found[3]
+        return "numpy" if found[4] else found[1] or found[2] or found[3] or found[5]
     found = _CLASS_IN_MESSAGE.search(message)
     name = (found[1] or found[2]) if found else ""
     return next((package for package, classes in _CLASSES.items() if re.fullmatch(classes, name)), "")

@@ -204,9 +204,10 @@ SIGNATURES = (
             "Failed building wheel for",
             "Failed to build installable wheels",
             "The build backend returned an error",
+            "Failed to download and build `",
         ),
         "A package's build failed.",
-        "Run the installer again with `-v`, to get the build's own output.",
+        "Read the lines below this one, or run the installer again with `-v` to get the build's own output.",
         Where.IMAGE,
     ),
     Signature(

@@ -44,7 +44,8 @@ SIGNATURES = (
             "RuntimeError: Address already in use",
         ),
         "The port on which the ranks meet is taken, often by what is left of an earlier run.",
-        "End that process (`ss -ltnp` names it), or choose another `--master_port`.",
+        "End that process (`ss -ltnp` names it), or choose another `--master_port`. Under Slurm, start one launcher on "
+        "each node (`--ntasks-per-node=1`).",
         Where.LAUNCH,
         # Each of torchrun's agents tries to listen, and those that log this go on as clients.
         unless_after=r"\[c10d\] ",
@@ -150,11 +151,13 @@ SIGNATURES = (
             "NCCL WARN Connect to {...} failed : ",
             "Connect: {:[Cc]}onnect {:to |returned }{...}{:returned|refused|timed out}",
             "Gloo connectFullMesh failed",
+            r"] connect [{:[\w.:]+}]:{:\d+}: Connection refused",
             ", exceeded error retry count",
             "async fatal event",
+            "Got async {:(?:error )?}event{...}: port error",
         ),
         "NCCL could not get data to another node. A dead peer looks the same as a bad link.",
-        "Read the log of the peer that the line names. If it was alive, test the link with `ib_write_bw` or "
+        "Read the log of the peer that the line names. If it was alive, test the link with `ibstat` and "
         "nccl-tests, and check the firewall, NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and NCCL_IB_HCA.",
         Where.HOST,
         explains=("nccl-error",),

@@ -62,8 +62,8 @@ SIGNATURES = (
         ),
         "The process sees no GPU, or no driver for one.",
         "Give the container the GPU (NVIDIA: `--gpus all` or `--device nvidia.com/gpu=all`, with the Container "
-        "Toolkit; AMD: `--device /dev/kfd --device /dev/dri`), and check CUDA_VISIBLE_DEVICES. `opbake doctor` "
-        "checks the host.",
+        "Toolkit; AMD: `--device /dev/kfd --device /dev/dri`), and check CUDA_VISIBLE_DEVICES. Over ssh, other nodes "
+        "get PATH and other variables from `.deepspeed_env`. `opbake doctor` checks the host.",
         Where.LAUNCH,
         unless_after=IN_A_WARNING,
     ),

@@ -57,7 +57,7 @@ SIGNATURES = (
         Kind.CATCHABLE,
         (),
         "A package that {raiser} needs is missing or has the wrong version.",
-        "{advice}Install or upgrade {needed} (under `pip:` in an opbake matrix). The `packages` check "
+        "{advice}Install, upgrade or downgrade {needed} (under `pip:` in an opbake matrix). The `packages` check "
         "of `opbake verify` finds unmet requirements.",
         Where.IMAGE,
     ),

@@ -87,6 +87,6 @@ SIGNATURES = (
         ("synStatus{:[= ]+[1-9]}", "FATAL ERROR :: MODULE:{:(?!PT_DEVMEM Allocation)}", "Graph compile failed"),
         "A call into the Gaudi runtime failed.",
         "Run again with `ENABLE_CONSOLE=true LOG_LEVEL_ALL=4` for the runtime's own errors, and check that the "
-        "image's release is the one that `hl-smi` shows.",
+        "image's release is the one that `hl-smi` shows. Other nodes get Gaudi's variables only from `.deepspeed_env`.",
     ),
 )

@@ -88,7 +88,7 @@ SIGNATURES = (
     Signature(
         "segmentation-fault",
         Kind.SYMPTOM,
-        death_by(11, "SIGSEGV", "Segmentation fault"),
+        (*death_by(11, "SIGSEGV", "Segmentation fault"), *death_by(8, "SIGFPE", "Floating point exception")),
         "A process crashed in native code.",
         "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE --device` shows whether "
         "the ops fit this torch and run. If it is in NCCL, try another version of it, or `NCCL_P2P_DISABLE=1`.",

@@ -17,10 +17,12 @@ SIGNATURES = (
             "No compatible code objects found for",
             "Cannot find CO in the bundle",
             "HSA_STATUS_ERROR_INVALID_ISA",
+            "hip_global.cpp:{...}Module not initialized",
         ),
         "The op, torch or a ROCm library holds no device code for this card's `gfx` target.",
         "Find the target with `rocminfo`, and rebuild with it in PYTORCH_ROCM_ARCH, or under `archs` in the matrix. "
-        "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run code for a similar card; unset it on all others.",
+        "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run code for a similar card; unset it on all others. "
+        "Hide an integrated GPU with HIP_VISIBLE_DEVICES.",
         Where.IMAGE,
         explains=("no-kernel-image", "device-error", "math-library-error"),
     ),

@@ -210,7 +210,8 @@ SIGNATURES = (
         Kind.CAUSE,
         ("Cannot copy out of meta tensor",),
         "Some weights were never loaded: they are still placeholders on the `meta` device.",
-        "Load the model without `device_map` and `low_cpu_mem_usage`, and check that the checkpoint has every weight.",
+        "Load the model without `device_map` and `low_cpu_mem_usage`, and check that the checkpoint has every weight. "
+        "For a quantized model, try ZeRO stage 2.",
         Where.CONFIG,
     ),
     Signature(
