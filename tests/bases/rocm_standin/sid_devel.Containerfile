@@ -8,5 +8,7 @@ RUN apt-get install --yes --no-install-recommends hipcc libamdhip64-dev g++ && \
     for deb in *.deb; do dpkg-deb --extract "$deb" unpacked; done && \
     mv unpacked/usr/include /opt/rocm/include && \
     printf '#!/bin/sh\nexec /usr/bin/hipcc "$@"\n' > /opt/rocm/bin/hipcc && chmod +x /opt/rocm/bin/hipcc
-ENV PATH=/opt/rocm/bin:$PATH
+# HIP's headers define __noinline__, which breaks the <format> of sid's own g++. AMD's images have an older one.
+RUN apt-get install --yes --no-install-recommends g++-14
+ENV PATH=/opt/rocm/bin:$PATH CC=gcc-14 CXX=g++-14
 USER 1001

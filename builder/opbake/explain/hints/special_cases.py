@@ -15,6 +15,8 @@ HINTS = {
     "parameter packs not expanded": "nvcc before 11.6.2 cannot read the headers of gcc 11, and works with gcc 10.",
     r"__(?:half|nv_bfloat16)2?\b.*(?:undefined|no operator|more than one)|no operator .*__half": "Half-precision code "
     "needs a newer GPU: take the old architectures out of TORCH_CUDA_ARCH_LIST, or upgrade the package.",
+    r"/format:.*expected an identifier for the attribute name": "HIP's headers define `__noinline__`, which this g++'s "
+    "`<format>` uses. Set CXX to an older g++, or use a newer ROCm.",
     "invalid command 'bdist_wheel'": "Run `pip install wheel`.",
     r"pre-compile sparse_attn": "`sparse_attn` needs torch 1, so set `DS_BUILD_SPARSE_ATTN=0`.",
     r"pre-compile evoformer_attn": "Set CUTLASS_PATH, or `DS_BUILD_EVOFORMER_ATTN=0`.",
