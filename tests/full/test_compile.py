@@ -28,7 +28,7 @@ def sass(library, tools):
 def test_the_sass_is_that_of_the_documented_recipe(pytestconfig, tmp_path, monkeypatch):
     cuda_torch = with_torch(pytestconfig, "2.14.1")
     peer = virtualenv(tmp_path / "peer", over=cuda_torch)
-    install(peer, *DEEPSPEED_BUILD_NEEDS, "nvidia-cuda-nvdisasm==13.0.*")
+    install(peer, *DEEPSPEED_BUILD_NEEDS, "nvidia-cuda-nvdisasm==13.*")
     monkeypatch.syspath_prepend(packages(cuda_torch))
     toolkit = Cuda(CUDA_WHEELS, "13.0").completed(tmp_path)
     source = unpack_release("0.20.3", tmp_path / "source")
