@@ -31,10 +31,10 @@ print(json.dumps([flags["cxx"], flags["nvcc"], os.environ["PYTORCH_ROCM_ARCH"]])
 
 
 def stand_in(builder, prefix, files):
-    files |= {"disguise_torch.py": (BASES / "rocm_standin/disguise_torch.py").read_text()}
+    files |= {script.name: script.read_text() for script in BASES.glob("rocm_standin/*.py")}
     name, trixie = f"{prefix}rocm-standin", debian(builder, "trixie")
     base = assemble(builder, f"rocm_standin/{prefix}runtime.Containerfile", trixie, name, files)
-    devel = assemble(builder, f"rocm_standin/{prefix}devel.Containerfile", base, f"{name}-devel")
+    devel = assemble(builder, f"rocm_standin/{prefix}devel.Containerfile", base, f"{name}-devel", files)
     return {"accelerator": "rocm", "base": base, "build_base": devel, "torch": "2.14.1"}
 
 

@@ -139,7 +139,7 @@ _TABLE = (
     ),
     Op("inference_core_ops", _on("cuda"), kernels=True, min_capability=6),
     Op("ragged_ops", _on(*_GPUS), min_capability=6),
-    Op("dc", _on(*_GPUS, since="0.16.6"), "DEEP_COMPILE"),
+    Op("dc", _on(*_GPUS, since="0.16.6"), "DEEP_COMPILE", rocm_headers=("rccl",)),
     Op("utils", _on(*_GPUS, since="0.17.1")),
     Op("custom_collective", _on(*_GPUS, since="0.20.2"), kernels=True),
     Op("fused_glu", _on("cuda", since="0.20.2"), kernels=True, min_capability=8),

@@ -10,5 +10,7 @@ RUN apt-get install --yes --no-install-recommends hipcc libamdhip64-dev g++ && \
     printf '#!/bin/sh\nexec /usr/bin/hipcc "$@"\n' > /opt/rocm/bin/hipcc && chmod +x /opt/rocm/bin/hipcc
 # HIP's headers define __noinline__, which breaks the <format> of sid's own g++. AMD's images have an older one.
 RUN apt-get install --yes --no-install-recommends g++-14
+COPY hipify_collectives.py /tmp/
+RUN python3 /tmp/hipify_collectives.py
 ENV PATH=/opt/rocm/bin:$PATH CC=gcc-14 CXX=g++-14
 USER 1001

@@ -66,7 +66,7 @@ class Rocm(Toolkit):
             part("hipsparse/hipsparse.h", "hipsparse"),
             part("hipsolver/hipsolver.h", "hipsolver"),
             part("thrust/complex.h", "rocthrust"),
-            *(part(f"{name}/{name}.h", name) for name in ("hiprand", "rocblas") if name in libraries),
+            *(part(f"{name}/{name}.h", name) for name in ("hiprand", "rocblas", "rccl") if name in libraries),
         ]
 
     def empty_kernel(self) -> str:
