@@ -30,10 +30,11 @@ FusedAdam.step = _step
 """
 
 
-def test_the_fused_optimizer_is_compared_in_three_precisions(builder, cpu):
+@pytest.mark.parametrize("check", ["numerics fused_adam", "numerics cpu_adam"])
+def test_an_optimizer_is_compared_in_three_precisions(builder, cpu, check):
     found = checks(verify(builder, cpu["image"], "--device"))
-    assert (found["driver"]["status"], found["numerics fused_adam"]["status"]) == ("skip", "pass")
-    assert all(f"in {name}" in found["numerics fused_adam"]["message"] for name in ("fp32", "fp16", "bf16"))
+    assert (found["driver"]["status"], found[check]["status"]) == ("skip", "pass")
+    assert all(f"in {name}" in found[check]["message"] for name in ("fp32", "fp16", "bf16"))
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def examine_device(runner: Runner, evidence: Evidence) -> tuple[Runner, DeviceFa
             runner = attach_device(runner, accelerator)
         except _DriverTooOld as refusal:
             return runner, DeviceFacts(refusal=str(refusal))
-    ops = [op.name for op in evidence.ops if op.kernels and evidence.of(op).loaded.ok]
+    ops = [op.name for op in evidence.ops if (op.kernels or op.optimizers) and evidence.of(op).loaded.ok]
     request = device_request(accelerator) | {"ops": ops, "seconds": seconds}
     finished = runner.run("probe.on_device:main", request, seconds * (2 + len(ops)))
     facts = DeviceFacts.parse(finished.stdout, finished.error_line)
