@@ -47,7 +47,9 @@ def target(builder):
 def newer_target(builder):
     # Where the machine's apt is set up for a snapshot of the archive, the stand-in's must be too.
     setting = subprocess.check_output(["apt-config", "dump", "Acquire::Check-Valid-Until"])
-    return stand_in(builder, "sid_", {"host.conf": setting}) | {"python": "3.14", "rocm": "7.0"}
+    target = stand_in(builder, "sid_", {"host.conf": setting})
+    base = assemble(builder, "rocm_standin/sid_math.Containerfile", target["base"], "sid_rocm-standin-math")
+    return target | {"base": base, "python": "3.14", "rocm": "7.0"}
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +67,8 @@ def test_every_op_compiles_with_the_newer_hipcc_and_loads(builder, newer_target,
     report = build(builder, tmp_path, "rocm-standin-all", newer_target | {"ops": "all", "archs": ["gfx942"]})
     assert set(report["proof"]) == {op.name for op in available_ops("rocm", Version("0.20.3"))}
     assert set(report["proof"].values()) == {"loaded", "computed"}
+    script = "command -v hipcc || command -v c++ || ls /usr/include/c++/*/type_traits"
+    assert shell(builder, report["image"], script).endswith("/type_traits")
 
 
 def test_the_final_image_has_no_toolchain(builder, rocm):

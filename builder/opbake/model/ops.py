@@ -26,6 +26,7 @@ class Op:
     """What it links beyond torch. `guest.headers` and `guest.toolkits` know their headers and packages."""
     rocm_headers: tuple[str, ...] = ()
     """The ROCm libraries whose headers it includes, beyond those that torch includes."""
+    rocm_host_flags: tuple[str, ...] = ()
     build_requirements: tuple[str, ...] = ()
     """Python packages that its compile step needs."""
     companion: str = ""
@@ -138,7 +139,8 @@ _TABLE = (
         switches=("data_efficiency.data_routing.random_ltd.enabled",),
     ),
     Op("inference_core_ops", _on("cuda"), kernels=True, min_capability=6),
-    Op("ragged_ops", _on(*_GPUS), min_capability=6),
+    # g++ cannot read ROCm 6's header for bf16, and this op's host file does not use it.
+    Op("ragged_ops", _on(*_GPUS), min_capability=6, rocm_host_flags=("-UBF16_AVAILABLE",)),
     Op("dc", _on(*_GPUS, since="0.16.6"), "DEEP_COMPILE", rocm_headers=("rccl",)),
     Op("utils", _on(*_GPUS, since="0.17.1")),
     Op("custom_collective", _on(*_GPUS, since="0.20.2"), kernels=True),

@@ -86,6 +86,7 @@ def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[J
             extension = extension_of(op["name"], extensions)
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
             extension.libraries += op["libraries"]
+            extension.extra_compile_args["cxx"] = [*extension.extra_compile_args["cxx"], *op["host_flags"]]
             if "cufile" in op["libraries"]:
                 extension.extra_objects.append(error_name_forwarder(workspace))
                 extension.libraries.append("dl")

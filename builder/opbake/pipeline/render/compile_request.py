@@ -15,6 +15,7 @@ def compile_request(target: Target) -> Request:
                 "libraries": op.libraries,
                 "unity": op.unity,
                 "rocm_headers": op.rocm_headers,
+                "host_flags": op.rocm_host_flags if target.accelerator.torch_toolkit == "hip" else (),
             }
             for op in target.compiled_ops
         ],
