@@ -31,6 +31,7 @@ HINTS = {
     "to it.",
     "CUDA unknown error": "After a driver update, reboot the host. After a suspend, reload the `nvidia_uvm` module.",
     "But your machine only has": "Check CUDA_VISIBLE_DEVICES. Under Slurm, use `--gpus-per-node`.",
+    "WinError|No module named 'fcntl'": "Most of DeepSpeed needs Linux. On Windows, use WSL 2.",
     "Could not resolve hostname": "Give that name a DNS record or a line in `/etc/hosts`, or use its IP address.",
     "Host key verification failed": "Add each node to `known_hosts`, or set `StrictHostKeyChecking no` for them.",
     r"Permission denied \(publickey": "Put your public key in `authorized_keys` on every node, as `ssh-copy-id` does.",

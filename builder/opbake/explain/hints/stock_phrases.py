@@ -13,7 +13,6 @@ HINTS = {
     "file exists|directory not empty": "If several ranks make or remove this path, let only one of them do it.",
     "timed? ?out": "Check that the other side is up and can be reached, and raise the timeout if it is only slow.",
     "unicodedecodeerror": "Check the file's encoding, or set `PYTHONUTF8=1`.",
-    "winerror|no module named 'fcntl'": "Most of DeepSpeed needs Linux. On Windows, use WSL 2.",
     "input/output error": "Check the mount that holds the path, and the host's `dmesg`.",
     "memoryerror": "Check the memory limit of the host and the container.",
     "syntaxerror|unsupported operand type.s. for .: .type|'type' object is not subscriptable": "Check that this code "
