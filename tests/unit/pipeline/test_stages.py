@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from opbake.lock.format import Lock, Package
+from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import context_files
-from opbake.pipeline.stages.graph import StageGraph
+from opbake.pipeline.stages.graph import StageGraph, has_fixed_times, is_shareable
 from tests.support.pinned import PINNED, TARGETS
 
 CUDA = replace(TARGETS["cuda"], pip=("pandas", "six"))
@@ -72,6 +73,21 @@ def test_a_stage_at_hand_replaces_all_that_only_it_needs():
         "FROM runtime AS packages",
         "FROM packages AS final",
     ]
+
+
+def test_a_build_base_gets_its_packages_without_waiting_for_torch():
+    stages = graph(replace(CUDA, build_base="devel"))
+    assert stages.leading_to("build-packages") == ["build-python", "build-tools", "build-packages"]
+    assert all("torch" in stages.needs(stage) for stage in ("toolchain", "compile", "extras"))
+
+
+def test_each_stage_of_the_template_is_known_to_the_rules_for_sharing_and_file_times():
+    target = replace(CUDA, build_base="devel", extensions=(Extension("apex", "apex"),))
+    stages = graph(target, refreshed="2026-01-01T00:00:00Z").leading_to("final")
+    installs = {"torch", "requirements", "wheel", "runtime", *(each for each in stages if each.startswith("torch-"))}
+    private = {"source", "compile", "extras", "extension-apex", "packages"}
+    assert set(filter(has_fixed_times, stages)) == installs | private
+    assert {stage for stage in stages if not is_shareable(stage)} == private | {"updated", "final"}
 
 
 def pins_by_step(lock):

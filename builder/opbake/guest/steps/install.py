@@ -106,12 +106,13 @@ def beside_torch(request: Request) -> Iterator[list[str]]:
     """The options that keep uv off torch, and off the packages that other layers provide."""
     torch = installed("torch")
     # What a vendor's torch requires is the vendor's business, and uv does not see a borrowed one.
-    hidden = ["torch"] if base_brings_torch() or RUNTIME_STAGE.exists() else []
-    excluded = ["deepspeed"] if request["layer"] != "DeepSpeed" else []
+    hidden = ["torch"] if base_brings_torch() or RUNTIME_STAGE.exists() or not torch else []
     # Not `===`: uv rejects that for an installed build with a local version.
+    same_torch = [f"torch=={torch}"] if torch else []
+    excluded = ["deepspeed"] if request["layer"] != "DeepSpeed" else []
     with contextlib.ExitStack() as files:
         yield [
-            files.enter_context(listed("--constraints", [f"torch=={torch}", *request["constraints"]])),
+            files.enter_context(listed("--constraints", [*same_torch, *request["constraints"]])),
             files.enter_context(listed("--excludes", [*excluded, *request["provided"], *hidden])),
             *request["options"],
         ]

@@ -12,7 +12,9 @@ from opbake.model.containerfile import Instruction, stages_of
 # A registry gets no source code, and none of the stages that change with nearly every release.
 _NEVER_SHARED = re.compile(r"source|compile|extras|local|extension-.*|updated|packages|final|team-.*")
 # apt, dnf and pip install bytecode that Python checks against the times of its sources.
-_KEEPS_FILE_TIMES = re.compile(r"(build-)?(python|tools)|compiler|toolchain|system|updated|final|team-.*")
+_KEEPS_FILE_TIMES = re.compile(
+    r"(build-)?(python|tools)|build-packages|compiler|toolchain|system|updated|final|team-.*"
+)
 
 
 class StageGraph:
