@@ -27,8 +27,8 @@ if has apt-get; then
     # By itself, apt only warns of an archive that it cannot reach.
     refresh_all() { apt -o APT::Update::Error-Mode=any update; }
     # Without Pattern-Only, a name that apt does not know is tried as a regular expression.
-    available() { apt -o APT::Cmd::Pattern-Only=true --simulate install "$1" >/dev/null 2>&1; }
-    add() { apt --no-install-recommends install "$@"; }
+    add() { apt -o APT::Cmd::Pattern-Only=true --no-install-recommends install "$@"; }
+    available() { add --simulate "$1" >/dev/null 2>&1; }
     # A vendor's own repository is left alone: its libraries must stay those that torch was built with.
     upgrade() {
         outdated=$(apt --simulate dist-upgrade | sed -nE 's/^Inst ([^ ]+) \[.* (Debian|Debian-Security|Ubuntu):.*/\1/p')
@@ -47,15 +47,9 @@ else
     installed() { rpm --quiet -q --whatprovides "$1" 2>/dev/null; }
     refresh() { dnf makecache; }
     refresh_all() { refresh; }
-    # microdnf's repoquery cannot search by what a package provides, so it is asked only once an install has failed.
-    available() { true; }
-    add() {
-        dnf --setopt=install_weak_deps=0 --nodocs install "$@" && return
-        for name in "$@"; do
-            dnf repoquery "$name" 2>/dev/null | grep -qF -- "$name" || { unknown=$name && break; }
-        done
-        return 1
-    }
+    add() { dnf --setopt=install_weak_deps=0 --nodocs install "$@"; }
+    # microdnf cannot search by what a package provides, so it may install a name that this does not find.
+    available() { dnf repoquery "$1" 2>/dev/null | grep -qF -- "$1"; }
     upgrade() { dnf --setopt=install_weak_deps=0 --nodocs upgrade; }
     tidy() { dnf clean all; }
 fi
@@ -80,9 +74,20 @@ try_install() {
     [ -n "$wanted" ] || return 0
     refresh || return
     for package in $wanted; do
-        chosen="$chosen $(first_that_is available "$package")" || { unknown=$package && return 1; }
+        case $package in
+            *'|'*) package=$(first_that_is available "$package") || package=${package%%|*} ;;
+        esac
+        chosen="$chosen $package"
     done
-    add $chosen && tidy
+    if add $chosen; then
+        tidy
+        return
+    fi
+    # Each question takes a second or more, so they are asked only now.
+    for package in $wanted; do
+        first_that_is available "$package" >/dev/null || { unknown=$package && break; }
+    done
+    return 1
 }
 
 install() {
