@@ -8,6 +8,8 @@ from benchmarks import workshop
 from benchmarks.common import DEFAULT_OPS, TRAINING_SET, Figure
 
 _LIST_WHEEL = "; python3 -m zipfile --list /opt/opbake/wheel/*.whl"
+# Without this, the first recipe would read torch and the compilers from disk, and the others from memory.
+_FILL_PAGE_CACHE = "find /opt/opbake /usr -type f -exec cat {} + > /dev/null"
 
 
 def _compare(title: str, ops: list[str], over_documented: float, over_ninja: float) -> Iterator[Figure]:
@@ -18,6 +20,7 @@ def _compare(title: str, ops: list[str], over_documented: float, over_ninja: flo
     }
     seconds = {}
     for name, recipe in recipes.items():
+        workshop.run(_FILL_PAGE_CACHE)
         seconds[name], printed = workshop.run(recipe + _LIST_WHEEL)
         # DeepSpeed skips an op in silence, which would flatter the recipe.
         if skipped := [op for op in ops if f"/{op}_op." not in printed]:

@@ -18,7 +18,8 @@ from opbake.pipeline.render.team_steps import SECRET_MOUNTS
 _ONLINE = f"RUN {' '.join(SECRET_MOUNTS)} . /opt/step.sh &&"
 
 
-def _by_hand(base: str) -> float:
+def _by_hand(base: str) -> tuple[float, float]:
+    """The seconds until the torch stage is done, and until the end."""
     text = Path(__file__).with_name("handwritten.Containerfile").read_text()
     with tempfile.TemporaryDirectory() as folder, Settings.of_machine().secrets() as secrets, empty_store():
         Path(folder, "Containerfile").write_text(
@@ -26,10 +27,13 @@ def _by_hand(base: str) -> float:
         )
         shutil.copy(Path(steps.__file__).with_name("step.sh"), folder)
         engine, started = ENGINES["podman"](), time.monotonic()
-        lines: list[str] = []
-        if not (engine.pull(base).ok and engine.build(Path(folder), secrets, lines.append)):
-            raise SystemExit("\n".join(lines[-40:]))
-        return time.monotonic() - started
+        lines: list[tuple[float, str]] = []
+        if not (
+            engine.pull(base).ok
+            and engine.build(Path(folder), secrets, lambda line: lines.append((time.monotonic() - started, line)))
+        ):
+            raise SystemExit("\n".join(line for _, line in lines[-40:]))
+        return next(seconds for seconds, line in lines if line.endswith(" AS build")), time.monotonic() - started
 
 
 def _by_opbake(targets: dict[str, dict[str, object]], *options: str) -> tuple[float, str]:
@@ -46,7 +50,8 @@ def cold_cuda() -> Iterator[Figure]:
         layers = json.loads(output)["targets"][0]["contents"]["layers"]
         yield Figure("CUDA image: largest layer", max(each["size_bytes"] for each in layers) / 1e9, "GB", at_most=2)
         yield Figure("CUDA image: opbake, with proof", seconds, "s")
-        by_hand = _by_hand(f"{registry}/base:12")
+        torch_stage, by_hand = _by_hand(f"{registry}/base:12")
+        yield Figure("CUDA image: by hand, its torch stage alone", torch_stage, "s")
         yield Figure("CUDA image: by hand, without proof", by_hand, "s")
         yield Figure("CUDA image: by hand / opbake", by_hand / seconds, "x", 2)
 
