@@ -1,10 +1,6 @@
 import json
-import os
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +15,14 @@ STACK = {
     "deepspeed": "0.20.3",
     "archs": ["8.0", "9.0"],
 }
+# Linux counts a parent's peak memory as its child's too, so the command needs a parent smaller than itself.
+_MEASURE = """
+import json, resource, subprocess, sys, time
+started = time.monotonic()
+output = subprocess.check_output(sys.argv[1:], text=True)
+seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(json.dumps({"seconds": seconds, "megabytes": usage.ru_maxrss * 1024 / 1e6, "output": output}))
+"""
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,8 @@ def write_matrix(folder: Path, **targets: dict[str, Any]) -> Path:
 
 
 def time_opbake(*arguments: object) -> Timed:
-    command: Sequence[str] = [sys.executable, "-m", "opbake", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.monotonic()
-        process = subprocess.Popen(command, stdout=output)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - started
-        if process.returncode:
-            raise SystemExit(f"{' '.join(command)} failed")
-        output.seek(0)
-        return Timed(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
+    command = [sys.executable, "-m", "opbake", *map(str, arguments)]
+    finished = subprocess.run([sys.executable, "-c", _MEASURE, *command], stdout=subprocess.PIPE, text=True)
+    if finished.returncode:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return Timed(**json.loads(finished.stdout))
