@@ -1,6 +1,7 @@
 """Compiling from an empty cache: DeepSpeed's documented recipe, the same with ninja, and opbake."""
 
 import re
+import statistics
 import sys
 from collections.abc import Iterator
 
@@ -12,23 +13,29 @@ _LIST_WHEEL = "; python3 -m zipfile --list /opt/opbake/wheel/*.whl"
 _FILL_PAGE_CACHE = "find /opt/opbake /usr -type f -exec cat {} + > /dev/null"
 
 
+def _seconds(name: str, recipe: str, ops: list[str]) -> float:
+    workshop.run(_FILL_PAGE_CACHE)
+    seconds, printed = workshop.run(recipe + _LIST_WHEEL)
+    # DeepSpeed skips an op in silence, which would flatter the recipe.
+    if skipped := [op for op in ops if f"/{op}_op." not in printed]:
+        raise SystemExit(f"The {name} recipe did not build {', '.join(skipped)}.")
+    print(*re.findall(r"^\S+: [\d.]+ s\n", printed, re.MULTILINE), f"{name}: {seconds:.1f} s", sep="", file=sys.stderr)
+    return seconds
+
+
 def _compare(title: str, ops: list[str], over_documented: float, over_ninja: float) -> Iterator[Figure]:
-    recipes = {
-        "opbake": workshop.opbake_recipe(ops),
-        "ninja": workshop.documented_recipe(ops, ninja=True),
-        "documented": workshop.documented_recipe(ops, ninja=False),
-    }
-    seconds = {}
-    for name, recipe in recipes.items():
-        workshop.run(_FILL_PAGE_CACHE)
-        seconds[name], printed = workshop.run(recipe + _LIST_WHEEL)
-        # DeepSpeed skips an op in silence, which would flatter the recipe.
-        if skipped := [op for op in ops if f"/{op}_op." not in printed]:
-            raise SystemExit(f"The {name} recipe did not build {', '.join(skipped)}.")
-        print(*re.findall(r"^\S+: [\d.]+ s\n", printed, re.MULTILINE), sep="", end="", file=sys.stderr)
-        yield Figure(f"{title}: {name}", seconds[name], "s")
-    yield Figure(f"{title}: documented / opbake", seconds["documented"] / seconds["opbake"], "x", over_documented)
-    yield Figure(f"{title}: ninja / opbake", seconds["ninja"] / seconds["opbake"], "x", over_ninja)
+    # A shared host changes speed within minutes, so the short recipe runs before, between and after the long ones.
+    recipe, peers = workshop.opbake_recipe(ops), {}
+    own_runs = [_seconds("opbake", recipe, ops)]
+    for name in ("ninja", "documented"):
+        peers[name] = _seconds(name, workshop.documented_recipe(ops, ninja=name == "ninja"), ops)
+        yield Figure(f"{title}: {name}", peers[name], "s")
+        own_runs.append(_seconds("opbake", recipe, ops))
+    own = statistics.median(own_runs)
+    yield Figure(f"{title}: opbake", own, "s")
+    yield Figure(f"{title}: opbake, slowest run / fastest", max(own_runs) / min(own_runs), "x")
+    yield Figure(f"{title}: documented / opbake", peers["documented"] / own, "x", over_documented)
+    yield Figure(f"{title}: ninja / opbake", peers["ninja"] / own, "x", over_ninja)
 
 
 def default_ops() -> Iterator[Figure]:
