@@ -90,11 +90,12 @@ def _is_executable(path: Path) -> bool:
 
 def copy_files(folder: Path, files: Mapping[str, str | Path]) -> None:
     """Write texts and copy files, with the same modes and times on every machine, as both reach layers."""
-    for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+    paths = {folder / name: content for name, content in files.items()}
+    for parent in {path.parent for path in paths}:
+        parent.mkdir(parents=True, exist_ok=True)
+    for path, content in paths.items():
         if isinstance(content, str):
-            path.write_text(content, encoding="utf-8")
+            path.write_bytes(content.encode())
         elif content.is_symlink():
             path.symlink_to(content.readlink())
             os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
