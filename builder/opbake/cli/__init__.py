@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import signal
 import sys
@@ -130,4 +131,6 @@ def main() -> NoReturn:
             signal.signal(number, signal.default_int_handler)
     status = run(sys.argv[1:])
     _drop_unwritable_output()
+    # Otherwise Python searches every loaded module for garbage as it exits, which takes tenths of a second.
+    gc.freeze()
     sys.exit(status)

@@ -4,12 +4,15 @@ import json
 import shutil
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opbake.host.engines.command_line import CommandLineEngine
-from opbake.host.engines.docker_api import DockerApi
 from opbake.host.engines.protocol import Image
 from opbake.host.engines.transfers import OnProgress
 from opbake.host.process import Finished, capture
+
+if TYPE_CHECKING:
+    from opbake.host.engines.docker_api import DockerApi
 
 
 class Docker(CommandLineEngine):
@@ -31,7 +34,10 @@ class Docker(CommandLineEngine):
         return Path(self._ask("info", "--format={{.DockerRootDir}}"))
 
     @cached_property
-    def _api(self) -> DockerApi:
+    def _api(self) -> "DockerApi":
+        # The SDK is slow to import, and Podman's users never need it.
+        from opbake.host.engines.docker_api import DockerApi
+
         return DockerApi(self._ask("version", "--format={{.Client.APIVersion}}"))
 
     def inspect(self, reference: str) -> Image | None:

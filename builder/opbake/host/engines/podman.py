@@ -49,6 +49,7 @@ class Podman(CommandLineEngine):
     name = "podman"
     overlaps_stages = False
     _fixed_time_flags = (f"--timestamp={FIXED_TIME}",)
+    _printed_info = b""
 
     @staticmethod
     def missing_packages() -> list[str]:
@@ -63,15 +64,19 @@ class Podman(CommandLineEngine):
     def why_unusable(self, *, to_build: bool) -> str:
         if missing := self.missing_packages():
             return f"{missing[0]} is not installed"
-        result = capture(self._command("info"), timeout=STORE_LOCK_SECONDS)
-        return "" if result.ok else result.error_line
+        result = capture(self._command("info", "--format=json"), timeout=STORE_LOCK_SECONDS)
+        if not result.ok:
+            return result.error_line
+        # Kept for `_info`, because this is Podman's slowest query.
+        self._printed_info = result.stdout
+        return ""
 
     def version(self) -> str:
         return self._ask("version", "--format={{.Client.Version}}")
 
     @cached_property
     def _info(self) -> Any:
-        return json.loads(self._ask("info", "--format=json"))
+        return json.loads(self._printed_info or self._ask("info", "--format=json"))
 
     def storage_folder(self) -> Path:
         return Path(self._info["store"]["graphRoot"])
