@@ -65,7 +65,7 @@ def test_the_sdk_follows_dockers_current_context(docker, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_sdk_reaches_a_daemon_behind_tls_and_checks_its_name(docker, tmp_path, monkeypatch):
+def test_the_docker_sdk_reaches_a_daemon_behind_tls_and_checks_its_name(docker, tmp_path, monkeypatch):
     if os.geteuid():
         pytest.skip("A daemon of the test's own needs root.")
     issue_certificates(tmp_path)

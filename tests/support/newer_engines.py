@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -137,20 +138,22 @@ def _podman_home(folder, programs):
 
 
 def _as_nobody(folder, programs):
-    """In a mount namespace of its own, `nobody` gets subordinate ids, and sees what it needs of root's home."""
-    home, real_home = Path.home(), folder / "root/home"
+    """In a mount namespace of its own, `nobody` gets subordinate ids, and sees the folders that it needs."""
     (folder / "subids").write_text("nobody:200000:65536\n")
     subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], check=True)
-    real_home.parent.mkdir(mode=0o700)
-    real_home.mkdir()
-    mounts = [["--bind", folder / "subids", f"/etc/{name}"] for name in ("subuid", "subgid")]
-    mounts += [["--bind", home, real_home], ["--types=tmpfs", "--options=mode=755", "tmpfs", home]]
-    for needed in (Path(sys.base_prefix), CHECKOUT, Path(sys.prefix), programs):
-        if needed.is_relative_to(home):
-            mounts.append(["--mkdir", "--bind", real_home / needed.relative_to(home), needed])
-    lines = [shlex.join(["mount", *map(str, arguments)]) for arguments in mounts]
-    lines += [
-        shlex.join(["umount", str(real_home)]),
-        f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"',
-    ]
+    commands = [["mount", "--bind", folder / "subids", f"/etc/{name}"] for name in ("subuid", "subgid")]
+    commands += _mounts_that_expose({Path(sys.base_prefix), CHECKOUT, Path(sys.prefix), programs}, folder / "aside")
+    lines = [shlex.join(map(str, command)) for command in commands]
+    lines.append(f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"')
     return ("unshare", "--mount", "sh", "-ec", "\n".join(lines), "as-nobody")
+
+
+def _mounts_that_expose(needed, scratch):
+    """A parent that only its owner may enter, such as root's home or `.tox`, is covered by an open one."""
+    closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & stat.S_IXOTH}
+    aside = {path: scratch / str(index) for index, path in enumerate(needed) if closed & set(path.parents)}
+    commands = [["mount", "--mkdir", "--bind", path, place] for path, place in aside.items()]
+    for path in sorted(closed | aside.keys()):
+        source = ["--bind", aside[path]] if path in aside else ["--types=tmpfs", "--options=mode=755", "tmpfs"]
+        commands.append(["mount", "--mkdir", *source, path])
+    return commands + [["umount", place] for place in aside.values()]
