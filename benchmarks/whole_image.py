@@ -12,6 +12,7 @@ from benchmarks.stores import empty_store, registry_with_base
 from opbake.guest import steps
 from opbake.host.engines import ENGINES
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.pipeline.render.team_steps import SECRET_MOUNTS
 
 # The peer reaches the package index in the same way as opbake.
@@ -21,7 +22,7 @@ _ONLINE = f"RUN {' '.join(SECRET_MOUNTS)} . /opt/step.sh &&"
 def _by_hand(base: str) -> tuple[float, float]:
     """The seconds until the torch stage is done, and until the end."""
     text = Path(__file__).with_name("handwritten.Containerfile").read_text()
-    with tempfile.TemporaryDirectory() as folder, Settings.of_machine().secrets() as secrets, empty_store():
+    with tempfile.TemporaryDirectory() as folder, mounted_secrets(Settings.of_machine()) as secrets, empty_store():
         Path(folder, "Containerfile").write_text(
             text.replace("@ONLINE@", _ONLINE).replace("ARG BASE", f"ARG BASE={base}")
         )

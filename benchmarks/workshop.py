@@ -11,12 +11,14 @@ from benchmarks.common import STACK, TRAINING_SET, write_matrix
 from opbake.cli.output.progress import Progress
 from opbake.host.engines import Sandbox, pick_engine
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.matrix import load_matrix
 from opbake.model.choices import Pull
 from opbake.model.target import Target
 from opbake.pipeline.bases import acquire_bases
 from opbake.pipeline.log import BuildLog
-from opbake.pipeline.render import context_files, write_context
+from opbake.pipeline.render import context_files
+from opbake.pipeline.render.output import write_context
 from opbake.pipeline.render.requests import step_requests
 
 # The peers get the toolkit ready-made, and no ccache: cold, it would only slow them down.
@@ -44,7 +46,7 @@ def _image() -> str:
         files = context_files(target, bases=bases)
         files["Containerfile"] = files["Containerfile"].split("FROM toolchain AS compile")[0] + _TAIL
         write_context(Path(folder), files)
-        with settings.secrets() as secrets:
+        with mounted_secrets(settings) as secrets:
             if image := engine.build(Path(folder), secrets, log.write):
                 return image.id
         raise log.first_error()

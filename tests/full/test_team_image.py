@@ -8,6 +8,7 @@ import pytest
 
 from opbake.host import wheelhouse
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.matrix import load_matrix
 from tests.support.builds import CPU, build, verify
 from tests.support.cli import checks, failing, opbake
@@ -54,7 +55,7 @@ def test_its_rendered_context_builds_with_one_plain_command(builder, finetune, t
     file = context / "Containerfile"
     (base,) = built(builder, finetune)["bases"]
     file.write_text(file.read_text().replace(f"FROM {base['asked']}", f"FROM {base['used']}"))
-    with settings.secrets() as secrets:
+    with mounted_secrets(settings) as secrets:
         image = builder.build(context, secrets, print)
     assert verify(builder, image.id)["ok"]
 

@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 from opbake.host import wheelhouse
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.matrix import load_matrix
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all
@@ -100,7 +101,7 @@ def test_bake_builds_and_opbake_verifies_and_releases(docker, registry, project)
     small = load_matrix(project / "matrix.yaml").targets[0]
     wheelhouse.stage(wheelhouse.usable_files(small, settings.wheel_folders), project / "out/small")
     buildx = ["docker-buildx"] if shutil.which("docker-buildx") else ["docker", "buildx"]
-    with settings.secrets() as secrets:
+    with mounted_secrets(settings) as secrets:
         options = ["--allow=network.host"]
         for name, path in secrets.items():
             options += [f"--allow=fs.read={path}", f"--set=*.secrets+=id={name},src={path}"]

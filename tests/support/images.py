@@ -9,6 +9,7 @@ from opbake.cli.output.progress import Progress
 from opbake.host.engines import Sandbox
 from opbake.host.leases import is_abandoned
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.model.choices import Pull
 from opbake.pipeline.bases import acquire
 from opbake.pipeline.log import BuildLog
@@ -25,7 +26,7 @@ def debian(engine, suite):
 
 def build_image(engine, containerfile, files=None, tag=None):
     lines = []
-    with tempfile.TemporaryDirectory() as scratch, Settings.of_machine().secrets() as secrets:
+    with tempfile.TemporaryDirectory() as scratch, mounted_secrets(Settings.of_machine()) as secrets:
         for name, content in {"Containerfile": containerfile, **(files or {})}.items():
             Path(scratch, name).write_bytes(content if isinstance(content, bytes) else content.encode())
         image = engine.build(Path(scratch), secrets, lines.append)

@@ -28,7 +28,8 @@ def run(
     from opbake.cli.output.terminal import print_note
     from opbake.lock import LockFolder
     from opbake.lock.format import unpinned_warning
-    from opbake.pipeline.render import bake_file, context_files, refresh_time, write_context
+    from opbake.pipeline.render import context_files, refresh_time
+    from opbake.pipeline.render.output import bake_file, write_context
     from opbake.pipeline.team_files import team_files
 
     chosen, bake = selected(matrix, accel, target), output / "docker-bake.json"

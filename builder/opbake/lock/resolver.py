@@ -1,11 +1,8 @@
 """From a target to its lock. One resolution decides every version; each layer then takes its share."""
 
-import contextlib
 import functools
-import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 from packaging.requirements import Requirement
@@ -14,7 +11,6 @@ from opbake.guest.steps.uv import channel_options
 from opbake.host import wheelhouse
 from opbake.host.registry import Repository
 from opbake.host.settings import Settings
-from opbake.host.trees import copy_files, files_of
 from opbake.lock.format import Lock, Package, Pin, Requested
 from opbake.lock.layers import (
     BUILD_TOOLS,
@@ -24,12 +20,13 @@ from opbake.lock.layers import (
     provided_names,
     urls,
 )
+from opbake.lock.projects import backend_variables, local_pin, undeclared_projects
 from opbake.lock.recipe import own_recipe
 from opbake.lock.source import Source, read_extension, read_source
 from opbake.lock.uv import Uv
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError
-from opbake.model.packages import Extension, LocalPackage
+from opbake.model.packages import Extension
 from opbake.model.references import Reference
 from opbake.model.target import Target
 
@@ -75,10 +72,8 @@ class Resolver:
         prefer = {name: pin for name, pin in kept.items() if name not in move and pin.sha256}
         sources = {each.name: self._extension(each, target, prefer) for each in target.extensions if not each.local}
         layers = layer_requirements(target) | {"deepspeed": list(requires)}
-        # A local project is asked for its requirements in a copy with no .git, where it cannot find its version.
-        versions = {_scm_variable(each.name): "0.0.0" for each in target.local_packages}
-        uv = Uv(self._settings, target.python, [*self._indexes(target), *target.pip_options], versions)
-        with _undeclared_projects(target) as projects:
+        uv = Uv(self._settings, target.python, [*self._indexes(target), *target.pip_options], backend_variables(target))
+        with undeclared_projects(target) as projects:
             extras = [*layers.get("extras", ()), *(each for source in sources.values() for each in source.requires)]
             layers["extras"] = [*extras, *projects.values()]
             absent = ["deepspeed", *(name for name in provided_names(target) if name not in projects)]
@@ -94,7 +89,7 @@ class Resolver:
                 closures = dict(zip(names, pool.map(closure, names), strict=True))
         closures["extras"] = {name: pin for name, pin in closures.get("extras", {}).items() if name not in projects}
         closures["extensions"] = {name: source.pin for name, source in sources.items()}
-        closures["local"] = {each.name: _local_pin(each) for each in target.local_sources}
+        closures["local"] = {each.name: local_pin(each) for each in target.local_sources}
         pins = functools.reduce(dict.__or__, closures.values())
         _refuse_moving_commits(target, pins)
         return {
@@ -132,26 +127,6 @@ class Resolver:
             if not manifest:
                 self._note(f"The digest of {base} cannot be read: {reason}")
         return self._digests[base]
-
-
-@contextlib.contextmanager
-def _undeclared_projects(target: Target) -> Iterator[dict[str, str]]:
-    """A requirement for each local project whose build backend must be asked. That writes files, so it gets a copy."""
-    with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-        projects = {}
-        for package in (each for each in target.local_packages if each.requires is None):
-            copy = Path(scratch, package.name, package.path.name if package.path.is_file() else "")
-            copy_files(Path(scratch), {str(copy / name): path for name, path in files_of(package.path).items()})
-            projects[package.name] = f"{package.requirement} @ {copy.as_uri()}"
-        yield projects
-
-
-def _scm_variable(project: str) -> str:
-    return f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{project.upper().replace('-', '_')}"
-
-
-def _local_pin(package: LocalPackage) -> Pin:
-    return Pin(version=package.version or "0", sha256=[package.declaration] if package.path.is_file() else [])
 
 
 def _within_given_hashes(packages: dict[str, Package], target: Target) -> dict[str, Package]:

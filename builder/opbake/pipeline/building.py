@@ -11,13 +11,14 @@ from pathlib import Path
 from opbake.host import wheelhouse
 from opbake.host.engines import Engine, Image
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.host.trees import settle_folders
 from opbake.model.target import Target
 from opbake.pipeline.cache.server import serving
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import Sharing
-from opbake.pipeline.render import write_context
+from opbake.pipeline.render.output import write_context
 from opbake.pipeline.stages.building import StagedBuild
 from opbake.pipeline.stages.graph import StageGraph
 from opbake.pipeline.stages.registry_cache import RegistryCache
@@ -61,7 +62,7 @@ class Builder:
         with (
             tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=folder) as scratch,
             serving(self.cache) as cache,
-            self.settings.secrets(OPBAKE_CACHE_URL=cache.url, OPBAKE_PROCESS=str(os.getpid())) as secrets,
+            mounted_secrets(self.settings, OPBAKE_CACHE_URL=cache.url, OPBAKE_PROCESS=str(os.getpid())) as secrets,
         ):
             context = Path(scratch).absolute()
             write_context(context, files)

@@ -27,7 +27,8 @@ from opbake.pipeline.evidence import RUNNING_LOG, EvidenceFolder
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import BuildOptions, Sharing
-from opbake.pipeline.render import context_files, refresh_time, source_repository
+from opbake.pipeline.render import context_files, refresh_time
+from opbake.pipeline.render.labels import source_repository
 from opbake.pipeline.reporter import Progress, Reporter
 from opbake.pipeline.result import BuildResult
 from opbake.pipeline.team_files import team_files

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
 from opbake.model.errors import BadInput
 from tests.support.certificates import standin_bundle
 from tests.support.cli import opbake, write_matrix
@@ -47,7 +48,7 @@ def settings(tmp_path):
 
 
 def test_settings_reach_a_shell_as_typed(settings, tmp_path):
-    with settings.secrets() as secrets:
+    with mounted_secrets(settings) as secrets:
         script = f'. {secrets["settings"]}; echo "$UV_DEFAULT_INDEX|$https_proxy|$UV_EXTRA_INDEX_URL"'
         printed = subprocess.check_output(["/bin/sh", "-c", script], text=True, env={})
     assert printed == "https://me:s3%24cret@index.example/t/t0ken/simple|http://it's$(id)@proxy.example:3128|\n"
@@ -161,5 +162,8 @@ def test_lock_refuses_a_malformed_address_before_any_work(index, tmp_path, monke
 
 def test_a_ca_bundle_too_large_for_any_build_is_refused(tmp_path):
     (tmp_path / "ca.pem").write_text(standin_bundle(1000))
-    with pytest.raises(BadInput, match="1000 certificates"), settings_with(PIP_CERT=f"{tmp_path}/ca.pem").secrets():
+    with (
+        pytest.raises(BadInput, match="1000 certificates"),
+        mounted_secrets(settings_with(PIP_CERT=f"{tmp_path}/ca.pem")),
+    ):
         pass

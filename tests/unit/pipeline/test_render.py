@@ -11,7 +11,8 @@ from opbake.matrix.values import one_line
 from opbake.model.errors import InvalidValue
 from opbake.model.labels import recorded_labels
 from opbake.model.target import DeepSpeed
-from opbake.pipeline.render import context_files, write_context
+from opbake.pipeline.render import context_files
+from opbake.pipeline.render.output import write_context
 from opbake.verify.expectation import Expectation
 from tests.support.pinned import TARGETS
 

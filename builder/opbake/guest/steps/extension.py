@@ -13,11 +13,12 @@ from ..protocol import BUILT, Request, run_step, stage
 from .compile import CACHE_MOUNT, WORKSPACE
 from .install import beside_torch, uv_install
 from .jobs import job_count, own_turn, usable_memory
+from .local import local_source, version_variables
 from .notes import note
 from .preflight import preflight
 from .shim import install_shims
 from .sources import download, project_folder
-from .wheels import PYTHON, SOURCES, build_missing, build_wheel, local_source, version_variables, write_manifest
+from .wheels import PYTHON, SOURCES, build_missing, build_wheel, write_manifest
 
 
 def _source(request: Request) -> Path:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..protocol import BUILT, FIXED_TIME, Request, StepError, run_step, stage
 from .install import built_wheels, installed, with_built_wheels
+from .local import local_source, version_variables
 from .shim import install_shims
 from .sources import download, find, project_folder
 from .uv import channel_options, listed, name_in, resolved, uv_command
@@ -39,15 +40,6 @@ def build_wheel(name: str, source: Path, *options: str, **variables: str) -> Non
     if name not in built_wheels():
         message = f"The source of {name} builds a wheel with another name."
         raise StepError("wrong-name", message, "Write the project's own name in the requirement.")
-
-
-def version_variables(package: Request) -> dict[str, str]:
-    """The context has no .git, so a local project that takes its version from there is given one."""
-    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]}
-
-
-def local_source(package: Request) -> Path:
-    return BUILT.parent / str(package["path"])
 
 
 def _resolve(request: Request, wanted: list[str]) -> dict[str, str]:

@@ -73,22 +73,6 @@ class Settings:
         bundle = dict.fromkeys(_BUNDLE_VARIABLES, str(self.files["ca"])) if "ca" in self.files else {}
         return {**own, **self.variables, **bundle, "OPBAKE_FIND_LINKS": " ".join(self.find_links)}
 
-    @contextlib.contextmanager
-    def secrets(self, **more: str) -> Iterator[dict[str, Path]]:
-        """The files to mount, by secret id. `more` holds further variables."""
-        script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in {**self.variables, **more}.items())
-        # If opbake is killed outright, its next run knows the folder by this name and removes it.
-        with tempfile.TemporaryDirectory(prefix=f"{leases.new_name(leases.BUILD_SECONDS)}.") as folder:
-            files = {"settings": Path(folder, "settings"), **self.files}
-            if "ca" in files and files["ca"].stat().st_size > MAX_SECRET_BYTES:
-                overflow, rest = split_bundle(files["ca"])
-                files["ca"] = Path(folder, "ca")
-                files["ca"].write_text(rest)
-                # Not exported: it is too long for a program's environment.
-                script += f"OPBAKE_MORE_CA={shlex.quote(overflow)}\n"
-            files["settings"].write_text(script)
-            yield files
-
     @cached_property
     def _redactor(self) -> Redactor:
         return Redactor(self.variables)

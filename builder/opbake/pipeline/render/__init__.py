@@ -20,6 +20,7 @@ from opbake.model.text import printable
 from opbake.model.versions import major_minor
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.render import quoting, requests
+from opbake.pipeline.render.labels import early_labels, last_labels
 from opbake.pipeline.render.team_steps import SECRET_MOUNTS, global_arguments, team_steps
 from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT, team_files
 
@@ -69,8 +70,8 @@ def context_files(
         steps=steps,
         torch_parts=[step for step in steps if step.startswith("torch-")],
         extras_parts=[step for step in steps if step.startswith("extras-")],
-        labels=descriptive_labels(target, bases, source_repository()),
-        recorded=recorded_labels(target, bases, refreshed, Inputs.of(target, lock, wheels).label),
+        labels=early_labels(target, bases),
+        recorded=last_labels(target, bases, refreshed, Inputs.of(target, lock, wheels)),
         refreshed=refreshed,
         build_packages=requests.build_packages(target),
         runtime_packages=requests.runtime_packages(target),
@@ -91,34 +92,5 @@ def context_files(
     }
 
 
-def source_repository() -> str:
-    """On GitHub, this label links the published package to its repository."""
-    server, repository = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
-    return printable(f"{server}/{repository}").replace("\n", "") if server and repository else ""
-
-
 def refresh_time() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def write_context(folder: Path, files: Mapping[str, str | Path]) -> None:
-    # A file that the team has deleted since an earlier render must not stay in the image.
-    for name in (STEPS_CONTEXT, LOCAL_PACKAGES) if (folder / OUTPUT_MARK).exists() else ():
-        shutil.rmtree(folder / name, ignore_errors=True)
-    copy_files(folder, files)
-
-
-def bake_file(targets: Iterable[Target]) -> str:
-    """The images go to a staging repository, because nothing has looked inside them yet."""
-    builds = {
-        target.id.replace(".", "_"): {
-            "context": target.id,
-            "dockerfile": "Containerfile",
-            "network": "${NETWORK}",
-            "tags": [f"${{STAGING}}:{target.id}"],
-        }
-        for target in targets
-    }
-    variables = {"STAGING": {"default": "localhost/opbake-unverified"}, "NETWORK": {"default": "default"}}
-    bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
-    return json.dumps(bake, indent=2) + "\n"

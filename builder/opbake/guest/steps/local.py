@@ -1,0 +1,16 @@
+"""The team's own projects in a build step."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..protocol import BUILT, Request
+
+
+def version_variables(package: Request) -> dict[str, str]:
+    """The context has no .git, so a local project that takes its version from there is given one."""
+    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]}
+
+
+def local_source(package: Request) -> Path:
+    return BUILT.parent / str(package["path"])
