@@ -3,21 +3,19 @@
 A build gets all of it as secrets or mounts, so none of it is stored in an image, a log or a report.
 """
 
-import contextlib
 import os
 import re
-import shlex
 import ssl
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from opbake.host import leases
+from opbake.host import leases as leases
 from opbake.host.settings import addresses
-from opbake.host.settings.certificates import MAX_SECRET_BYTES, split_bundle
+from opbake.host.settings.certificates import MAX_SECRET_BYTES as MAX_SECRET_BYTES
+from opbake.host.settings.certificates import split_bundle as split_bundle
 from opbake.host.settings.pip_config import Option, from_environment, pip_options
 from opbake.host.settings.redaction import Redactor
 

@@ -2,27 +2,29 @@
 
 import functools
 import json
-import os
-import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
 
 from opbake import guest
-from opbake.host.trees import OUTPUT_MARK, copy_files
+from opbake.host.trees import OUTPUT_MARK
+from opbake.host.trees import copy_files as copy_files
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock import Lock
-from opbake.model.labels import descriptive_labels, recorded_labels
+from opbake.model.labels import descriptive_labels as descriptive_labels
+from opbake.model.labels import recorded_labels as recorded_labels
 from opbake.model.target import VENV, Target
-from opbake.model.text import printable
+from opbake.model.text import printable as printable
 from opbake.model.versions import major_minor
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.render import quoting, requests
 from opbake.pipeline.render.labels import early_labels, last_labels
 from opbake.pipeline.render.team_steps import SECRET_MOUNTS, global_arguments, team_steps
-from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT, team_files
+from opbake.pipeline.team_files import LOCAL_PACKAGES as LOCAL_PACKAGES
+from opbake.pipeline.team_files import STEPS_CONTEXT as STEPS_CONTEXT
+from opbake.pipeline.team_files import team_files
 
 IMAGE_UID = 10001
 
