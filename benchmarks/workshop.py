@@ -1,7 +1,6 @@
 """An image that stops just short of compiling. Every recipe runs in a fresh container of it."""
 
 import functools
-import json
 import os
 import tempfile
 import time
@@ -62,7 +61,7 @@ def run(script: str, stdin: str = "") -> tuple[float, str]:
 
 
 def opbake_recipe(ops: list[str]) -> str:
-    request = json.dumps(step_requests(target_with(ops), None, {})["compile"])
+    request = step_requests(target_with(ops), None, {})["compile"].to_json()
     return f"cd /opt/opbake; echo '{request}' > request.json; python3 -u -m guest.steps.compile request.json"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from opbake.guest.protocol import Request
+from opbake.guest.protocol import SourceRequest
 from opbake.lock.format import Pin
 from opbake.model.ops import OLDEST_DEEPSPEED
 from opbake.model.packages import Extension, applies
@@ -67,6 +67,12 @@ def pinned_line(name: str, pin: Pin, url: str | None = None) -> str:
     return with_hashes(f"{name} @ {url}" if url else f"{name}=={pin.version}", pin.sha256)
 
 
-def source_request(deepspeed: DeepSpeed, pin: Pin | None) -> Request:
-    locked = {"ref": pin.commit or "", "sha256": pin.sha256} if pin else {"sha256": []}
-    return vars(deepspeed) | locked | {"oldest": OLDEST_DEEPSPEED, "into": "/opt/opbake/source"}
+def source_request(deepspeed: DeepSpeed, pin: Pin | None) -> SourceRequest:
+    return SourceRequest(
+        version=deepspeed.version,
+        git=deepspeed.git,
+        ref=(pin.commit or "") if pin else deepspeed.ref,
+        sha256=tuple(pin.sha256) if pin else (),
+        oldest=OLDEST_DEEPSPEED,
+        into="/opt/opbake/source",
+    )

@@ -5,12 +5,12 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from opbake.guest.protocol import ERROR_MARK, Request
+from opbake.guest.protocol import ERROR_MARK, DownloadRequest, SourceRequest
 from opbake.guest.steps.fetch import FETCHED_MARK
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
@@ -37,16 +37,18 @@ def read_source(deepspeed: DeepSpeed, earlier: Pin | None, settings: Settings) -
 
 def read_extension(extension: Extension, line: str, python: str, settings: Settings) -> Source:
     """Its setup.py would import torch, so its requirements are taken from what its files declare."""
-    with _fetched("sources", {"line": line, "python": python}, extension.name, settings) as (pin, folder):
+    with _fetched("sources", DownloadRequest(line, python, into=""), extension.name, settings) as (pin, folder):
         declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
         return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))
 
 
 @contextlib.contextmanager
-def _fetched(step: str, request: Request, title: str, settings: Settings) -> Iterator[tuple[Pin, Path]]:
+def _fetched(
+    step: str, request: SourceRequest | DownloadRequest, title: str, settings: Settings
+) -> Iterator[tuple[Pin, Path]]:
     with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
         file, folder = Path(scratch, "request.json"), Path(scratch, "source")
-        file.write_text(json.dumps(request | {"into": str(folder)}), encoding="utf-8")
+        file.write_text(replace(request, into=str(folder)).to_json(), encoding="utf-8")
         command = [sys.executable, "-m", f"opbake.guest.steps.{step}", str(file)]
         finished = capture(command, env=settings.host_environment(), timeout=3600)
         for line in finished.stdout.decode(errors="replace").splitlines():

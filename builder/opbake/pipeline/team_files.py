@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from opbake.guest.protocol import LocalSource
 from opbake.host.trees import files_of
 from opbake.model.packages import LocalPackage
 from opbake.model.target import Target
@@ -12,6 +13,11 @@ LOCAL_PACKAGES = "local"
 
 def place_of(package: LocalPackage) -> str:
     return f"{LOCAL_PACKAGES}/{package.name}" + ("" if package.path.is_dir() else f"/{package.path.name}")
+
+
+def local_request(package: LocalPackage, target: Target) -> LocalSource:
+    env = {name: value for name, value in target.env.items() if name.startswith("SETUPTOOLS_SCM_")}
+    return LocalSource(package.name, place_of(package), env)
 
 
 def team_files(target: Target) -> dict[str, Path]:

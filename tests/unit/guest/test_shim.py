@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
-from opbake.guest.steps.shim import for_target
+from opbake.guest.steps.shim import ShimSettings, for_target
 
 OURS = ["-gencode=arch=compute_80,code=sm_80"]
-SETTINGS = {"march": "-march=x86-64-v3", "device_compiler": "nvcc", "arch_flags": OURS, "replace_archs": False}
+SETTINGS = ShimSettings("-march=x86-64-v3", "nvcc", tuple(OURS), replace_archs=False, restore={}, compilers=())
 
 
 def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
@@ -21,5 +23,5 @@ def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
     ],
 )
 def test_archs_are_the_targets_unless_a_package_chose_its_own(given, replace_archs, expected):
-    command = for_target(["nvcc", *given, "-c", "a.cu"], SETTINGS | {"replace_archs": replace_archs})
+    command = for_target(["nvcc", *given, "-c", "a.cu"], replace(SETTINGS, replace_archs=replace_archs))
     assert command == ["nvcc", "-c", "a.cu", *expected]

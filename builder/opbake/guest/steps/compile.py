@@ -1,7 +1,4 @@
-"""Build step: run DeepSpeed's own setup.py, in this process so that its defaults can be corrected.
-
-A request from `opbake wheel` names its own `workspace`, which holds the source and receives the wheel.
-"""
+"""Build step: run DeepSpeed's own setup.py, in this process so that its defaults can be corrected."""
 
 from __future__ import annotations
 
@@ -14,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..headers import host_compiler
-from ..protocol import FIXED_TIME, Request, StepError, run_step, stage
+from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
 from .driver import error_name_forwarder
@@ -23,21 +20,20 @@ from .notes import report_compile
 from .preflight import preflight
 from .schedule import Job
 
-WORKSPACE = Path("/opt/opbake")
 CACHE_MOUNT = Path("/var/cache/opbake")
 
 
-def select_ops(request: Request) -> None:
+def select_ops(request: CompileRequest) -> None:
     for inherited in [name for name in os.environ if name.startswith("DS_BUILD_")]:
         del os.environ[inherited]
-    os.environ.update({op["variable"]: "1" for op in request["ops"]}, DS_BUILD_OPS="0")
+    os.environ.update({op.variable: "1" for op in request.ops}, DS_BUILD_OPS="0")
     # Left to itself on a machine with no card, DeepSpeed builds the CPU ops under the GPU ops' names.
-    os.environ["DS_ACCELERATOR"] = request["accelerator"]
+    os.environ["DS_ACCELERATOR"] = request.accelerator
 
 
-def set_cpu_baseline(builders: Any, request: Request) -> None:
+def set_cpu_baseline(builders: Any, request: CompileRequest) -> None:
     """DeepSpeed compiles for the build machine's CPU, and has no setting for another."""
-    for method, flag in (("cpu_arch", request["march"]), ("simd_width", request["simd"])):
+    for method, flag in (("cpu_arch", request.march), ("simd_width", request.simd)):
         if not hasattr(builders.OpBuilder, method):
             message = f"This DeepSpeed has no OpBuilder.{method}, so the CPU baseline cannot be set."
             raise StepError("unsupported-deepspeed", message, "Upgrade opbake, or use an earlier DeepSpeed.")
@@ -59,10 +55,10 @@ def extension_of(name: str, extensions: list[Any]) -> Any:
     raise StepError("op-skipped", message, "Supply what it needs, or leave that op out.")
 
 
-def vectorize(extension: Any, request: Request) -> None:
+def vectorize(extension: Any, request: CompileRequest) -> None:
     """DeepSpeed's builder for Gaudi leaves cpu_adam scalar and single-threaded. These are its other builders' flags."""
     flags = extension.extra_compile_args["cxx"]
-    flags += [flag for flag in (request["march"], request["simd"], "-fopenmp") if flag not in flags]
+    flags += [flag for flag in (request.march, request.simd, "-fopenmp") if flag not in flags]
 
 
 def skip_needless_work(extension: Any) -> None:
@@ -74,7 +70,7 @@ def skip_needless_work(extension: Any) -> None:
     extension.extra_link_args = [*extension.extra_link_args, "-s"]
 
 
-def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[Job]:
+def run_setup(request: CompileRequest, workspace: Path, cache: CompilerCache) -> list[Job]:
     import setuptools
 
     setup = setuptools.setup
@@ -82,17 +78,17 @@ def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[J
 
     def checked_setup(**arguments: Any) -> None:
         extensions, commands, unity = arguments["ext_modules"], arguments["cmdclass"], set()
-        for op in request["ops"]:
-            extension = extension_of(op["name"], extensions)
+        for op in request.ops:
+            extension = extension_of(op.name, extensions)
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
-            extension.libraries += op["libraries"]
-            extension.extra_compile_args["cxx"] = [*extension.extra_compile_args["cxx"], *op["host_flags"]]
-            if "cufile" in op["libraries"]:
+            extension.libraries += op.libraries
+            extension.extra_compile_args["cxx"] = [*extension.extra_compile_args["cxx"], *op.host_flags]
+            if "cufile" in op.libraries:
                 extension.extra_objects.append(error_name_forwarder(workspace))
                 extension.libraries.append("dl")
-            if request["accelerator"] == "hpu":
+            if request.accelerator == "hpu":
                 vectorize(extension, request)
-            if op["unity"]:
+            if op.unity:
                 unity.add(extension.name)
         for extension in extensions:
             skip_needless_work(extension)
@@ -110,9 +106,9 @@ def run_setup(request: Request, workspace: Path, cache: CompilerCache) -> list[J
     return jobs
 
 
-def compile_wheel(request: Request) -> None:
+def compile_wheel(request: CompileRequest) -> None:
     started = time.monotonic()
-    workspace = Path(request.get("workspace", WORKSPACE))
+    workspace = Path(request.workspace)
     toolkit = preflight(request, workspace)
     cache_folder = CACHE_MOUNT if workspace == WORKSPACE else workspace / "ccache"
     compilers = [host_compiler()[-1], *([toolkit.compiler] if toolkit else [])]
@@ -130,11 +126,11 @@ def compile_wheel(request: Request) -> None:
 
     set_cpu_baseline(builders, request)
     if toolkit:
-        toolkit.set_archs(builders, request["archs"])
+        toolkit.set_archs(builders, request.archs)
     jobs = run_setup(request, workspace, cache)
     report_compile(len(jobs), cache.finish(), time.monotonic() - started)
 
 
 if __name__ == "__main__":
     with own_turn(CACHE_MOUNT):
-        run_step(compile_wheel)
+        run_step(compile_wheel, CompileRequest)

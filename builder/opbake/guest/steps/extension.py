@@ -9,8 +9,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from ..protocol import BUILT, Request, run_step, stage
-from .compile import CACHE_MOUNT, WORKSPACE
+from ..protocol import BUILT, WORKSPACE, ExtensionBuild, ExtensionRequest, run_step, stage
+from .compile import CACHE_MOUNT
 from .install import beside_torch, uv_install
 from .jobs import job_count, own_turn, usable_memory
 from .local import local_source, version_variables
@@ -21,12 +21,12 @@ from .sources import download, project_folder
 from .wheels import PYTHON, SOURCES, build_missing, build_wheel, write_manifest
 
 
-def _source(request: Request) -> Path:
-    folder = SOURCES / str(request["name"])
-    if not request["local"]:
-        download(request["source"], PYTHON, folder)
-        return project_folder(request["source"], folder)
-    source = local_source(request["local"][0])
+def _source(request: ExtensionRequest, extension: ExtensionBuild) -> Path:
+    folder = SOURCES / extension.name
+    if not request.local:
+        download(extension.source, PYTHON, folder)
+        return project_folder(extension.source, folder)
+    source = local_source(request.local[0])
     if source.is_dir():
         return source
     shutil.unpack_archive(source, folder)
@@ -43,20 +43,22 @@ def _build_requirements(source: Path) -> list[str]:
     ]
 
 
-def compile_extension(request: Request) -> None:
-    name = request["name"]
-    toolkit = preflight(request["compile"], WORKSPACE)
+def compile_extension(request: ExtensionRequest) -> None:
+    extension = request.extension
+    assert extension
+    name = extension.name
+    toolkit = preflight(extension.compile, WORKSPACE)
     stage(f"fetching {name}")
-    source = _source(request)
+    source = _source(request, extension)
     with beside_torch(request) as options:
         uv_install(_build_requirements(source), *options)
-    jobs = max(1, min(job_count(), usable_memory() // (request["gigabytes_per_job"] << 30)))
-    os.environ.update(request["variables"], MAX_JOBS=str(jobs), CMAKE_BUILD_PARALLEL_LEVEL=str(jobs))
-    cache = install_shims({**request["compile"], "replace_archs": request["replace_archs"]}, toolkit)
+    jobs = max(1, min(job_count(), usable_memory() // (extension.gigabytes_per_job << 30)))
+    os.environ.update(extension.variables, MAX_JOBS=str(jobs), CMAKE_BUILD_PARALLEL_LEVEL=str(jobs))
+    cache = install_shims(request.march, toolkit, extension.compile.archs, replace_archs=extension.replace_archs)
     stage(f"compiling {name}")
     BUILT.mkdir()
-    variables = version_variables(request["local"][0]) if request["local"] else {}
-    build_wheel(name, source, "--no-build-isolation", **{**variables, **request["variables"]})
+    variables = version_variables(request.local[0]) if request.local else {}
+    build_wheel(name, source, "--no-build-isolation", **{**variables, **extension.variables})
     note(f"{cache.finish()} files of {name} came from the cache")
     build_missing(request)
     write_manifest()
@@ -64,4 +66,4 @@ def compile_extension(request: Request) -> None:
 
 if __name__ == "__main__":
     with own_turn(CACHE_MOUNT):
-        run_step(compile_extension)
+        run_step(compile_extension, ExtensionRequest)

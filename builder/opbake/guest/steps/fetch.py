@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..protocol import TOOLS, Request, StepError, find_links, run_step, stage
+from ..protocol import TOOLS, SourceRequest, StepError, find_links, run_step, stage
 
 FETCHED_MARK = "[opbake:fetched] "
 
@@ -99,15 +99,15 @@ def fetch_commit(url: str, commit: str, source: Path) -> str:
     return subprocess.check_output(["git", "-C", str(source), "rev-parse", "HEAD"], text=True).strip()
 
 
-def fetch(request: Request) -> None:
+def fetch(request: SourceRequest) -> None:
     stage("fetching DeepSpeed")
-    source = Path(request["into"])
+    source = Path(request.into)
     found: dict[str, Any] = (
-        {"commit": fetch_commit(request["git"], request["ref"], source)}
-        if request["git"]
-        else {"sha256": [fetch_release(request["version"], request["sha256"], source)]}
+        {"commit": fetch_commit(request.git, request.ref, source)}
+        if request.git
+        else {"sha256": [fetch_release(request.version, list(request.sha256), source)]}
     )
-    version, oldest = (source / "version.txt").read_text().strip(), request["oldest"]
+    version, oldest = (source / "version.txt").read_text().strip(), request.oldest
     if [int(part) for part in version.split(".")[:3]] < [int(part) for part in oldest.split(".")]:
         message = f"That commit is DeepSpeed {version}, and opbake supports {oldest} and later."
         raise StepError("deepspeed-too-old", message, "Choose a newer commit.")
@@ -115,4 +115,4 @@ def fetch(request: Request) -> None:
 
 
 if __name__ == "__main__":
-    run_step(fetch)
+    run_step(fetch, SourceRequest)

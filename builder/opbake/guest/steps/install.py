@@ -1,6 +1,5 @@
 """Build step: install one layer of Python packages, and never let it replace torch.
 
-A locked request has `pins`: a requirement with its hashes for every package of the layer.
 Wheels that an earlier stage has built are mounted at `BUILT`, and take the place of their sources.
 """
 
@@ -15,9 +14,20 @@ import site
 import subprocess
 import sysconfig
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
-from ..protocol import BASE_PACKAGES, BUILT, FIND_LINKS, TOOLS, Request, StepError, canonical_name, run_step, stage
+from ..protocol import (
+    BASE_PACKAGES,
+    BUILT,
+    FIND_LINKS,
+    TOOLS,
+    InstallRequest,
+    StepError,
+    TorchLayer,
+    canonical_name,
+    run_step,
+    stage,
+)
 from .reproducible import reproducibly, settle_surroundings
 from .uv import channel_options, listed, resolved, uv, uv_command
 
@@ -55,13 +65,13 @@ def _versions(*folders: str) -> dict[str, str]:
     return {canonical_name(each.metadata["Name"]): each.version for each in found if "Name" in each.metadata}
 
 
-def install_torch(request: Request) -> None:
-    wanted, present = request["torch"], installed("torch")
+def install_torch(request: InstallRequest, torch: TorchLayer) -> None:
+    wanted, present = torch.version, installed("torch")
     # A locked part has no version to compare. It is left out for a torch that is present, and the last part checks.
     if present and wanted and re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
         message = f"The base brings torch {present}, and the matrix asks for {wanted}."
         raise StepError("torch-mismatch", message, "Set torch: to the base's version, or choose a base without torch.")
-    if request.get("borrow"):
+    if torch.borrow:
         if not present:
             _borrow_torch()
         return
@@ -71,10 +81,10 @@ def install_torch(request: Request) -> None:
         inherited = _versions(*reversed(folders))
         BASE_PACKAGES.write_text("".join(f"{name} {inherited[name]}\n" for name in sorted(inherited)))
         return
-    if request["from_base"]:
+    if torch.from_base:
         fix = "Use the vendor's PyTorch image as base, and set python: to the version that has its torch."
         raise StepError("torch-missing", "The base has no torch, and this target needs the base's own.", fix)
-    for pattern in request["bundled_libraries"]:
+    for pattern in torch.bundled_libraries:
         for library in Path("/").glob(pattern):
             raise StepError(
                 "libraries-twice",
@@ -82,15 +92,13 @@ def install_torch(request: Request) -> None:
                 "Move this image to build_base and use a plain OS image as base, or use a base with its own torch.",
             )
     on_hand = any(FIND_LINKS.glob("torch-*.whl"))
-    channel, is_locked = "" if on_hand else request["channel"], "pins" in request
-    options = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request["toolkit_index"])
-    if is_locked:
-        install_pins(list(request["pins"].values()), *options)
-    elif "part" in request:
+    channel, is_locked = "" if on_hand else request.channel, request.pins is not None
+    options = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request.toolkit_index)
+    if request.pins is not None:
+        install_pins(list(request.pins.values()), *options)
+    elif torch.part:
         needed = resolved([f"torch=={wanted}"], *options)
-        uv_install(
-            [line for name, line in needed.items() if re.fullmatch(request["part"], name)], "--no-deps", *options
-        )
+        uv_install([line for name, line in needed.items() if re.fullmatch(torch.part, name)], "--no-deps", *options)
     else:
         uv_install([f"torch=={wanted}"], *options)
 
@@ -102,19 +110,19 @@ def _borrow_torch() -> None:
 
 
 @contextlib.contextmanager
-def beside_torch(request: Request) -> Iterator[list[str]]:
+def beside_torch(request: InstallRequest) -> Iterator[list[str]]:
     """The options that keep uv off torch, and off the packages that other layers provide."""
     torch = installed("torch")
     # What a vendor's torch requires is the vendor's business, and uv does not see a borrowed one.
     hidden = ["torch"] if base_brings_torch() or RUNTIME_STAGE.exists() or not torch else []
     # Not `===`: uv rejects that for an installed build with a local version.
     same_torch = [f"torch=={torch}"] if torch else []
-    excluded = ["deepspeed"] if request["layer"] != "DeepSpeed" else []
+    excluded = [] if request.installs_deepspeed else ["deepspeed"]
     with contextlib.ExitStack() as files:
         yield [
-            files.enter_context(listed("--constraints", [*same_torch, *request["constraints"]])),
-            files.enter_context(listed("--excludes", [*excluded, *request["provided"], *hidden])),
-            *request["options"],
+            files.enter_context(listed("--constraints", [*same_torch, *request.constraints])),
+            files.enter_context(listed("--excludes", [*excluded, *request.provided, *hidden])),
+            *request.options,
         ]
     if installed("torch") != torch:
         message = f"A package replaced torch {torch} with {installed('torch')}."
@@ -125,9 +133,9 @@ def base_brings_torch() -> bool:
     return not (TOOLS.parent / "venv/pyvenv.cfg").exists()
 
 
-def pins_to_install(request: Request, built: dict[str, Path], wanted: list[str], options: list[str]) -> list[str]:
+def pins_to_install(locked: dict[str, str], built: dict[str, Path], wanted: list[str], options: list[str]) -> list[str]:
     """A base that brings torch keeps its other packages too, wherever they will do."""
-    pins: dict[str, str] = {name: pin for name, pin in request["pins"].items() if name not in built}
+    pins = {name: pin for name, pin in locked.items() if name not in built}
     if not base_brings_torch():
         return list(pins.values())
     with listed("--requirements", wanted) as requirements:
@@ -138,7 +146,7 @@ def pins_to_install(request: Request, built: dict[str, Path], wanted: list[str],
     return [pin for name, pin in pins.items() if name in outdated or name not in present]
 
 
-def with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
+def with_built_wheels(lines: Iterable[str], built: dict[str, Path]) -> list[str]:
     """Each built wheel replaces the requirements that name it, and keeps their extras."""
     extras = dict.fromkeys(built, "")
     others = []
@@ -151,17 +159,17 @@ def with_built_wheels(lines: list[str], built: dict[str, Path]) -> list[str]:
     return [*others, *(f"{name}{extras[name]} @ {wheel.as_uri()}" for name, wheel in built.items())]
 
 
-def install_packages(request: Request) -> None:
-    built = built_wheels(BUILT.with_name("wheel") if request["layer"] == "DeepSpeed" else BUILT)
-    wanted, is_locked = with_built_wheels(request["packages"], built), "pins" in request
-    if request.get("is_part"):
-        built = {name: wheel for name, wheel in built.items() if name in request["pins"]}
-    from_channel = request.get("from_channel", [])
-    channel = request.get("channel", "") if from_channel or request.get("toolkit_index") else ""
-    indexes = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request.get("toolkit_index", ""))
+def install_packages(request: InstallRequest) -> None:
+    built = built_wheels(BUILT.with_name("wheel") if request.installs_deepspeed else BUILT)
+    wanted, is_locked = with_built_wheels(request.packages, built), request.pins is not None
+    if request.is_part and request.pins is not None:
+        built = {name: wheel for name, wheel in built.items() if name in request.pins}
+    from_channel = list(request.from_channel)
+    channel = request.channel if from_channel or request.toolkit_index else ""
+    indexes = channel_options(channel, os.environ, locked=is_locked, toolkit_index=request.toolkit_index)
     with beside_torch(request) as options:
-        if is_locked:
-            install_pins(pins_to_install(request, built, wanted, [*options, *indexes]), *indexes)
+        if request.pins is not None:
+            install_pins(pins_to_install(request.pins, built, wanted, [*options, *indexes]), *indexes)
             uv_install(list(map(str, built.values())), "--no-deps", "--no-index", "--reinstall")
             return
         uv_install(from_channel, *options, *indexes)
@@ -169,12 +177,15 @@ def install_packages(request: Request) -> None:
         uv_install(wanted, *options, *rebuilt, *([] if from_channel else indexes))
 
 
-def install(request: Request) -> None:
-    stage(f"installing {request.get('title', request['layer'])}")
+def install(request: InstallRequest) -> None:
+    stage(f"installing {request.title}")
     with reproducibly():
-        (install_torch if request["layer"] == "torch" else install_packages)(request)
+        if request.torch:
+            install_torch(request, request.torch)
+        else:
+            install_packages(request)
     settle_surroundings()
 
 
 if __name__ == "__main__":
-    run_step(install)
+    run_step(install, InstallRequest)

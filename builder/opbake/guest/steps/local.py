@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..protocol import BUILT, Request
+from ..protocol import BUILT, LocalSource
 
 
-def version_variables(package: Request) -> dict[str, str]:
+def version_variables(package: LocalSource) -> dict[str, str]:
     """The context has no .git, so a local project that takes its version from there is given one."""
-    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package["env"]}
+    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package.env}
 
 
-def local_source(package: Request) -> Path:
-    return BUILT.parent / str(package["path"])
+def local_source(package: LocalSource) -> Path:
+    return BUILT.parent / package.path

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from ..headers import PYTHON_HEADERS, SYSTEM_LIBRARIES, Header, describe, host_compiler, missing_on_host, try_compiler
-from ..protocol import Request, StepError, stage
+from ..protocol import CompileRequest, StepError, stage
 from ..toolkits import TOOLKITS, Toolkit
 from ..versions import package_folder, toolkit_releases, torch_build
 
@@ -35,7 +35,7 @@ def check_torch(kind: str, release: str) -> str:
     torch = torch_build(package_folder("torch") or Path())
     releases = toolkit_releases(torch)
     if releases.get(kind) != release:
-        built_for = ", ".join(f"{TOOLKITS[name].title} {each}" for name, each in releases.items())
+        built_for = ", ".join(f"{TOOLKITS[name].title} {version}" for name, version in releases.items())
         raise StepError(
             "torch-mismatch",
             f"torch {torch['version']} is built for {built_for or 'no GPU'}, not {TOOLKITS[kind].title} {release}.",
@@ -60,25 +60,25 @@ def choose_toolkit(kind: type[Toolkit], version: str, release: str = "") -> Tool
     raise StepError("toolkit-missing", f"The base has no {kind.compiler_name} ({kind.compiler_package}).", fix)
 
 
-def preflight(request: Request, workspace: Path) -> Toolkit | None:
+def preflight(request: CompileRequest, workspace: Path) -> Toolkit | None:
     """Return the toolkit to compile with, its variables already in the environment."""
     stage("preflight")
-    libraries = {name for op in request["ops"] for name in (*op["libraries"], *op.get("rocm_headers", ()))}
-    check_host_compiler(request["march"], libraries)
-    kind, release = request["toolkit"], request["toolkit_version"]
+    libraries = {name for op in request.ops for name in (*op.libraries, *op.rocm_headers)}
+    check_host_compiler(request.march, libraries)
+    kind, release = request.toolkit, request.toolkit_version
     if not kind:
         return None
     version = check_torch(kind, release)
-    # `opbake wheel` has chosen one already, by the same rules as `opbake doctor`.
-    chosen = request.get("chosen_toolkit")
-    found = TOOLKITS[kind](Path(chosen["home"]), chosen["version"]) if chosen else None
-    found = found or choose_toolkit(TOOLKITS[kind], version, release)
+    if request.toolkit_home:
+        found = TOOLKITS[kind](Path(request.toolkit_home), request.compiler_version)
+    else:
+        found = choose_toolkit(TOOLKITS[kind], version, release)
     print(f"{found.compiler_name} {found.version} in {found.home}", flush=True)
     toolkit = found.completed(workspace)
     os.environ.update(toolkit.exports())
     refuse_missing(toolkit.missing(libraries))
-    error = toolkit.compile_error(request["archs"])
+    error = toolkit.compile_error(request.archs)
     if error:
-        message = f"{toolkit.compiler_name} cannot compile an empty kernel for {', '.join(request['archs'])}: {error}"
+        message = f"{toolkit.compiler_name} cannot compile an empty kernel for {', '.join(request.archs)}: {error}"
         raise StepError("compiler-unusable", message, "Check the archs, and that this toolkit supports this g++.")
     return toolkit

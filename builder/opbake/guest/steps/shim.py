@@ -3,18 +3,17 @@
 It sets the target's CPU and GPU archs, whatever a setup.py has detected, and sends each compile through the cache.
 """
 
-from __future__ import annotations
-
-import json
 import os
 import re
 import shlex
 import shutil
 import sys
+from dataclasses import dataclass
+from typing import Dict, List, Optional, Sequence, Tuple
 
-from ..protocol import Request
+from ..protocol import WORKSPACE, Request
 from ..toolkits import Toolkit
-from .compile import CACHE_MOUNT, WORKSPACE
+from .compile import CACHE_MOUNT
 from .compiler_cache import CompilerCache
 
 _FOLDER = WORKSPACE / "shims"
@@ -22,9 +21,24 @@ _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "x86_64-linux-gnu-gcc", "x86_64-li
 _ARCH_OPTION = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|--offload-arch|--amdgpu-target)(=.*)?")
 
 
-def install_shims(request: Request, toolkit: Toolkit | None) -> CompilerCache:
+@dataclass(frozen=True)
+class ShimSettings(Request):
+    march: str
+    device_compiler: str
+    arch_flags: Tuple[str, ...]
+    replace_archs: bool
+    restore: Dict[str, str]
+    """The variables that point at the shims, with their earlier values."""
+    compilers: Tuple[str, ...]
+
+
+def install_shims(
+    march: str, toolkit: Optional[Toolkit] = None, archs: Sequence[str] = (), *, replace_archs: bool = False
+) -> CompilerCache:
     """Point the environment at the shims. The cache that is returned counts what they compile."""
-    compilers = {name: real for name in _HOST_COMPILERS for real in [shutil.which(name)] if real}
+    found = {name: shutil.which(name) for name in _HOST_COMPILERS}
+    compilers = {name: path for name, path in found.items() if path}
+    cached = [compilers["c++"]]
     changed = {"PATH": f"{_FOLDER / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     (_FOLDER / "bin").mkdir(parents=True)
     if toolkit:
@@ -33,35 +47,35 @@ def install_shims(request: Request, toolkit: Toolkit | None) -> CompilerCache:
             if entry.name not in ("bin", toolkit.compiler_name, *compilers):
                 (_FOLDER / entry.relative_to(toolkit.home)).symlink_to(entry)
         compilers[toolkit.compiler_name] = toolkit.compiler
+        cached.append(toolkit.compiler)
         changed[toolkit.home_variables[0]] = str(_FOLDER)
-    settings = {
-        "march": request["march"],
-        "device_compiler": toolkit and toolkit.compiler,
-        "arch_flags": toolkit.arch_flags(request["archs"]) if toolkit else [],
-        "replace_archs": request.get("replace_archs", False),
-        "restore": {name: os.environ[name] for name in changed},
-        "compilers": [compilers["c++"], *([toolkit.compiler] if toolkit else [])],
-    }
-    (_FOLDER / "settings.json").write_text(json.dumps(settings))
+    settings = ShimSettings(
+        march=march,
+        device_compiler=toolkit.compiler if toolkit else "",
+        arch_flags=tuple(toolkit.arch_flags(archs)) if toolkit else (),
+        replace_archs=replace_archs,
+        restore={name: os.environ[name] for name in changed},
+        compilers=tuple(cached),
+    )
+    (_FOLDER / "settings.json").write_text(settings.to_json())
     start = f"import sys; sys.path[0] = {str(WORKSPACE)!r}; from {__package__}.shim import main; main()"
     for name, real in compilers.items():
         script = _FOLDER / "bin" / name
         script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", start, real])} "$@"\n')
         script.chmod(0o755)
-    cache = CompilerCache(settings["compilers"], WORKSPACE, CACHE_MOUNT)
+    cache = CompilerCache(cached, WORKSPACE, CACHE_MOUNT)
     os.environ.update(changed, TORCH_NO_COMPILER_WRAPPER="1")
     return cache
 
 
-def for_target(command: list[str], settings: Request) -> list[str]:
-    """A flag that a package chose on purpose stays, and verification then judges the result."""
+def for_target(command: List[str], settings: ShimSettings) -> List[str]:
+    """Set the target's CPU and archs. A flag that a package chose on purpose stays, for verification to judge."""
     compiler, *arguments = command
     arguments = [
-        each.replace("-march=native", settings["march"]).replace("-mtune=native", "-mtune=generic")
-        for each in arguments
+        word.replace("-march=native", settings.march).replace("-mtune=native", "-mtune=generic") for word in arguments
     ]
-    if compiler != settings["device_compiler"]:
-        return [compiler, settings["march"], *arguments, "-g0"]
+    if compiler != settings.device_compiler:
+        return [compiler, settings.march, *arguments, "-g0"]
     kept, archs = [], []
     remaining = iter(arguments)
     for argument in remaining:
@@ -73,18 +87,18 @@ def for_target(command: list[str], settings: Request) -> list[str]:
             next(remaining, "")
         elif argument != "-lineinfo":
             kept.append(argument)
-    is_own_choice = archs and not settings["replace_archs"] and not any(each.endswith("native") for each in archs)
-    return [compiler, *kept, *(archs if is_own_choice else settings["arch_flags"])]
+    is_own_choice = archs and not settings.replace_archs and not any(flag.endswith("native") for flag in archs)
+    return [compiler, *kept, *(archs if is_own_choice else settings.arch_flags)]
 
 
 def main() -> None:
-    settings = json.loads((_FOLDER / "settings.json").read_text())
+    settings = ShimSettings.from_json((_FOLDER / "settings.json").read_bytes())
     # nvcc runs the host compiler itself, and must find the real one.
-    os.environ.update(settings["restore"])
+    os.environ.update(settings.restore)
     if not {"-c", "-o"} <= set(sys.argv):
         os.execv(sys.argv[1], sys.argv[1:])
     command = for_target(sys.argv[1:], settings)
     print(shlex.join(command), flush=True)
-    result = CompilerCache(settings["compilers"], WORKSPACE, CACHE_MOUNT).run(command)
+    result = CompilerCache(settings.compilers, WORKSPACE, CACHE_MOUNT).run(command)
     print(result.stdout, end="", file=sys.stderr)
     sys.exit(result.returncode)

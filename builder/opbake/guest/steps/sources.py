@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..protocol import Request, StepError, run_step
+from ..protocol import DownloadRequest, StepError, run_step
 from .fetch import FETCHED_MARK, finders, unpack
 
 
@@ -54,9 +54,9 @@ def project_folder(line: str, source: Path) -> Path:
     return source / line.split(" --hash=")[0].split(" ;")[0].partition("subdirectory=")[2].split("&")[0]
 
 
-def fetch(request: Request) -> None:
-    print(FETCHED_MARK + json.dumps(download(request["line"], request["python"], Path(request["into"]))), flush=True)
+def fetch(request: DownloadRequest) -> None:
+    print(FETCHED_MARK + json.dumps(download(request.line, request.python, Path(request.into))), flush=True)
 
 
 if __name__ == "__main__":
-    run_step(fetch)
+    run_step(fetch, DownloadRequest)

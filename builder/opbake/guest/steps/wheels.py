@@ -10,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..protocol import BUILT, FIXED_TIME, Request, StepError, run_step, stage
+from ..protocol import BUILT, FIXED_TIME, StepError, WheelsRequest, run_step, stage
 from .install import built_wheels, installed, with_built_wheels
 from .local import local_source, version_variables
 from .shim import install_shims
@@ -42,17 +42,17 @@ def build_wheel(name: str, source: Path, *options: str, **variables: str) -> Non
         raise StepError("wrong-name", message, "Write the project's own name in the requirement.")
 
 
-def _resolve(request: Request, wanted: list[str]) -> dict[str, str]:
-    channel = channel_options(request["channel"] if request.get("from_channel") else "", os.environ, locked=False)
-    constraints = [f"torch=={installed('torch')}", *request["constraints"]]
-    excluded = ["torch", "deepspeed", *request["provided"]]
+def _resolve(request: WheelsRequest, wanted: list[str]) -> dict[str, str]:
+    channel = channel_options(request.channel if request.from_channel else "", os.environ, locked=False)
+    constraints = [f"torch=={installed('torch')}", *request.constraints]
+    excluded = ["torch", "deepspeed", *request.provided]
     with listed("--constraints", constraints) as within, listed("--excludes", excluded) as without:
-        lines = resolved(wanted, within, without, *channel, *request["options"])
+        lines = resolved(wanted, within, without, *channel, *request.options)
     hashes = {name_in(line): "".join(line.partition(" --hash=")[1:]) for line in wanted}
     return {name: line + hashes.get(name, "") for name, line in lines.items()}
 
 
-def _needs_building(name: str, line: str, options: list[str]) -> bool:
+def _needs_building(name: str, line: str, options: tuple[str, ...]) -> bool:
     if {"--no-binary=:all:", f"--no-binary={name}"} & {option.replace("_", "-").lower() for option in options}:
         return True
     _, best = find(line, PYTHON, source_only=False)
@@ -60,15 +60,17 @@ def _needs_building(name: str, line: str, options: list[str]) -> bool:
     return bool(best and not best.link.is_wheel)
 
 
-def build_missing(request: Request) -> None:
+def build_missing(request: WheelsRequest) -> None:
     """Of the layer's packages and all that they require, build those that no index has a wheel of."""
     built = built_wheels()
-    pins = request["pins"] if "pins" in request else _resolve(request, with_built_wheels(request["packages"], built))
+    pins = request.pins
+    if pins is None:
+        pins = _resolve(request, with_built_wheels(request.packages, built))
     names = [name for name in pins if name not in built]
     with ThreadPoolExecutor(8) as pool:
-        needed = list(pool.map(lambda name: _needs_building(name, pins[name], request["options"]), names))
+        needed = list(pool.map(lambda name: _needs_building(name, pins[name], request.options), names))
     for name in (name for name, is_needed in zip(names, needed) if is_needed):
-        if name in request["known_extensions"]:
+        if name in request.known_extensions:
             message = f"Another package requires {name}, which must be compiled against this torch."
             raise StepError("needs-extension", message, f"Add {name} under extensions:.")
         stage(f"building {name} from source")
@@ -83,20 +85,20 @@ def write_manifest() -> None:
     MANIFEST.write_text("".join(lines))
 
 
-def build_wheels(request: Request) -> None:
-    stage(f"looking for {request['layer']} with no wheel")
+def build_wheels(request: WheelsRequest) -> None:
+    stage(f"looking for {request.title} with no wheel")
     BUILT.mkdir()
-    install_shims(request, None)
-    for package in request["local"]:
+    install_shims(request.march)
+    for package in request.local:
         source = local_source(package)
         if source.suffix == ".whl":
             (BUILT / source.name).write_bytes(source.read_bytes())
         else:
-            stage(f"building {package['name']}")
-            build_wheel(package["name"], source, **version_variables(package))
+            stage(f"building {package.name}")
+            build_wheel(package.name, source, **version_variables(package))
     build_missing(request)
     write_manifest()
 
 
 if __name__ == "__main__":
-    run_step(build_wheels)
+    run_step(build_wheels, WheelsRequest)

@@ -1,7 +1,6 @@
 """From a target to a build context that any engine can build."""
 
 import functools
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -86,7 +85,7 @@ def context_files(
     return {
         "Containerfile": containerfile + "\n",
         **_guest_files(),
-        **{f"steps/{step}.json": json.dumps(each) + "\n" for step, each in steps.items()},
+        **{f"steps/{step}.json": request.to_json() + "\n" for step, request in steps.items()},
         "steps/tools.txt": "\n".join(requests.tool_requirements(lock)) + "\n",
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",

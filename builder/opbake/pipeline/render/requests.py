@@ -1,12 +1,13 @@
 """What each build step is asked to do, as data. A step runs again only when its own request changes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
 from opbake.guest.headers import SYSTEM_LIBRARIES, Header
-from opbake.guest.protocol import Request
+from opbake.guest.protocol import ExtensionBuild, ExtensionRequest, InstallRequest, Request, TorchLayer, WheelsRequest
 from opbake.host.files import sha256_of
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock.format import Lock
@@ -26,112 +27,108 @@ from opbake.model.packages import Extension, LocalPackage, name_of
 from opbake.model.target import Target
 from opbake.pipeline.render.compile_request import compile_request
 from opbake.pipeline.render.parts import matching, package_parts, torch_parts
-from opbake.pipeline.team_files import place_of
+from opbake.pipeline.team_files import local_request
 
 
 def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path]) -> dict[str, Request]:
-    wanted, sources = layer_requirements(target), urls(target)
-    toolkit_index = target.accelerator.toolkit_index(target)
+    """Return the request of every step, by the step's name."""
+    wanted, toolkit_index = layer_requirements(target), target.accelerator.toolkit_index(target)
 
-    def local_files(folder: str) -> Request:
-        # Podman reuses a step whose mounted files have changed, so the request names their contents.
-        return {"local_files": [sha256_of(path) for place, path in wheels.items() if place.startswith(folder)]}
+    def local_files(folder: str) -> tuple[str, ...]:
+        return () if lock else tuple(sha256_of(path) for place, path in wheels.items() if place.startswith(folder))
 
-    def pins(layer: str) -> Request:
-        if not lock:
-            return local_files(PACKAGE_LINKS)
-        pinned = lock.layer(layer).items()
-        provided = provided_names(target)
-        return {
-            "pins": {name: pinned_line(name, pin, sources.get(name)) for name, pin in pinned if name not in provided}
-        }
-
-    def packages(layer: str, title: str, lines: Sequence[str], *own: str) -> Request:
-        """`own` names the packages that this layer provides itself."""
-        is_teams = layer not in ("requirements", "toolchain", "deepspeed")
-        return {
-            "layer": title,
-            "packages": [with_hashes(line, target.hashes.get(name_of(line), ()) if is_teams else ()) for line in lines],
-            "constraints": () if lock else target.constraints,
-            "options": target.pip_options if is_teams else (),
-            "provided": [name for name in provided_names(target) if name not in own] if is_teams else (),
-            **pins(layer),
-        }
-
-    def build(local: Iterable[LocalPackage]) -> Request:
-        env = {name: value for name, value in target.env.items() if name.startswith("SETUPTOOLS_SCM_")}
-        return {
-            "march": f"-march={target.cpu_baseline.name}",
-            "known_extensions": [name for name, known in KNOWN_EXTENSIONS.items() if not known.repository],
-            "local": [{"name": e.name, "requirement": e.requirement, "path": place_of(e), "env": env} for e in local],
-        }
-
-    torch = {"layer": "torch", "torch": target.torch_build}
-    channel = {"channel": target.torch_channel}
-    requests = {
-        "source": source_request(target.deepspeed, lock.deepspeed if lock else None)
-        | ({} if lock else local_files(SOURCE_LINKS)),
-        "torch": torch
-        | channel
-        | pins("torch")
-        | {
-            "toolkit_index": toolkit_index,
-            "from_base": target.base_brings_torch,
-            "bundled_libraries": target.accelerator.bundled_libraries,
-        },
-        "build-torch": torch | {"borrow": True},
-        "requirements": packages("requirements", "DeepSpeed's requirements", wanted["requirements"]),
-        "toolchain": packages("toolchain", "the toolchain", wanted["toolchain"])
-        | channel
-        | {"toolkit_index": toolkit_index},
-        "compile": compile_request(target),
-        "deepspeed": packages("deepspeed", "DeepSpeed", ()),
-    }
-    requests |= _split_torch(requests["torch"], torch_parts(target))
-    if target.pip or (lock and lock.layer("extras")):
-        extras = packages("extras", "packages", target.pip) | channel | {"from_channel": from_channel(target)}
-        requests["extras"] = extras | build(())
-        requests |= _split_extras(extras, target, lock) if lock else {}
-    for extension in target.extensions:
-        request = packages("none", extension.name, [extension_requirement(extension, target)], extension.name)
-        requests[f"extension-{extension.name}"] = (
-            request | build(filter(None, [extension.local])) | _extension_request(extension, target, lock)
+    def layer(name: str, title: str, lines: Sequence[str] = ()) -> InstallRequest:
+        return InstallRequest(
+            title=title,
+            packages=tuple(lines),
+            pins=_pins(name, target, lock) if lock else None,
+            constraints=() if lock else target.constraints,
+            local_files=local_files(PACKAGE_LINKS),
         )
-    if local := target.local_packages:
-        request = packages("none", "local packages", [each.requirement for each in local], *(e.name for e in local))
-        requests["local"] = request | build(local)
+
+    def team_layer(name: str, title: str, lines: Sequence[str], own: Collection[str] = ()) -> InstallRequest:
+        """Return a layer of the team's packages. `own` names those that it builds itself."""
+        hashed = [with_hashes(line, target.hashes.get(name_of(line), ())) for line in lines]
+        provided = tuple(package for package in provided_names(target) if package not in own)
+        return replace(layer(name, title, hashed), options=target.pip_options, provided=provided)
+
+    def from_vendor(request: InstallRequest) -> InstallRequest:
+        return replace(request, channel=target.torch_channel, toolkit_index=toolkit_index)
+
+    source = source_request(target.deepspeed, lock.deepspeed if lock else None)
+    requests: dict[str, Request] = {
+        "source": replace(source, local_files=local_files(SOURCE_LINKS)),
+        "build-torch": InstallRequest("torch", torch=TorchLayer(target.torch_build, borrow=True)),
+        "requirements": layer("requirements", "DeepSpeed's requirements", wanted["requirements"]),
+        "toolchain": from_vendor(layer("toolchain", "the toolchain", wanted["toolchain"])),
+        "compile": compile_request(target),
+        "deepspeed": replace(layer("deepspeed", "DeepSpeed"), installs_deepspeed=True),
+        **_split_torch(from_vendor(replace(layer("torch", "torch"), constraints=())), target),
+    }
+    if target.pip or (lock and lock.layer("extras")):
+        extras = team_layer("extras", "packages", target.pip)
+        extras = replace(extras, channel=target.torch_channel, from_channel=tuple(from_channel(target)))
+        requests["extras"] = _wheels_request(extras, target, ())
+        if lock:
+            requests |= _split_extras(extras, target, lock)
+    for extension in target.extensions:
+        install = team_layer("none", extension.name, [extension_requirement(extension, target)], [extension.name])
+        build = _wheels_request(install, target, [extension.local] if extension.local else [])
+        requests[f"extension-{extension.name}"] = ExtensionRequest(
+            **vars(build), extension=_extension_build(extension, target, lock)
+        )
+    if projects := target.local_packages:
+        lines, names = [project.requirement for project in projects], [project.name for project in projects]
+        requests["local"] = _wheels_request(team_layer("none", "local packages", lines, names), target, projects)
     return requests
 
 
-def _split_torch(whole: Request, parts: Mapping[str, str]) -> dict[str, Request]:
-    """A locked part does not name torch's version, so that a new torch leaves it alone."""
-    requests, rest = {}, dict(whole.get("pins", {}))
-    for part, pattern in parts.items():
-        if "pins" not in whole:
-            requests[f"torch-{part}"] = whole | {"title": part, "part": pattern}
-        elif pins := {name: rest.pop(name) for name in matching(pattern, rest)}:
-            requests[f"torch-{part}"] = whole | {"title": part, "torch": "", "pins": pins}
-    return requests | {"torch": whole | {"pins": rest} if "pins" in whole else whole}
+def _pins(layer: str, target: Target, lock: Lock) -> dict[str, str]:
+    sources, provided = urls(target), provided_names(target)
+    pinned = lock.layer(layer).items()
+    return {name: pinned_line(name, pin, sources.get(name)) for name, pin in pinned if name not in provided}
 
 
-def _split_extras(whole: Request, target: Target, lock: Lock) -> dict[str, Request]:
+def _wheels_request(install: InstallRequest, target: Target, local: Iterable[LocalPackage]) -> WheelsRequest:
+    return WheelsRequest(
+        **vars(install),
+        march=f"-march={target.cpu_baseline.name}",
+        known_extensions=tuple(name for name, known in KNOWN_EXTENSIONS.items() if not known.repository),
+        local=tuple(local_request(package, target) for package in local),
+    )
+
+
+def _split_torch(whole: InstallRequest, target: Target) -> dict[str, InstallRequest]:
+    """Return a request for each layer below torch's own, and then one for torch."""
+    torch = TorchLayer(target.torch_build, target.base_brings_torch, target.accelerator.bundled_libraries)
+    requests, rest = {}, copy(whole.pins)
+    for part, pattern in torch_parts(target).items():
+        if rest is None:
+            requests[f"torch-{part}"] = replace(whole, title=part, torch=replace(torch, part=pattern))
+        elif names := matching(pattern, rest):
+            pins = {name: rest.pop(name) for name in names}
+            requests[f"torch-{part}"] = replace(whole, title=part, torch=replace(torch, version=""), pins=pins)
+    return requests | {"torch": replace(whole, torch=torch, pins=rest)}
+
+
+def _split_extras(whole: InstallRequest, target: Target, lock: Lock) -> dict[str, InstallRequest]:
     # On a base that brings torch, the earlier layers may have kept a version that these packages cannot use.
     earlier = {} if target.base_brings_torch else lock.layer("torch") | lock.layer("requirements")
-    pins = whole["pins"]
+    pins = whole.pins or {}
     parts = package_parts(pins.keys() - earlier.keys(), set(map(name_of, target.pip)))
     return {
-        f"extras-{part}": whole
-        | {
-            "title": names[0] if len(names) == 1 else f"{len(names)} packages",
-            "is_part": True,
-            "packages": whole["packages"] if target.base_brings_torch else [],
-            "pins": {name: pins[name] for name in names},
-        }
+        f"extras-{part}": replace(
+            whole,
+            title=names[0] if len(names) == 1 else f"{len(names)} packages",
+            is_part=True,
+            packages=whole.packages if target.base_brings_torch else (),
+            pins={name: pins[name] for name in names},
+        )
         for part, names in parts.items()
     }
 
 
-def _extension_request(extension: Extension, target: Target, lock: Lock | None) -> Request:
+def _extension_build(extension: Extension, target: Target, lock: Lock | None) -> ExtensionBuild:
     known, accelerator = KNOWN_EXTENSIONS.get(extension.name, KnownExtension(extension.name)), target.accelerator
     values = {
         "accelerator": accelerator.name,
@@ -145,14 +142,14 @@ def _extension_request(extension: Extension, target: Target, lock: Lock | None) 
     source = with_hashes(extension_requirement(extension, target), target.hashes.get(extension.name, ()))
     if lock and extension.name in lock.packages and not extension.local:
         source = pinned_line(extension.name, lock.packages[extension.name], urls(target).get(extension.name))
-    return {
-        "name": extension.name,
-        "source": source,
-        "compile": compile_request(replace(target, ops=())),
-        "variables": usual | variables | dict(extension.env),
-        "replace_archs": known.hard_coded_archs,
-        "gigabytes_per_job": known.gigabytes_per_job,
-    }
+    return ExtensionBuild(
+        name=extension.name,
+        source=source,
+        compile=compile_request(replace(target, ops=())),
+        variables=usual | variables | dict(extension.env),
+        replace_archs=known.hard_coded_archs,
+        gigabytes_per_job=known.gigabytes_per_job,
+    )
 
 
 def tool_requirements(lock: Lock | None) -> list[str]:

@@ -1,6 +1,5 @@
 """From a target to a checked wheel, by the steps and checks that an image gets."""
 
-import json
 import os
 import shutil
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from opbake.guest.protocol import Request
 from opbake.guest.toolkits import Toolkit
 from opbake.host.files import write_atomically
 from opbake.host.process import stream
@@ -84,7 +84,7 @@ class WheelBuilder:
         return replace(result, wheel=wheel, installed=install_additions(overlay, wheel, self.workspace / "backup"))
 
     def _fetch_source(self, target: Target) -> None:
-        request = source_request(target.deepspeed, None) | {"into": str(self.workspace / "source")}
+        request = replace(source_request(target.deepspeed, None), into=str(self.workspace / "source"))
         command = [sys.executable, "-P", "-m", "opbake.guest.steps.fetch"]
         self._run_step(command, request, self.installer.settings.host_environment())
 
@@ -105,8 +105,9 @@ class WheelBuilder:
 
     def _compile(self, target: Target, toolkit: Toolkit | None, overlay: Overlay) -> Path:
         shutil.copytree(GUEST, self.workspace / "guest")
-        chosen = toolkit and {"home": str(toolkit.home), "version": toolkit.version}
-        request = compile_request(target) | {"workspace": str(self.workspace), "chosen_toolkit": chosen}
+        request = replace(compile_request(target), workspace=str(self.workspace))
+        if toolkit:
+            request = replace(request, toolkit_home=str(toolkit.home), compiler_version=toolkit.version)
         programs = [*overlay.program_folders(), os.environ.get("PATH", os.defpath)]
         with serving(self.cache) as cache:
             variables = {
@@ -124,9 +125,9 @@ class WheelBuilder:
         (wheel,) = (self.workspace / "wheel").glob("*.whl")
         return wheel
 
-    def _run_step(self, command: Sequence[str], request: Mapping[str, object], env: Mapping[str, str]) -> None:
+    def _run_step(self, command: Sequence[str], request: Request, env: Mapping[str, str]) -> None:
         file = self.workspace / "request.json"
-        file.write_text(json.dumps(request), encoding="utf-8")
+        file.write_text(request.to_json(), encoding="utf-8")
         if not stream([*command, str(file)], self.log.write, env):
             error = self.log.first_error()
             raise _ERROR_KINDS.get(error.code, type(error))(error.code, error.message, error.fix)
