@@ -80,8 +80,8 @@ class Package(Pin):
 class Lock(_Part):
     version: Literal[1]
     asked: Requested
-    recipe: str
-    """Stands for the part of opbake that builds this target, so that an upgrade which changes it shows."""
+    recipe: Annotated[str, Field(exclude=True)] = ""
+    """Locks up to 0.2.1 have this key. Nothing uses it."""
     bases: dict[str, _Digest | None]
     deepspeed: Pin
     tools: dict[_Name, Pin]

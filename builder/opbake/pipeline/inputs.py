@@ -1,15 +1,16 @@
 """What goes into an image. Reuse, `--changed-since` and `--prebuilt` all compare this one value."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+import opbake
 from opbake.host.files import sha256_of
 from opbake.host.trees import hash_of
 from opbake.lock import Lock
-from opbake.lock.recipe import own_recipe
 from opbake.matrix.configs import read_settings
 from opbake.model.labels import recorded_in
 from opbake.model.target import Target
@@ -18,7 +19,7 @@ from opbake.pipeline.team_files import team_files
 
 @dataclass(frozen=True)
 class Inputs:
-    """Each part is a hash that no comment, layout or other spelling of a value changes."""
+    """Each part is a hash. In the matrix and the configs, comments, layout and spelling do not change it."""
 
     matrix: str
     configs: str
@@ -28,6 +29,7 @@ class Inputs:
     wheels: str
     """The machine's local wheels. They count only without a lock, which would pin them by hash."""
     opbake: str
+    """opbake's own source, which both builds and checks the image."""
 
     @classmethod
     def of(
@@ -42,11 +44,11 @@ class Inputs:
         return cls(
             matrix=_hash(target.settings()),
             configs=_hash([read_settings(path) for path in target.configs]),
-            lock=_hash(lock and lock.model_dump(exclude={"recipe"}, exclude_defaults=True)),
+            lock=_hash(lock and lock.model_dump(exclude_defaults=True)),
             files=_hash(hash_of({place: path for place, path in team_files(target).items() if not without(path)})),
             wheels=_hash({place: sha256_of(path) for place, path in wheels.items()} if wheels and not lock else {}),
-            opbake="",
-        ).built_by(own_recipe(target.accelerator.name))
+            opbake=_own_source(),
+        )
 
     @classmethod
     def of_labels(cls, labels: Mapping[str, str]) -> "Inputs":
@@ -63,6 +65,13 @@ class Inputs:
 
     def differences(self, other: "Inputs") -> list[str]:
         return [part for part, digest in vars(self).items() if digest != getattr(other, part)]
+
+
+@functools.cache
+def _own_source() -> str:
+    package = Path(opbake.__file__).parent
+    files = [*package.rglob("*.py"), *package.rglob("*.sh"), *package.glob("containerfiles/*.j2")]
+    return _hash({str(file.relative_to(package)): sha256_of(file) for file in files})
 
 
 def _hash(value: object) -> str:
