@@ -14,7 +14,7 @@ from ..headers import host_compiler
 from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
-from .driver import error_name_forwarder
+from .forwarders import link_forwarders
 from .jobs import own_turn
 from .notes import report_compile
 from .preflight import preflight
@@ -83,9 +83,7 @@ def run_setup(request: CompileRequest, workspace: Path, cache: CompilerCache) ->
             # Before 0.20, the CPU accelerator's async_io forgets to link libaio.
             extension.libraries += op.libraries
             extension.extra_compile_args["cxx"] = [*extension.extra_compile_args["cxx"], *op.host_flags]
-            if "cufile" in op.libraries:
-                extension.extra_objects.append(error_name_forwarder(workspace))
-                extension.libraries.append("dl")
+            link_forwarders(extension, op.libraries, workspace)
             if request.accelerator == "hpu":
                 vectorize(extension, request)
             if op.unity:
