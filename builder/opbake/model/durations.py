@@ -19,3 +19,8 @@ def parse_duration(name: str, typed: str, least: int = 1) -> int:
     if not least <= seconds <= MAX_SECONDS:
         raise InvalidValue(f"{name} is {typed}.", f"Choose from {least}s to {MAX_SECONDS // 3600}h.")
     return round(seconds)
+
+
+def clock(seconds: float) -> str:
+    """Format a time as minutes and seconds."""
+    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
