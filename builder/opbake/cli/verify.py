@@ -48,7 +48,6 @@ def run(
 ) -> int:
     """Check that an image or a Python environment is ready to train."""
     from opbake.cli.output.causes import print_causes
-    from opbake.cli.output.junit import junit_xml
     from opbake.cli.output.progress import pull_with_progress
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
     from opbake.host.engines import pick_engine
@@ -60,6 +59,7 @@ def run(
     from opbake.verify.device_options import DeviceRun
     from opbake.verify.expectation import Expectation, Overrides
     from opbake.verify.filled_config import FilledConfig
+    from opbake.verify.junit import junit_xml
     from opbake.verify.soak.runs import check_soak_configs
 
     on_device = device_options(device, soak, ranks, stall, require)

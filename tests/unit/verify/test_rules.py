@@ -9,7 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from opbake.cli.output.junit import junit_xml
 from opbake.guest.probe.isolation import FACT_MARK
 from opbake.matrix.configs import read_needed_ops
 from opbake.model.checks import passed
@@ -21,6 +20,7 @@ from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation, Overrides
 from opbake.verify.facts import DeviceFacts, Facts
 from opbake.verify.judge import _OP_RULES, judge
+from opbake.verify.junit import junit_xml
 from opbake.verify.soaking import count_ranks
 from tests.support.compilers import cpu_library, cuda_library
 from tests.support.pinned import TARGETS
