@@ -17,18 +17,22 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Write a starter matrix and, if asked, CI workflows. Nothing is overwritten."""
-    from opbake.cli.starter import github_files, ignore_dist, starter_matrix
-    from opbake.matrix import MATRIX_NAMES, own_matrix
+    from opbake.cli.starter import github_files, ignore_dist, project_name, starter_matrix
+    from opbake.matrix import MATRIX_NAMES, find_matrix, matrix_in
     from opbake.model.accelerators import find_accelerator
 
-    path = matrix or own_matrix() or Path("matrix.yaml")
+    # Workflows are for the project that we are in. Without them, a subfolder may start a project of its own.
+    existing = find_matrix() if ci else matrix_in(Path())
+    path = matrix or existing or Path("matrix.yaml")
     if path.exists() and not ci:
         raise BadInput("file-exists", f"{path} already exists.", "Edit it, or name another file with --matrix.")
     if ci and path.name not in MATRIX_NAMES:
         message = f"The workflows read matrix.yaml at the root of the repository, not {path.name}."
         raise BadInput("bad-option", message, "Rename the matrix, or leave out --matrix.")
-    files = {path: starter_matrix([find_accelerator(name).name for name in separate(accel)])}
-    files |= github_files(path.parent) if ci else {}
+    accelerators = [find_accelerator(name).name for name in separate(accel)]
+    files = {path: starter_matrix(project_name(path.parent), accelerators)}
+    if ci:
+        files |= github_files(path.parent)
     kept = [file for file in files if file.exists() or file.is_symlink()]
     written = [file for file in files if file not in kept]
     for file in written:

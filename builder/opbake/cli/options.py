@@ -1,6 +1,7 @@
 """What several commands share."""
 
 import shutil
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 MatrixOption = Annotated[
     Path | None,
-    Option("--matrix", metavar="FILE", help="The matrix. Default: ./matrix.yaml, else the packaged one."),
+    Option("--matrix", metavar="FILE", help="The matrix. Default: the nearest matrix.yaml in the repository."),
 ]
 AccelOption = Annotated[
     list[str] | None, Option("--accel", metavar="NAME", help="Only targets for cuda, rocm, gaudi or cpu.")
@@ -65,11 +66,15 @@ def interpreter(typed: str) -> Path:
 
 
 def selected(path: Path | None, accelerators: list[str] | None, globs: list[str] | None) -> "Matrix":
+    """Load the matrix, and keep the targets that the options choose."""
     from opbake.matrix import load_matrix
     from opbake.model.accelerators import find_accelerator
 
     wanted = [find_accelerator(name) for typed in accelerators or () for name in typed.split(",")]
-    return load_matrix(path).select(wanted, globs or ())
+    matrix = load_matrix(path)
+    if matrix.is_packaged:
+        print("No matrix.yaml was found, so the packaged matrix is in use. `opbake init` writes one.", file=sys.stderr)
+    return matrix.select(wanted, globs or ())
 
 
 def print_json(fields: Mapping[str, object]) -> None:

@@ -1,42 +1,63 @@
 """The files that `opbake init` writes."""
 
 import base64
+import contextlib
 import hashlib
 import importlib.metadata
 import io
 import json
+import os
 import re
+import tomllib
 import zipfile
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 
 import opbake
 from opbake.host.files import encoding_of, read_text
-from opbake.matrix import PACKAGED_MATRIX
+from opbake.matrix import PACKAGED_MATRIX, folders_up_to_root
 from opbake.matrix.urls import without_secrets
+from opbake.model.errors import BadInput
 
 _WORKFLOWS = Path(__file__).with_name("workflows")
 _ACTION = Path(".github/actions/set-up")
 
 
-def starter_matrix(accelerators: Collection[str]) -> bytes:
-    """Each target of the packaged matrix is named after its accelerator. With none chosen, all are kept."""
+def project_name(folder: Path) -> str:
+    """Make an image name from the folder's pyproject.toml, or else from its path in the repository."""
+    name = "-".join(parent.name for parent in reversed(folders_up_to_root(folder)))
+    with contextlib.suppress(BadInput, tomllib.TOMLDecodeError, KeyError, TypeError):
+        pyproject = tomllib.loads(read_text(folder / "pyproject.toml"))
+        name = str((pyproject.get("project") or pyproject["tool"]["poetry"])["name"])
+    words = re.findall("[a-z0-9]+", name.lower()[-100:])
+    if not (words and name.isascii()):
+        # What was dropped may be all that tells two projects apart.
+        words.append(f"p{zlib.crc32(os.fsencode(name)):x}")
+    return "-".join(words)
+
+
+def starter_matrix(name: str, accelerators: Collection[str]) -> bytes:
+    """Give the packaged matrix a name, and keep the targets for these accelerators, or all if none is chosen."""
     head, _, body = PACKAGED_MATRIX.read_text(encoding="utf-8").partition("targets:\n")
-    targets = [
-        each
-        for each in body.strip("\n").split("\n\n")
-        if not accelerators or each.split(":")[0].strip() in accelerators
-    ]
+    # YAML would read `null` as no name.
+    typed = f'"{name}"' if name == "null" else name
+    head = head.replace("version: 1\n", f"version: 1\nname: {typed} # the images are localhost/<name>:<id>\n")
+    targets = body.strip("\n").split("\n\n")
+    if accelerators:
+        targets = [target for target in targets if target.split(":")[0].strip() in accelerators]
     return (f"{head}targets:\n" + "\n\n".join(targets) + "\n").encode()
 
 
 def ignore_dist(folder: Path) -> list[Path]:
-    """Add `dist/` to the folder's .gitignore. Returns that file if it changed."""
+    """Make git ignore the folder's own `dist/`, and none below it. Return the .gitignore if it changed."""
     path = folder / ".gitignore"
     text = read_text(path) if path.exists() else ""
     if re.search(r"^(/|\*\*/)?dist/?\s*$", text, re.MULTILINE):
         return []
-    line = "dist/\n" if text.endswith("\n") or not text else "\ndist/\n"
+    line = "/dist/\n"
+    if text and not text.endswith("\n"):
+        line = f"\n{line}"
     with path.open("ab") as file:
         file.write(line.encode(encoding_of(path.read_bytes())))
     return [path]
@@ -49,6 +70,8 @@ def github_files(root: Path) -> dict[Path, bytes]:
         for name in ("images.yml", "bump.yml", "release.yml")
     }
     files[_ACTION / "action.yml"] = (_WORKFLOWS / "action.yml").read_bytes()
+    # A nested .gitignore wins over every rule above it.
+    files[_ACTION / ".gitignore"] = b"# The workflows install opbake from these.\n!*.whl\n!requirements.txt\n"
     if not (root / _ACTION / "requirements.txt").exists():
         files |= _own_installation()
     return {root / place: content for place, content in files.items()}

@@ -1,5 +1,6 @@
 """From matrix.yaml to targets."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from opbake.host.files import read_text
 from opbake.matrix.expand import expand
-from opbake.matrix.sections import read_sections
+from opbake.matrix.sections import read_image_name, read_sections
 from opbake.matrix.yaml_document import parse_yaml
 from opbake.model.accelerators import Accelerator
 from opbake.model.errors import BadInput
@@ -25,6 +26,16 @@ class Matrix:
     folder: Path
     """What `locks/`, `dist/` and `configs:` are relative to."""
     targets: tuple[Target, ...]
+
+    @property
+    def is_packaged(self) -> bool:
+        return self.path == PACKAGED_MATRIX
+
+    def refuse_if_packaged(self, action: str) -> None:
+        """Stop an action that must not act on the packaged example, such as publishing."""
+        if self.is_packaged:
+            message = f"{action} needs a matrix of your own, and no matrix.yaml was found."
+            raise BadInput("no-matrix", message, "Write one with `opbake init`, or name yours with --matrix.")
 
     def select(self, accelerators: Sequence[Accelerator], globs: Sequence[str]) -> "Matrix":
         ids = [target.id for target in self.targets]
@@ -49,16 +60,42 @@ def _matches(target: Target, glob: str) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower()) for name in (target.id, target.name))
 
 
-def own_matrix() -> Path | None:
-    return next((path for path in map(Path, MATRIX_NAMES) if path.exists()), None)
+def folders_up_to_root(folder: Path) -> list[Path]:
+    """List a folder and those above it, as far as its repository's root. Outside a repository, list it alone."""
+    folder = folder.resolve()
+    upwards = [folder, *folder.parents]
+    for depth, parent in enumerate(upwards, 1):
+        if (parent / ".git").exists():
+            return upwards[:depth]
+    return [folder]
+
+
+def matrix_in(folder: Path) -> Path | None:
+    for name in MATRIX_NAMES:
+        # A broken link is an error to report, and no reason to use another matrix.
+        if os.path.lexists(folder / name):
+            return folder / name
+    return None
+
+
+def find_matrix() -> Path | None:
+    """Find the nearest matrix in the working directory or above it."""
+    for folder in folders_up_to_root(Path()):
+        path = matrix_in(folder)
+        if path:
+            return Path(os.path.relpath(path))
+    return None
 
 
 def load_matrix(path: Path | None = None, text: str | None = None) -> Matrix:
-    """Read `path`, else the working directory's matrix, else the packaged one. `text` replaces what it holds."""
-    own = path or own_matrix()
-    file, folder = (own, own.parent) if own else (PACKAGED_MATRIX, Path())
+    """Read `path`, else the project's matrix, else the packaged one. `text` replaces what the file holds."""
+    own = path or find_matrix()
+    file = own or PACKAGED_MATRIX
+    folder = own.parent if own else Path()
     problems = Problems(file, "invalid-matrix")
-    defaults, entries = read_sections(parse_yaml(text or read_text(file), problems), problems)
+    document = parse_yaml(text or read_text(file), problems)
+    defaults, entries = read_sections(document, problems)
+    name = read_image_name(document, problems)
     targets = expand(defaults, entries, folder, problems)
     problems.raise_if_any()
-    return Matrix(file, folder, targets)
+    return Matrix(file, folder, tuple(replace(target, image_name=name) for target in targets))

@@ -4,6 +4,7 @@ from typing import Any
 
 from opbake.matrix.keys import Entry
 from opbake.matrix.sections import FORMAT_VERSION
+from opbake.matrix.values import IMAGE_NAME
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.baselines import BASELINES
 from opbake.model.ops import OPS
@@ -25,6 +26,11 @@ def matrix_schema() -> dict[str, Any]:
         "required": ["version", "targets"],
         "properties": {
             "version": {"enum": [FORMAT_VERSION, str(FORMAT_VERSION)]},
+            "name": {
+                "description": "Names the local images, as localhost/<name>:<id>. Default: opbake.",
+                "type": ["string", "number", "null"],
+                "pattern": f"^{IMAGE_NAME}$",
+            },
             "defaults": section | {"description": "Keys for every target that does not set them itself."},
             "targets": {"type": "object", "minProperties": 1, "additionalProperties": section},
         },

@@ -6,14 +6,15 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from opbake.matrix.keys import NESTED_KEYS, Entry
-from opbake.matrix.values import target_name
+from opbake.matrix.values import image_name, target_name
 from opbake.matrix.yaml_document import Located
 from opbake.model.errors import InvalidValue
 from opbake.model.problems import Problems
+from opbake.model.target import DEFAULT_IMAGE_NAME
 from opbake.model.text import suggest
 
 FORMAT_VERSION = 1
-_TOP_KEYS = ("version", "defaults", "targets")
+_TOP_KEYS = ("version", "name", "defaults", "targets")
 _MERGED_KEYS = ("env", "labels")
 
 
@@ -67,6 +68,17 @@ def read_sections(document: Located, problems: Problems) -> tuple[Section, list[
     return defaults, [_read_section(name.strip(), child, problems) for name, child in targets.value.items()]
 
 
+def read_image_name(document: Located, problems: Problems) -> str:
+    typed = document.value.get("name") if isinstance(document.value, dict) else None
+    if typed is None or typed.value is None:
+        return DEFAULT_IMAGE_NAME
+    try:
+        return image_name(typed.plain())
+    except InvalidValue as invalid:
+        problems.add(typed.line, invalid.message, invalid.hint)
+        return DEFAULT_IMAGE_NAME
+
+
 def _check_version(version: Located | None, problems: Problems) -> None:
     if version is None:
         problems.add(1, "The format version is missing.", f"Start the file with `version: {FORMAT_VERSION}`.")
@@ -105,4 +117,6 @@ def _as_invalid_value(error: ErrorDetails) -> InvalidValue:
     if inner:
         message = f"{key}: cannot select by {inner[-1]!r}." if key == "exclude" else f"Unknown key {inner[-1]!r}."
         return InvalidValue(message, suggest(inner[-1], NESTED_KEYS[key].model_fields))
+    if key in _TOP_KEYS:
+        return InvalidValue(f"{key!r} is a key of the whole matrix.", "Move it to the top, with no indentation.")
     return InvalidValue(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))

@@ -21,6 +21,8 @@ OLDEST_TORCH = "2.1"
 
 _RELEASE = r"\d{1,3}(\.\d{1,3}){1,2}"
 _IMAGE = r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?"
+_NAME_PART = r"[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*"
+IMAGE_NAME = rf"(?=.{{1,200}}$){_NAME_PART}(/{_NAME_PART})*"
 
 
 def _text(value: Any, what: str) -> str:
@@ -88,6 +90,11 @@ def deepspeed(value: Any) -> DeepSpeed:
 
 def target_name(value: Any) -> str:
     return _matching(value, r"[A-Za-z0-9][\w.-]{0,63}", "a target name", "cuda-12 (it becomes an image tag)")
+
+
+def image_name(value: Any) -> str:
+    example = "my-project: lower-case letters and digits, with . _ - or / between them, and no tag"
+    return _matching(value, IMAGE_NAME, "a name for images", example)
 
 
 def image(value: Any) -> str:

@@ -16,6 +16,7 @@ from opbake.model.stack import Stack
 
 VENV = "/opt/opbake/venv"
 LABEL_PREFIX = "opbake."
+DEFAULT_IMAGE_NAME = "opbake"
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,12 @@ class Target(Stack):
     build_system: tuple[str, ...] = ()
     containerfile: Containerfile | None = None
     checks: tuple[UserCheck, ...] = ()
+    image_name: str = DEFAULT_IMAGE_NAME
+    """The matrix's `name`."""
 
     @property
     def image(self) -> str:
-        return f"localhost/opbake:{self.id}"
+        return f"localhost/{self.image_name}:{self.id}"
 
     @property
     def bases(self) -> tuple[str, ...]:
@@ -93,8 +96,10 @@ class Target(Stack):
         return (*map(str, named), *(each.requirement for each in self.local_packages))
 
     def settings(self) -> object:
-        """Every value that the matrix gives, as JSON."""
-        return _plain(vars(self) | self.as_json() | {"deepspeed": self.deepspeed})
+        """Return every value of the matrix that shapes the image, as JSON."""
+        values = vars(self) | self.as_json() | {"deepspeed": self.deepspeed}
+        del values["image_name"]
+        return _plain(values)
 
     def as_json(self) -> dict[str, object]:
         return {

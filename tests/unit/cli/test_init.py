@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from opbake.cli.starter import project_name
+from opbake.matrix import load_matrix
+from opbake.matrix.values import image_name
 from tests.support.cli import opbake
 from tests.support.git import git
 
@@ -18,12 +21,48 @@ def test_one_accelerator_gives_one_target(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [("", "dist/\n"), ("*.log", "*.log\ndist/\n"), ("/dist\r\n", "/dist\r\n")]
+    ("before", "after"), [("", "/dist/\n"), ("*.log", "*.log\n/dist/\n"), ("/dist\r\n", "/dist\r\n")]
 )
 def test_dist_is_ignored_once(tmp_path, before, after):
     (tmp_path / ".gitignore").write_bytes(before.encode())
     opbake("init", cwd=tmp_path)
     assert (tmp_path / ".gitignore").read_bytes() == after.encode()
+
+
+def test_git_takes_the_teams_dist_folders_and_the_workflows_wheel(tmp_path):
+    git(tmp_path, "init")
+    (tmp_path / ".gitignore").write_text("*.whl\n")
+    for name in ("dist/cpu/report.json", "src/trainer/dist/launch.py", "other.whl"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    opbake("init", "--ci", "github", cwd=tmp_path)
+    git(tmp_path, "add", ".")
+    added = subprocess.check_output(["git", "ls-files", "*dist*", "*.whl"], cwd=tmp_path, text=True).split()
+    assert [Path(name).parent.as_posix() for name in added] == [".github/actions/set-up", "src/trainer/dist"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "pyproject", "name"),
+    [
+        ("repo", '[project]\nname = "My_Trainer"', "my-trainer"),
+        ("repo", '[tool.poetry]\nname = "poet"', "poet"),
+        ("LLM Tuning (v2)", "not toml", "llm-tuning-v2"),
+        ("repo/images/docker", "[tool.ruff]", "repo-images-docker"),
+        ("null", "", "null"),
+        ("2024", "", "2024"),
+    ],
+)
+def test_the_images_are_named_after_the_project(tmp_path, folder, pyproject, name):
+    (tmp_path / folder).mkdir(parents=True)
+    git(tmp_path / Path(folder).parts[0], "init")
+    (tmp_path / folder / "pyproject.toml").write_text(pyproject)
+    opbake("init", "--accel=cpu", cwd=tmp_path / folder)
+    assert load_matrix(tmp_path / folder / "matrix.yaml").targets[0].image == f"localhost/{name}:cpu"
+
+
+def test_projects_with_names_in_another_script_get_different_valid_names(tmp_path):
+    names = {project_name(tmp_path / folder) for folder in ("\u8a13\u7df4", "\u63a8\u8ad6", "---")}
+    assert len(set(map(image_name, names))) == 3
 
 
 def test_the_workflows_are_our_own_and_overwrite_nothing(tmp_path):
