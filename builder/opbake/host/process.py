@@ -5,20 +5,21 @@ import io
 import os
 import re
 import select
+import selectors
 import signal
 import subprocess
-import tempfile
 import termios
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from typing import Any
 
 from opbake.host.logs import logged, logger
 from opbake.host.threads import cancellable, uncancellable
 
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
+_CHUNK_BYTES = 64 << 10
 _GRACE_SECONDS = 10
 # Docker follows its reason with this.
 _SEE_HELP = re.compile(r"(Run|See) '.* --help'")
@@ -40,6 +41,8 @@ class Finished:
     stderr: str
     stop_reason: str = ""
     """Why the process was ended, if it was."""
+    output_bytes: int = 0
+    """How much it printed, whether or not that was kept."""
 
     @property
     def ok(self) -> bool:
@@ -51,13 +54,47 @@ class Finished:
         return self.stop_reason or (lines[-1].strip() if lines else f"exit status {self.status}")
 
 
-class Watcher(Protocol):
-    """Follows a process while it runs. The process's stdin stays open, so end of file tells it that opbake has gone."""
+class Watcher:
+    """Takes a process's output as it comes, and may ask for the process to be stopped."""
 
-    def read(self, line: bytes) -> None: ...
+    keeps_stdin_open = False
+    """If so, end of file tells the process that opbake has gone."""
+
+    def write(self, chunk: bytes) -> None:
+        raise NotImplementedError
 
     def why_stop(self) -> str:
-        """Empty while the process may go on."""
+        """Return an empty string while the process may go on."""
+        return ""
+
+
+class LineWatcher(Watcher):
+    """Passes each line to `read`. A line that has no end arrives in parts."""
+
+    keeps_stdin_open = True
+    _partial = b""
+
+    def read(self, line: bytes) -> None:
+        raise NotImplementedError
+
+    def write(self, chunk: bytes) -> None:
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        if len(self._partial) > MAX_LINE_BYTES:
+            lines.append(self._partial)
+            self._partial = b""
+        for line in lines:
+            self.read(line)
+
+
+class Tail(Watcher):
+    """Keeps the last `size` bytes of an output of any length."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self.kept = size, bytearray()
+
+    def write(self, chunk: bytes) -> None:
+        self.kept += chunk
+        del self.kept[: -self._size]
 
 
 @contextlib.contextmanager
@@ -120,61 +157,83 @@ def capture(
     cleanup: Sequence[str] = (),
     watcher: Watcher | None = None,
 ) -> Finished:
-    """`cleanup` is for a command that is only a client: it ends the real work, however the client ends."""
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        given.write(stdin)
-        given.seek(0)
-        deadline, stop_reason = time.monotonic() + timeout, ""
-        source = given if watcher is None else subprocess.PIPE
-        with _owned(command, cleanup, stdin=source, stdout=out, stderr=err, env=env) as process:
-            exchange = None if watcher is None else _Exchange(process, stdin, out, watcher)
-            while not stop_reason:
-                exited = _exited(process)
-                if sum(os.fstat(file.fileno()).st_size for file in (out, err)) > max_output:
-                    stop_reason = f"more than {max_output >> 20} MiB of output"
-                elif exchange:
-                    stop_reason = exchange.catch_up(ended=exited)
-                if exited:
-                    break
-                if time.monotonic() > deadline:
-                    stop_reason = f"no answer within {timeout:.0f} s"
-        out.seek(0)
-        err.seek(max(0, os.fstat(err.fileno()).st_size - (64 << 10)))
-        stdout = b"" if exchange else out.read(max_output)
-        return Finished(process.returncode, stdout, err.read(64 << 10).decode(errors="replace"), stop_reason)
+    """Run a command to its end. With a `watcher`, stdout goes there and not into the result.
+
+    `cleanup` is for a command that is only a client: it ends the real work, however the client ends.
+    """
+    deadline, stop_reason = time.monotonic() + timeout, ""
+    stdout, stderr = io.BytesIO(), Tail(_CHUNK_BYTES)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with (
+        _owned(command, cleanup, env=env, bufsize=0, **pipes) as process,
+        contextlib.closing(_Pipes(process, stdin, watcher or stdout, stderr)) as exchange,
+    ):
+        while not stop_reason:
+            has_exited = process.poll() is not None
+            is_idle = not exchange.serve(0 if has_exited else 0.05)
+            if stdout.tell() > max_output:
+                stop_reason = f"more than {max_output >> 20} MiB of output"
+            elif has_exited and is_idle:
+                break
+            elif time.monotonic() > deadline:
+                stop_reason = f"no answer within {timeout:.0f} s"
+            elif watcher and not has_exited:
+                stop_reason = watcher.why_stop()
+    stdout.truncate(max_output)
+    errors = stderr.kept.decode(errors="replace")
+    return Finished(process.returncode, stdout.getvalue(), errors, stop_reason, exchange.bytes_read)
 
 
-class _Exchange:
-    """Feeds a watched process and passes on its lines, without ever waiting for it."""
+class _Pipes:
+    """Feeds a process and passes on its output, without ever being blocked by it."""
 
-    def __init__(self, process: subprocess.Popen[bytes], stdin: bytes, out: IO[bytes], watcher: Watcher) -> None:
-        assert process.stdin
-        self._pipe, self._unsent = process.stdin.fileno(), stdin
-        self._out, self._offset, self._partial = out.fileno(), 0, b""
-        self._watcher = watcher
-        os.set_blocking(self._pipe, False)
+    def __init__(
+        self, process: subprocess.Popen[bytes], stdin: bytes, stdout: Watcher | io.BytesIO, stderr: Watcher
+    ) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self.bytes_read = 0
+        self._process, self._stdin, self._unsent = process, process.stdin, memoryview(stdin)
+        self._keeps_stdin_open = isinstance(stdout, Watcher) and stdout.keeps_stdin_open
+        self._outputs = (process.stdout, process.stderr)
+        os.set_blocking(process.stdin.fileno(), False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(process.stdin, selectors.EVENT_WRITE)
+        self._selector.register(process.stdout, selectors.EVENT_READ, stdout)
+        self._selector.register(process.stderr, selectors.EVENT_READ, stderr)
 
-    def catch_up(self, *, ended: bool) -> str:
-        with contextlib.suppress(BlockingIOError, BrokenPipeError):
-            self._unsent = self._unsent[os.write(self._pipe, self._unsent) :]
-        written = os.fstat(self._out).st_size
-        while self._offset < written:
-            chunk = os.pread(self._out, 64 << 10, self._offset)
-            self._offset += len(chunk)
-            *lines, self._partial = (self._partial + chunk).split(b"\n")
-            for line in lines:
-                self._watcher.read(line)
-            if len(self._partial) > MAX_LINE_BYTES:
-                return f"a line of more than {MAX_LINE_BYTES >> 20} MiB"
-            if not ended and (reason := self._watcher.why_stop()):
-                return reason
-        return "" if ended else self._watcher.why_stop()
+    def serve(self, seconds: float) -> bool:
+        """Serve the pipes that become ready within `seconds`, and return whether there were any."""
+        if not self._selector.get_map():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            return False
+        ready = self._selector.select(seconds)
+        for key, _ in ready:
+            if key.fileobj is self._stdin:
+                self._send()
+                continue
+            chunk = os.read(key.fd, _CHUNK_BYTES)
+            self.bytes_read += len(chunk)
+            key.data.write(chunk)
+            if not chunk:
+                self._selector.unregister(key.fileobj)
+        return bool(ready)
 
+    def _send(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._stdin.fileno(), self._unsent) :]
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._selector.unregister(self._stdin)
+            if not self._keeps_stdin_open:
+                self._stdin.close()
 
-def _exited(process: subprocess.Popen[bytes]) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(0.05)
-    return process.returncode is not None
+    def close(self) -> None:
+        """Close the output pipes, as a process that is blocked on a full one would be slow to end."""
+        self._selector.close()
+        for pipe in self._outputs:
+            pipe.close()
 
 
 def stream(command: Sequence[str], on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> bool:

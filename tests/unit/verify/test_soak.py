@@ -173,8 +173,8 @@ def test_a_watchdog_that_falls_silent_is_ended_from_outside(recorder):
 
 
 def test_a_line_with_no_end_is_cut_off(recorder):
-    script = "import time; print('x' * (5 << 20), end='', flush=True); time.sleep(600)"
-    assert capture([sys.executable, "-c", script], watcher=recorder).stop_reason == "a line of more than 4 MiB"
+    script = f"import time; print({EVENT_MARK!r} + 'x' * (5 << 20), end='', flush=True); time.sleep(600)"
+    assert capture([sys.executable, "-c", script], watcher=recorder).stop_reason == "its answer is malformed"
 
 
 def test_a_monitor_that_hangs_does_not_hold_up_the_others(tmp_path):

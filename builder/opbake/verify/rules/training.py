@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.packages import UserCheck
 from opbake.verify.evidence import Evidence
 
 _LAST_LINES, _LAST_CHARACTERS = 15, 1500
+_FLOOD_BYTES = 16 << 20
 
 
 def frameworks(evidence: Evidence) -> Finding | None:
@@ -60,22 +62,25 @@ def configs(evidence: Evidence) -> Iterator[Finding]:
 
 def user_checks(evidence: Evidence) -> Iterator[Finding]:
     for check in evidence.expected.checks:
-        finished = evidence.user_checks.get(check)
-        if finished is None:
-            yield skipped(f"{check.name}: not run, as it needs the device. {evidence.why_no_device or 'Add --device.'}")
-        elif finished.ok:
-            yield passed(f"{check.name}: it exited 0.")
-        else:
-            output = f"{finished.stdout[-_LAST_CHARACTERS:].decode(errors='replace').rstrip()}\n{finished.stderr}"
-            lines = "\n".join(output.strip().splitlines()[-_LAST_LINES:])[-_LAST_CHARACTERS:]
-            ending = (
-                f"it was stopped, with {finished.stop_reason}"
-                if finished.stop_reason
-                else f"it exited {finished.status}"
-            )
-            fix = (
-                "Raise its timeout:, or find what it waits for."
-                if finished.stop_reason
-                else "Fix the image or the check."
-            )
-            yield failed(f"{check.name}: {ending}." + (f" Its last lines:\n{lines}" if lines else ""), fix)
+        yield _user_check(evidence, check)
+
+
+def _user_check(evidence: Evidence, check: UserCheck) -> Finding:
+    finished = evidence.user_checks.get(check)
+    if finished is None:
+        return skipped(f"{check.name}: not run, as it needs the device. {evidence.why_no_device or 'Add --device.'}")
+    if finished.ok:
+        return passed(f"{check.name}: it exited 0.")
+    if not finished.stop_reason:
+        ending, fix = f"it exited {finished.status}", "Fix the image or the check."
+    elif finished.output_bytes > _FLOOD_BYTES:
+        ending = f"it was stopped after {check.timeout} s and {finished.output_bytes >> 20:,} MiB of output"
+        fix = "Look for a loop that prints without end, or make the check print less."
+    else:
+        ending, fix = f"it was stopped, with {finished.stop_reason}", "Raise its timeout:, or find what it waits for."
+    output = f"{finished.stdout[-_LAST_CHARACTERS:].decode(errors='replace').rstrip()}\n{finished.stderr}"
+    last_lines = "\n".join(output.strip().splitlines()[-_LAST_LINES:])[-_LAST_CHARACTERS:]
+    message = f"{check.name}: {ending}."
+    if last_lines:
+        message += f" Its last lines:\n{last_lines}"
+    return failed(message, fix)

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
 from opbake.host.files import write_atomically
+from opbake.host.process import LineWatcher
 from opbake.model.text import printable
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.soak.blame import blame
@@ -29,7 +30,7 @@ def vendor_file(folder: Path, name: str) -> Path:
     return folder / Path(name).with_suffix(".txt")
 
 
-class Recorder:
+class Recorder(LineWatcher):
     """The image chooses no file's name: ranks and vendors' names count only if they were asked for."""
 
     def __init__(
