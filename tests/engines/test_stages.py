@@ -48,6 +48,10 @@ def build(engine, base, tmp_path):
     return run
 
 
+def forget(engine, stages, repository):
+    subprocess.run([engine.name, "rmi", *(f"{repository}:cache-{key}" for key in stages)], capture_output=True)
+
+
 def test_a_build_starts_from_the_last_release_and_never_from_a_stale_stage(engine, build, registry):
     registry.log_in(engine)
     repository, torch = Reference.parse(f"{registry.host}/release"), str(uuid.uuid4())
@@ -64,7 +68,30 @@ def test_a_build_starts_from_the_last_release_and_never_from_a_stale_stage(engin
 
     _, log = build(f"{torch} patched", Sharing((repository,)))
     assert log.notes == []
-    subprocess.run([engine.name, "rmi", *(f"{repository}:{tag}" for tag in registry.tags("release"))], check=True)
+    forget(engine, first.stages, repository)
+
+
+def test_the_build_after_a_push_installs_nothing_again(engine, build, registry):
+    registry.log_in(engine)
+    repository, torch = Reference.parse(f"{registry.host}/release"), str(uuid.uuid4())
+    first, _ = build(torch, Sharing((repository,), pushes=True))
+    for key, image in first.stages.items():
+        RegistryCache(repository, engine).push(key, image)
+    edited, _ = build(torch, compile="echo new > /compiled")
+    assert shell(engine, edited.image.id, "cat /installed") == shell(engine, first.image.id, "cat /installed")
+    forget(engine, first.stages, repository)
+
+
+def test_a_stage_whose_push_failed_is_offered_again(engine, build, registry):
+    registry.log_in(engine)
+    repository, torch = Reference.parse(f"{registry.host}/release"), str(uuid.uuid4())
+    first, _ = build(torch, Sharing((repository,), pushes=True))
+    # These names are what such a push leaves in Docker's store.
+    for key, image in first.stages.items():
+        engine.tag(image.id, f"{repository}:cache-{key}")
+    second, _ = build(torch, Sharing((repository,), pushes=True))
+    assert second.stages.keys() == first.stages.keys()
+    forget(engine, first.stages, repository)
 
 
 def test_a_cache_that_cannot_be_reached_gives_one_warning(build, registry):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from opbake.host import leases
 from opbake.host.engines.protocol import ARBITRARY_UID, Image, Sandbox
-from opbake.host.engines.transfers import OnProgress
 from opbake.host.process import Finished, Watcher, capture, stream_status
 from opbake.model.errors import Unavailable
 
@@ -31,12 +30,6 @@ class CommandLineEngine(ABC):
 
     @abstractmethod
     def inspect(self, reference: str) -> Image | None: ...
-
-    @abstractmethod
-    def tag(self, image: str, reference: str) -> None: ...
-
-    @abstractmethod
-    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished: ...
 
     @abstractmethod
     def _build_command(self, result_file: Path) -> list[str]: ...
@@ -79,16 +72,6 @@ class CommandLineEngine(ABC):
             message = f"`{self.name} {arguments[0]}` failed: {result.error_line}"
             raise Unavailable("engine-failed", message, f"Check that {self.name} works and has disk space.")
         return result.stdout.decode().strip()
-
-    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._transfer("pull", reference, on_progress)
-
-    def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        self.tag(image, reference)
-        try:
-            return self._transfer("push", reference, on_progress)
-        finally:
-            capture(self._command("rmi", "--no-prune", "--", reference))
 
     def import_rootfs(self, archive: Path, reference: str) -> None:
         self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)

@@ -49,8 +49,13 @@ class Docker(CommandLineEngine):
     def tag(self, image: str, reference: str) -> None:
         self._api.tag(image, reference)
 
-    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
-        return self._api.transfer(direction, reference, on_progress)
+    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        return self._api.transfer("pull", reference, on_progress)
+
+    def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        # Docker pushes only by name. The name stays, because removing an image's last name deletes the image.
+        self.tag(image, reference)
+        return self._api.transfer("push", reference, on_progress)
 
     def _command(self, *arguments: str) -> list[str]:
         return ["docker", *arguments]

@@ -127,13 +127,17 @@ class Podman(CommandLineEngine):
     def tag(self, image: str, reference: str) -> None:
         self._ask("tag", image, reference)
 
-    def _transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
+    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        return self._transfer("pull", [reference], on_progress)
+
+    def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
+        return self._transfer("push", [image.removeprefix("sha256:"), reference], on_progress)
+
+    def _transfer(self, direction: str, names: list[str], on_progress: OnProgress | None) -> Finished:
         # Docker allows plain HTTP on loopback by itself.
-        flags = ["--tls-verify=false"] if Reference.parse(reference).is_on_loopback else []
+        flags = ["--tls-verify=false"] if Reference.parse(names[-1]).is_on_loopback else []
         output = TransferOutput(on_progress)
-        finished = stream_from_terminal(
-            self._command(direction, *flags, "--", reference), output.read, TRANSFER_SECONDS
-        )
+        finished = stream_from_terminal(self._command(direction, *flags, "--", *names), output.read, TRANSFER_SECONDS)
         return replace(finished, stderr="\n".join(output.messages))
 
     def _command(self, *arguments: str) -> list[str]:
@@ -155,7 +159,7 @@ class Podman(CommandLineEngine):
     def _clear_abandoned(self) -> None:
         super()._clear_abandoned()
         if self._is_local:
-            buildah.remove_working_containers(self.storage_folder(), self._runtime, leases.is_abandoned)
+            buildah.clean_up(self.storage_folder(), self._runtime, leases.is_abandoned)
 
     def _shared_memory_flag(self) -> str:
         # Newer releases make their own /dev/shm read-only under --read-only-tmpfs=false.

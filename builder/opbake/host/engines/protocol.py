@@ -60,7 +60,7 @@ class Engine(Protocol):
     def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished: ...
 
     def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        """Upload an image. The name is removed from the engine's store afterwards."""
+        """Upload an image. It stays in the engine's store, where other builds may be using it."""
 
     def import_rootfs(self, archive: Path, reference: str) -> None: ...
 
