@@ -63,6 +63,8 @@ class Target(Stack):
     build_system: tuple[str, ...] = ()
     containerfile: Containerfile | None = None
     checks: tuple[UserCheck, ...] = ()
+    folder: Path = Path()
+    """The matrix's folder, where `dist/` is."""
     image_name: str = DEFAULT_IMAGE_NAME
     """The matrix's `name`."""
 
