@@ -13,9 +13,10 @@ def run(
     json: JsonOption = False,
 ) -> int:
     """Name the root cause in a log, and say what to do."""
-    from opbake.cli.output.causes import NOTHING_FOUND, causes_markdown, print_causes
+    from opbake.cli.output.causes import print_causes
     from opbake.cli.output.terminal import plain_console
     from opbake.explain import explain_stream, open_log
+    from opbake.explain.markdown import causes_markdown
 
     if markdown and json:
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
@@ -30,7 +31,7 @@ def run(
         print_json({**found, "complete": not explanation.damage})
         return 0
     if not causes:
-        print(NOTHING_FOUND, end="\n\n" if warnings else "\n", flush=True)
+        print("No known failure in this log.", end="\n\n" if warnings else "\n", flush=True)
     if markdown:
         print(causes_markdown(causes or warnings), end="")
     else:

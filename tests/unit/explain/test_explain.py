@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from opbake.cli.output.causes import causes_markdown, print_causes
+from opbake.cli.output.causes import print_causes
 from opbake.explain import Cause, explain_file, explain_stream
+from opbake.explain.markdown import causes_markdown
 from opbake.explain.reading import BLOCK_BYTES
 from opbake.explain.scanner import MAX_MATCHES, REACH
 from opbake.explain.window import MARGIN
