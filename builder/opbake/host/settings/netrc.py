@@ -1,0 +1,102 @@
+"""The user's ~/.netrc. A build runs other people's code, so it gets only the entries that it needs."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opbake.host.files import read_text
+from opbake.host.settings import addresses
+
+_DEFAULT = "default"
+_WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|\S+')
+_REST_OF_LINE = re.compile(".*")
+_MACRO = re.compile(r".*?(\n[ \t]*\n|\Z)", re.DOTALL)
+# Downloads from these need no login, so an entry for them holds a token that can publish.
+_OPEN_HOSTS = {"pypi.org", "test.pypi.org", "files.pythonhosted.org"}
+
+
+@dataclass(frozen=True)
+class NetrcEntry:
+    """Values keep their quotes, so that each tool reads them as it would in the user's own file."""
+
+    machine: str
+    login: str = ""
+    password: str = ""
+
+    @property
+    def host(self) -> str:
+        return re.sub(r"^([^:]+):\d+$", r"\1", unquoted(self.machine).lower())
+
+    @property
+    def credentials(self) -> str:
+        pairs = {"login": self.login, "password": self.password}
+        return " ".join(f"{key} {value}" for key, value in pairs.items() if value)
+
+    def __str__(self) -> str:
+        return f"machine {self.machine} {self.credentials}"
+
+
+def unquoted(value: str) -> str:
+    if len(value) > 1 and value[0] == value[-1] == '"':
+        return re.sub(r"\\(.)", r"\1", value[1:-1])
+    return value
+
+
+def read_netrc(path: Path | None) -> list[NetrcEntry]:
+    """List a file's entries. The standard library's parser refuses keys that curl and git accept, such as `port`."""
+    if path is None:
+        return []
+    entries: list[NetrcEntry] = []
+    for key, value in _pairs(read_text(path)):
+        if key in ("machine", _DEFAULT):
+            entries.append(NetrcEntry(value))
+        elif entries and key in ("login", "user"):
+            entries[-1] = replace(entries[-1], login=value)
+        elif entries and key == "password":
+            entries[-1] = replace(entries[-1], password=value)
+    return [entry for entry in entries if entry.credentials]
+
+
+def _pairs(text: str) -> Iterator[tuple[str, str]]:
+    position, key = 0, ""
+    while match := _WORD.search(text, position):
+        word, position = match[0], match.end()
+        if key:
+            yield key, word
+            key = ""
+        elif word.startswith("#"):
+            position = _end_of(_REST_OF_LINE, text, position)
+        elif word.lower() == "macdef":
+            position = _end_of(_MACRO, text, position)
+        elif word.lower() == _DEFAULT:
+            yield _DEFAULT, _DEFAULT
+        elif word.lower() in ("machine", "login", "user", "password", "account"):
+            key = word.lower()
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    match = pattern.match(text, start)
+    return match.end() if match else start
+
+
+def entries_for_build(path: Path | None, variables: Mapping[str, str], hosts: Collection[str]) -> list[NetrcEntry]:
+    """Choose the entries for `hosts`, and for the hosts in the machine's settings.
+
+    `default` would go to any server, so it becomes an entry for each download host that has no other login.
+    """
+    used = {*hosts, *os.environ.get("OPBAKE_NETRC_HOSTS", "").lower().replace(",", " ").split()}
+    without_login = set(used)
+    for name, value in variables.items():
+        for url in addresses.in_variable(name, value):
+            used.add(url.hostname or "")
+            if not url.username and name not in (*addresses.PROXIES, "CCACHE_REMOTE_STORAGE"):
+                without_login.add(url.hostname or "")
+    entries = read_netrc(path)
+    chosen = [entry for entry in entries if entry.host in used - _OPEN_HOSTS - {_DEFAULT}]
+    without_login -= {entry.host for entry in chosen} | _OPEN_HOSTS | {_DEFAULT}
+    for entry in entries:
+        if entry.machine == _DEFAULT:
+            chosen += [replace(entry, machine=host) for host in sorted(without_login)]
+    return chosen

@@ -1,0 +1,66 @@
+"""Refusing an image into which the team's steps wrote one of the secrets that they were given."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from opbake.host.engines import Engine, Image
+from opbake.host.engines.saved_image import Match, search_image
+from opbake.host.settings import Settings
+from opbake.host.settings.netrc import entries_for_build
+from opbake.host.settings.passwords import passwords_in
+from opbake.host.settings.redaction import HIDDEN
+from opbake.model.errors import Failed
+from opbake.model.target import Target
+from opbake.pipeline.log import BuildLog
+
+_LAST_OWN_STAGE = "HOME=/home/opbake"
+"""The `final` stage starts by setting this, and the team's steps follow it."""
+_MOST_SHOWN = 5
+_FIX = (
+    "Change the step in {containerfile} so that it stores no login: each RUN already has the machine's indexes and "
+    "$NETRC. If a tool writes the file, delete it in the same RUN, as a later step leaves it in the layer. "
+    "The refused image stays in the engine's store without a tag; do not share it."
+)
+
+
+def refuse_leaked_secrets(
+    engine: Engine, image: Image, target: Target, settings: Settings, hosts: Collection[str], log: BuildLog
+) -> None:
+    """Search the team's layers for the build's passwords and tokens. `hosts` are those that the build was given."""
+    if not target.containerfile:
+        return
+    netrc = entries_for_build(settings.files.get("netrc"), settings.variables, hosts)
+    sources: dict[bytes, str] = {}
+    for password in passwords_in(settings.variables, netrc):
+        for text in password.telltales:
+            sources.setdefault(text.encode(errors="replace"), password.source)
+    if not sources:
+        return
+    log.stage("searching your steps' layers for secrets")
+    searched = search_image(engine, image.id, sources)
+    matches = [match for layer in searched.layers[_own_layer_count(searched.config) :] for match in layer]
+    config = json.dumps(searched.config, ensure_ascii=False).encode(errors="replace")
+    matches += [Match("the image's ENV, LABEL or history", text) for text in sources if text in config]
+    if not matches:
+        return
+    leaks = {match.path: f"{match.path} (from {sources[match.text]})" for match in matches}
+    shown = ", ".join(list(leaks.values())[:_MOST_SHOWN])
+    if len(leaks) > _MOST_SHOWN:
+        shown += f" and {len(leaks) - _MOST_SHOWN} more"
+    # A file's name can hold the secret too.
+    for secret in sources:
+        shown = shown.replace(secret.decode(), HIDDEN)
+    message = f"Your steps wrote a password or a token into the image: {shown}."
+    raise Failed("secret-in-image", message, _FIX.format(containerfile=target.containerfile.path))
+
+
+def _own_layer_count(config: dict[str, Any]) -> int:
+    """Count the layers of the base and of opbake's stages. If the history does not tell, all layers are searched."""
+    count = 0
+    for step in config.get("history", ()):
+        if _LAST_OWN_STAGE in step.get("created_by", ""):
+            return count
+        if not step.get("empty_layer"):
+            count += 1
+    return 0
