@@ -14,6 +14,7 @@ from typing import (
     Any,
     Callable,
     Dict,
+    Iterable,
     List,
     Optional,
     Tuple,
@@ -69,6 +70,29 @@ def _as_type(kind: Any, value: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         return kind(**{name: _as_type(hint, value[name]) for name, hint in get_type_hints(kind).items()})
     return value
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Which packages come from the vendor's indexes. The patterns match whole names."""
+
+    channel: str = ""
+    """The channel of torch's index, such as `cpu`."""
+    toolkit_index: str = ""
+    vendor_only: str = ""
+    vendor_too: str = ""
+    """For these, the vendor's files compete with the public index's."""
+
+    @property
+    def has_vendor(self) -> bool:
+        return bool(self.channel or self.toolkit_index)
+
+
+@dataclass(frozen=True)
+class ToolsRequest(Request):
+    """Install the programs that the other steps use."""
+
+    requirements: Tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -204,6 +228,16 @@ def stage(name: str) -> None:
 
 def canonical_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_in(line: str) -> str:
+    """Return the package that a line of a requirements file names."""
+    return canonical_name(re.split(r"[^\w.-]", line)[0])
+
+
+def hashes_in(lines: Iterable[str]) -> Dict[str, List[str]]:
+    """Return the hashes that lines of a requirements file allow, for each package that has any."""
+    return {name_in(line): line.split(" --hash=sha256:")[1:] for line in lines if " --hash=" in line}
 
 
 def find_links() -> List[str]:

@@ -21,7 +21,6 @@ from opbake.lock.layers import (
     urls,
 )
 from opbake.lock.projects import backend_variables, local_pin, undeclared_projects
-from opbake.lock.recipe import own_recipe
 from opbake.lock.source import Source, read_extension, read_source
 from opbake.lock.uv import Uv
 from opbake.model.choices import Pull
@@ -59,7 +58,6 @@ class Resolver:
         return Lock(
             version=1,
             asked=asked,
-            recipe=own_recipe(target.accelerator.name),
             bases={name: self._base(name, known.get(name), renew) for name in target.bases},
             deepspeed=source.pin,
             tools=tools,

@@ -1,7 +1,7 @@
 """A bump as the text of a pull request."""
 
-from opbake.cli.output.markdown import table
 from opbake.lock.bump.planning import PinUpdate, Plan
+from opbake.model.markdown import table
 from opbake.model.packages import name_of
 
 

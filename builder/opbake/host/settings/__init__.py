@@ -12,10 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from opbake.host import leases as leases
 from opbake.host.settings import addresses
-from opbake.host.settings.certificates import MAX_SECRET_BYTES as MAX_SECRET_BYTES
-from opbake.host.settings.certificates import split_bundle as split_bundle
 from opbake.host.settings.pip_config import Option, from_environment, pip_options
 from opbake.host.settings.redaction import Redactor
 
@@ -73,7 +70,7 @@ class Settings:
 
     @cached_property
     def _redactor(self) -> Redactor:
-        return Redactor(self.variables)
+        return Redactor(self.variables, self.files.get("netrc"))
 
     def redact(self, line: str) -> str:
         return self._redactor.redact(line)

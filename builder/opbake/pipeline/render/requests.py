@@ -7,7 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from opbake.guest.headers import SYSTEM_LIBRARIES, Header
-from opbake.guest.protocol import ExtensionBuild, ExtensionRequest, InstallRequest, Request, TorchLayer, WheelsRequest
+from opbake.guest.protocol import (
+    ExtensionBuild,
+    ExtensionRequest,
+    InstallRequest,
+    Request,
+    ToolsRequest,
+    TorchLayer,
+    WheelsRequest,
+)
 from opbake.host.files import sha256_of
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock.format import Lock
@@ -57,6 +65,7 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
 
     source = source_request(target.deepspeed, lock.deepspeed if lock else None)
     requests: dict[str, Request] = {
+        "tools": ToolsRequest(tuple(tool_requirements(lock))),
         "source": replace(source, local_files=local_files(SOURCE_LINKS)),
         "build-torch": InstallRequest("torch", torch=TorchLayer(target.torch_build, borrow=True)),
         "requirements": layer("requirements", "DeepSpeed's requirements", wanted["requirements"]),
