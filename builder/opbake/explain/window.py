@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from opbake.explain.masking import MASK, masked
 from opbake.model.text import printable
 
 #: No message is longer than this, and no look at its surroundings goes further.
@@ -12,7 +13,6 @@ MAX_EVIDENCE = 500
 
 _LEAD_IN = 160
 _RANK = re.compile(rb"(?:\[rank|\bRank |\[default|local_rank[:=] ?|\[1,(?=\d+\]<std))(\d{1,6})")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 _SLURM_LABEL = re.compile(rb" {0,5}(\d{1,6}): ")
 
 
@@ -56,7 +56,11 @@ class Window:
 
     def evidence(self, start: int, end: int) -> str:
         left, right = self.line_around(start, end)
-        before, rest = shown(self.text[left:start]).lstrip(), shown(self.text[start:right]).rstrip()
+        # A secret is known by its name or its start, which may lie outside the part that is quoted.
+        origin = max(0, left - MARGIN)
+        text = masked(self.text[origin : right + MARGIN])
+        before = shown(text[left - origin : start - origin]).lstrip()
+        rest = shown(text[start - origin : right - origin]).rstrip()
         room = max(MAX_EVIDENCE - len(rest), min(_LEAD_IN, MAX_EVIDENCE - (end - start)), 0)
         return (before[max(0, len(before) - room) :] + rest)[:MAX_EVIDENCE]
 
@@ -80,6 +84,6 @@ def windows(blocks: Iterable[bytes]) -> Iterator[Window]:
 
 
 def shown(raw: bytes) -> str:
-    """One line with nothing in it that a terminal obeys or that reorders text, and no URL's password."""
-    text = printable(re.sub(r"\s", " ", raw.decode("utf-8", "replace")))
-    return _URL_CREDENTIALS.sub("***@", "".join(filter(str.isprintable, text)))
+    """Make one line with no secret in it, and nothing that a terminal obeys or that reorders text."""
+    text = re.sub(MASK + b"+", b"***", masked(raw)).decode("utf-8", "replace")
+    return "".join(filter(str.isprintable, printable(re.sub(r"\s", " ", text))))

@@ -71,8 +71,8 @@ def piped(data, *options):
 
 @pytest.mark.parametrize("data", FORMS.values(), ids=FORMS)
 def test_every_form_of_a_log_gives_the_same_cause(data, tmp_path):
-    (tmp_path / "saved").write_bytes(data)
-    [cause] = explain_file(tmp_path / "saved")
+    (tmp_path / "misnamed.gz").write_bytes(data)
+    [cause] = explain_file(tmp_path / "misnamed.gz")
     assert (cause.id, cause.line, cause.evidence) == ("device-out-of-memory", 3, OOM.strip())
 
 
@@ -205,6 +205,15 @@ def test_a_cut_off_archive_is_explained_as_far_as_it_goes():
     report = json.loads(done.stdout)
     assert (done.returncode, report["complete"], report["causes"][0]["id"]) == (0, False, "device-out-of-memory")
     assert b"damaged" in done.stderr
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstandard.compress])
+def test_a_log_that_is_cut_off_anywhere_is_never_called_complete(compress):
+    first, second = compress(OOM.encode()), compress(STEP.encode())
+    for length in range(6, len(first + second) + 1):
+        explanation = explain_stream(io.BytesIO((first + second)[:length]))
+        assert bool(explanation.damage) == (length not in (len(first), len(first + second))), length
+        assert explanation.causes or length < len(first), length
 
 
 @pytest.mark.parametrize(
