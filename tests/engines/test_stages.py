@@ -10,30 +10,32 @@ from opbake.host.engines import Sandbox
 from opbake.host.settings import Settings
 from opbake.model.errors import Failed
 from opbake.model.references import Reference
-from opbake.pipeline.building import Builder
+from opbake.pipeline.builder import Builder
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import Sharing
+from opbake.pipeline.stages.plan import Mount, Plan, Stage, Step
 from opbake.pipeline.stages.registry_cache import RegistryCache
 from tests.support.images import shell
 
-CONTAINERFILE = """
-FROM {base} AS torch
-COPY torch.txt /
-RUN cat /proc/sys/kernel/random/uuid > /installed
 
-FROM torch AS compile
-RUN {compile}
+def stage(name, parent, *lines, files=(), needs=(), is_shared=True):
+    step = Step("copy", files=files, mounts=tuple(Mount(needed, "/", "/") for needed in needs))
+    text = "\n".join([f"FROM {parent} AS {name}", *lines, ""])
+    return Stage(name, parent, (step,), is_shared, has_fixed_times=name not in ("system", "final"), text=text)
 
-FROM torch AS system
-RUN {system}
 
-FROM system AS packages
-COPY --from=compile /compiled /
-RUN --mount=type=bind,from=torch,target=/borrowed cmp /borrowed/installed /installed
-
-FROM packages AS final
-"""
+def small_plan(base, torch, compile, system):
+    compare = "RUN --mount=type=bind,from=torch,source=/,target=/borrowed cmp /borrowed/installed /installed"
+    install = ("COPY --from=compile /compiled /", compare)
+    stages = [
+        stage("torch", base, "COPY torch /", "RUN cat /proc/sys/kernel/random/uuid > /installed", files=("torch",)),
+        stage("compile", "torch", f"RUN {compile}", is_shared=False),
+        stage("system", "torch", f"RUN {system}"),
+        stage("packages", "system", *install, needs=("compile", "torch"), is_shared=False),
+        stage("final", "packages", "LABEL built=yes", is_shared=False),
+    ]
+    return Plan({stage.name: stage for stage in stages}, {"torch": torch})
 
 
 @pytest.fixture
@@ -41,9 +43,8 @@ def build(engine, base, tmp_path):
     builder = Builder(engine, Settings({}, {}, ()), ObjectStore.at(tmp_path / "objects"))
 
     def run(torch, sharing=Sharing(), compile="touch /compiled", system="touch /system"):  # noqa: B008
-        text = CONTAINERFILE.format(base=base, compile=compile, system=system) + "LABEL built=yes"
         with BuildLog(tmp_path / "log", Progress("test"), str) as log:
-            return builder.build({"Containerfile": text, "torch.txt": torch}, {}, [base], tmp_path, log, sharing), log
+            return builder.build(small_plan(base, torch, compile, system), tmp_path, log, sharing), log
 
     return run
 

@@ -1,15 +1,18 @@
-"""Which stages a change reaches, in the Containerfile of a locked CUDA image."""
+"""Which stages a change reaches, in the Plan of a locked CUDA image."""
 
+import fnmatch
 import json
 from dataclasses import replace
 
 import pytest
 
 from opbake.lock.format import Lock, Package
+from opbake.matrix import load_matrix
+from opbake.matrix.containerfile import instructions_in
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
-from opbake.pipeline.render import context_files
-from opbake.pipeline.stages.graph import StageGraph, has_fixed_times, is_shareable
+from opbake.pipeline.render import plan_build
+from tests.support.cli import write_matrix
 from tests.support.pinned import PINNED, TARGETS
 
 CUDA = replace(TARGETS["cuda"], pip=("pandas", "six"))
@@ -24,27 +27,26 @@ def bumped(name):
     return LOCK.model_copy(update={"packages": LOCK.packages | {name: moved}})
 
 
-def graph(target=CUDA, lock=LOCK, base="sha256:1", refreshed=""):
-    return StageGraph(context_files(target, lock, refreshed=refreshed), {target.base: base})
+def plan(target=CUDA, lock=LOCK, refreshed=""):
+    return plan_build(target, lock, refreshed=refreshed)
 
 
-def changed(other):
-    before = graph()
-    old = {before.key(stage) for stage in before.leading_to("final")}
-    return {stage for stage in other.leading_to("final") if other.key(stage) not in old}
+def changed(other, base="sha256:1"):
+    before = plan().keys({CUDA.base: "sha256:1"})
+    return {stage for stage, key in other.keys({CUDA.base: base}).items() if key not in before.values()}
 
 
 def test_a_deepspeed_bump_leaves_every_large_stage_alone():
-    bump = graph(replace(CUDA, deepspeed=DeepSpeed("0.20.2")))
+    bump = plan(replace(CUDA, deepspeed=DeepSpeed("0.20.2")))
     assert changed(bump) == {"source", "compile", "wheel", *AFTER_PACKAGES}
 
 
 def test_a_refresh_leaves_them_alone_too():
-    assert changed(graph(refreshed="2026-01-01T00:00:00Z")) == {"updated", *AFTER_PACKAGES}
+    assert changed(plan(refreshed="2026-01-01T00:00:00Z")) == {"updated", *AFTER_PACKAGES}
 
 
 def test_a_torch_patch_leaves_nvidias_libraries_and_triton_alone():
-    patched = changed(graph(replace(CUDA, torch="2.14.2"), bumped("torch")))
+    patched = changed(plan(replace(CUDA, torch="2.14.2"), bumped("torch")))
     assert "torch" in patched
     assert not [stage for stage in patched if stage.startswith("torch-")]
 
@@ -52,20 +54,30 @@ def test_a_torch_patch_leaves_nvidias_libraries_and_triton_alone():
 @pytest.mark.parametrize(
     ("other", "first"),
     [
-        (graph(base="sha256:2"), "python"),
-        (graph(lock=bumped("nvidia-nccl-cu13")), "torch-cuda-runtime"),
-        (graph(lock=bumped("numpy")), "requirements"),
-        (graph(replace(CUDA, archs=("9.0",))), "compile"),
-        (graph(replace(CUDA, system=("less",))), "system"),
-        (graph(lock=bumped("six")), "extras"),
+        (plan(lock=bumped("nvidia-nccl-cu13")), "torch-cuda-runtime"),
+        (plan(lock=bumped("numpy")), "requirements"),
+        (plan(replace(CUDA, archs=("9.0",))), "compile"),
+        (plan(replace(CUDA, system=("less",))), "system"),
+        (plan(lock=bumped("six")), "extras"),
     ],
 )
 def test_a_changed_input_changes_the_key_of_its_stage_and_of_all_that_need_it(other, first):
     assert changed(other) == {stage for stage in other.leading_to("final") if first in other.leading_to(stage)}
 
 
+def test_another_base_changes_every_key():
+    assert changed(plan(), base="sha256:2") == plan().stages.keys()
+
+
+@pytest.mark.parametrize(
+    ("file", "first"), [("guest/steps/nvcc_version_only.sh", "system"), ("steps/tools.txt", "tools")]
+)
+def test_a_changed_file_changes_the_key_of_the_stage_that_copies_it(file, first):
+    assert first in changed(replace(plan(), contents=plan().contents | {file: "other"}))
+
+
 def test_a_stage_at_hand_replaces_all_that_only_it_needs():
-    text = graph().containerfile("final", {"runtime": "cache:1", "wheel": "cache:2", "tools": "cache:3"})
+    text = plan().containerfile("final", {"runtime": "cache:1", "wheel": "cache:2", "tools": "cache:3"})
     assert [line for line in text.split("\n") if line.startswith("FROM")] == [
         "FROM cache:3 AS tools",
         "FROM cache:2 AS wheel",
@@ -76,22 +88,54 @@ def test_a_stage_at_hand_replaces_all_that_only_it_needs():
 
 
 def test_a_build_base_gets_its_packages_without_waiting_for_torch():
-    stages = graph(replace(CUDA, build_base="devel"))
+    stages = plan(replace(CUDA, build_base="devel"))
     assert stages.leading_to("build-packages") == ["build-python", "build-tools", "build-packages"]
     assert all("torch" in stages.needs(stage) for stage in ("toolchain", "compile", "extras"))
 
 
-def test_each_stage_of_the_template_is_known_to_the_rules_for_sharing_and_file_times():
+def test_source_code_is_not_shared_and_only_python_layers_have_fixed_times():
     target = replace(CUDA, build_base="devel", extensions=(Extension("apex", "apex"),))
-    stages = graph(target, refreshed="2026-01-01T00:00:00Z").leading_to("final")
-    installs = {"torch", "requirements", "wheel", "runtime", *(each for each in stages if each.startswith("torch-"))}
+    stages = plan(target, refreshed="2026-01-01T00:00:00Z").stages
+    installs = {"torch", "requirements", "wheel", "runtime", *(name for name in stages if name.startswith("torch-"))}
     private = {"source", "compile", "extras", "extension-apex", "packages"}
-    assert set(filter(has_fixed_times, stages)) == installs | private
-    assert {stage for stage in stages if not is_shareable(stage)} == private | {"updated", "final"}
+    assert {name for name, stage in stages.items() if stage.has_fixed_times} == installs | private
+    assert {name for name, stage in stages.items() if not stage.is_shared} == private | {"updated", "final"}
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_the_templates_read_only_what_the_plan_declares(target):
+    whole = replace(target, pip=("six",), extensions=(Extension("apex", "apex"),), deepspeed=DeepSpeed("0.15.2"))
+    planned = plan_build(whole, refreshed="2026-01-01T00:00:00Z")
+    assert planned.leading_to(planned.last) == list(planned.stages)
+    for name, stage in planned.stages.items():
+        instructions = list(instructions_in(stage.text))
+        origins = {origin for instruction in instructions for origin in instruction.origins}
+        assert origins == {stage.parent, *planned.needs(name)}
+        declared = [pattern for step in stage.steps for pattern in step.files]
+        for copy in (step for step in instructions if step.keyword == "COPY" and not step.origins):
+            for source in copy.arguments.split()[:-1]:
+                assert any(fnmatch.fnmatch(source, pattern) for pattern in declared), (name, source)
+
+
+def test_the_teams_files_reach_only_the_keys_of_stages_that_stay_private(tmp_path):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/pyproject.toml").write_text('[project]\nname = "app"\nversion = "1"\n')
+    (tmp_path / "steps").mkdir()
+    (tmp_path / "steps/Containerfile").write_text("ARG BASE_IMAGE\nFROM ${BASE_IMAGE}\nCOPY data /\n")
+    entry = {"accelerator": "cpu", "torch": "2.13.0", "pip": ["./app"], "containerfile": "steps/Containerfile"}
+    (target,) = load_matrix(write_matrix(tmp_path, cpu=entry)).targets
+
+    def changed_by(file):
+        before = plan_build(target).keys({})
+        (tmp_path / file).touch()
+        return {name for name, key in plan_build(target).keys({}).items() if key != before[name]}
+
+    assert changed_by("steps/data") == {"final"}
+    assert changed_by("app/app.py") == {"local", *AFTER_PACKAGES}
 
 
 def pins_by_step(lock):
-    files = context_files(CUDA, lock).items()
+    files = plan(lock=lock).files.items()
     return {name: json.loads(text)["pins"] for name, text in files if name.startswith(("steps/torch", "steps/extras-"))}
 
 

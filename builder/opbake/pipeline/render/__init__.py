@@ -1,7 +1,9 @@
-"""From a target to a build context that any engine can build."""
+"""From a target to a Plan, whose context any engine can build."""
 
 import functools
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,20 +11,17 @@ import jinja2
 
 from opbake import guest
 from opbake.host.trees import OUTPUT_MARK
-from opbake.host.trees import copy_files as copy_files
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock import Lock
-from opbake.model.labels import descriptive_labels as descriptive_labels
-from opbake.model.labels import recorded_labels as recorded_labels
 from opbake.model.target import VENV, Target
-from opbake.model.text import printable as printable
 from opbake.model.versions import major_minor
 from opbake.pipeline.inputs import Inputs
-from opbake.pipeline.render import quoting, requests
+from opbake.pipeline.render import quoting
 from opbake.pipeline.render.labels import early_labels, last_labels
+from opbake.pipeline.render.layout import lay_out
+from opbake.pipeline.render.requests import step_requests, tool_requirements
 from opbake.pipeline.render.team_steps import SECRET_MOUNTS, global_arguments, team_steps
-from opbake.pipeline.team_files import LOCAL_PACKAGES as LOCAL_PACKAGES
-from opbake.pipeline.team_files import STEPS_CONTEXT as STEPS_CONTEXT
+from opbake.pipeline.stages.plan import Plan
 from opbake.pipeline.team_files import team_files
 
 IMAGE_UID = 10001
@@ -36,7 +35,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(shell_words=quoting.shell_words, assignments=quoting.assignments)
+    environment.filters.update(shell_words=shlex.join, assignments=quoting.assignments)
     return environment
 
 
@@ -49,48 +48,57 @@ def _guest_files() -> dict[str, str]:
     return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
 
 
+def plan_build(
+    target: Target,
+    lock: Lock | None = None,
+    bases: Mapping[str, str] | None = None,
+    refreshed: str = "",
+    wheels: Mapping[str, Path] | None = None,
+) -> Plan:
+    """Lay out the target's stages, and render each one.
+
+    `bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
+    `wheels` are the machine's local files, by their place in the context.
+    """
+    bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
+    wheels = wheels or {}
+    requests, own_files = step_requests(target, lock, wheels), team_files(target)
+    header, own_steps = [f"# {target.id}: rendered by opbake. Change the matrix, not this file."], []
+    if target.containerfile:
+        header += global_arguments(target.containerfile)
+        own_steps = list(team_steps(target.containerfile, own_files))
+    render = functools.partial(
+        _templates().get_template(f"{target.accelerator.name}.j2").render,
+        target=target,
+        toolkit=major_minor(target.toolkit),
+        labels=early_labels(target, bases),
+        recorded=last_labels(target, bases, refreshed, Inputs.of(target, lock, wheels)),
+        team_steps=own_steps,
+        secrets=" ".join(SECRET_MOUNTS),
+        venv=VENV,
+        uid=IMAGE_UID,
+    )
+    stages = [replace(stage, text=render(stage=stage)) for stage in lay_out(target, bases, requests, refreshed)]
+    contents: dict[str, str | Path] = {
+        **_guest_files(),
+        **{f"steps/{name}.json": request.to_json() + "\n" for name, request in requests.items()},
+        "steps/tools.txt": "\n".join(tool_requirements(lock)) + "\n",
+        f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
+        f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
+        OUTPUT_MARK: "",
+        **own_files,
+    }
+    return Plan({stage.name: stage for stage in stages}, contents, wheels, "\n".join(header) + "\n")
+
+
 def context_files(
     target: Target,
     lock: Lock | None = None,
     bases: Mapping[str, str] | None = None,
     refreshed: str = "",
     wheels: Mapping[str, Path] | None = None,
-) -> dict[str, str]:
-    """All but the team's own files.
-
-    `bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
-    `wheels` are the machine's local files, by their place in the context.
-    """
-    bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
-    steps = requests.step_requests(target, lock, wheels or {})
-    template = _templates().get_template(f"{target.accelerator.name}.j2")
-    containerfile = template.render(
-        target=target,
-        toolkit=major_minor(target.toolkit),
-        bases=bases,
-        steps=steps,
-        torch_parts=[step for step in steps if step.startswith("torch-")],
-        extras_parts=[step for step in steps if step.startswith("extras-")],
-        labels=early_labels(target, bases),
-        recorded=last_labels(target, bases, refreshed, Inputs.of(target, lock, wheels)),
-        refreshed=refreshed,
-        build_packages=requests.build_packages(target),
-        runtime_packages=requests.runtime_packages(target),
-        team_arguments=global_arguments(target.containerfile) if target.containerfile else (),
-        team_steps=team_steps(target.containerfile, team_files(target)) if target.containerfile else (),
-        secrets=" ".join(SECRET_MOUNTS),
-        venv=VENV,
-        uid=IMAGE_UID,
-    )
-    return {
-        "Containerfile": containerfile + "\n",
-        **_guest_files(),
-        **{f"steps/{step}.json": request.to_json() + "\n" for step, request in steps.items()},
-        "steps/tools.txt": "\n".join(requests.tool_requirements(lock)) + "\n",
-        f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
-        f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
-        OUTPUT_MARK: "",
-    }
+) -> dict[str, str | Path]:
+    return plan_build(target, lock, bases, refreshed, wheels).files
 
 
 def refresh_time() -> str:

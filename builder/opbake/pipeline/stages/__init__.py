@@ -1,1 +1,1 @@
-"""Building a Containerfile stage by stage, and taking the stages that a registry already has."""
+"""Building a Plan stage by stage, and taking the stages that a registry already has."""
