@@ -30,7 +30,7 @@ def compile_request(target):
 def test_every_file_that_is_copied_is_in_the_context(target):
     files = context_files(target)
     copies = [line.split()[1:-1] for line in instructions(target) if re.match("COPY (?!--from)", line)]
-    assert {source for sources in copies for source in sources} - files.keys() == {"guest"}
+    assert {source for sources in copies for source in sources} - files.keys() == {"guest", "guest/indexes"}
 
 
 def test_rocm_compiles_as_cuda_in_the_vendors_image_and_ships_without_it():

@@ -2,6 +2,8 @@
 
 import fnmatch
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -12,6 +14,7 @@ from opbake.matrix.containerfile import instructions_in
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import plan_build
+from opbake.pipeline.render.output import write_context
 from tests.support.cli import write_matrix
 from tests.support.pinned import PINNED, TARGETS
 
@@ -70,7 +73,7 @@ def test_another_base_changes_every_key():
 
 
 @pytest.mark.parametrize(
-    ("file", "first"), [("guest/steps/nvcc_version_only.sh", "system"), ("steps/tools.txt", "tools")]
+    ("file", "first"), [("guest/steps/nvcc_version_only.sh", "system"), ("steps/tools.json", "tools")]
 )
 def test_a_changed_file_changes_the_key_of_the_stage_that_copies_it(file, first):
     assert first in changed(replace(plan(), contents=plan().contents | {file: "other"}))
@@ -115,6 +118,14 @@ def test_the_templates_read_only_what_the_plan_declares(target):
         for copy in (step for step in instructions if step.keyword == "COPY" and not step.origins):
             for source in copy.arguments.split()[:-1]:
                 assert any(fnmatch.fnmatch(source, pattern) for pattern in declared), (name, source)
+
+
+@pytest.mark.parametrize(("stage", "module"), [("tools", "tools"), ("source", "fetch"), ("torch-cudnn", "install")])
+def test_a_stage_copies_every_module_that_its_step_imports(stage, module, tmp_path):
+    planned = plan()
+    sources = tuple(source for step in planned.stages[stage].steps for source in step.files)
+    write_context(tmp_path, {place: text for place, text in planned.contents.items() if place.startswith(sources)})
+    subprocess.run([sys.executable, "-S", "-c", f"import guest.steps.{module}"], cwd=tmp_path, check=True)
 
 
 def test_the_teams_files_reach_only_the_keys_of_stages_that_stay_private(tmp_path):

@@ -19,7 +19,7 @@ from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.render import quoting
 from opbake.pipeline.render.labels import early_labels, last_labels
 from opbake.pipeline.render.layout import lay_out
-from opbake.pipeline.render.requests import step_requests, tool_requirements
+from opbake.pipeline.render.requests import step_requests
 from opbake.pipeline.render.team_steps import SECRET_MOUNTS, global_arguments, team_steps
 from opbake.pipeline.stages.plan import Plan
 from opbake.pipeline.team_files import team_files
@@ -82,7 +82,6 @@ def plan_build(
     contents: dict[str, str | Path] = {
         **_guest_files(),
         **{f"steps/{name}.json": request.to_json() + "\n" for name, request in requests.items()},
-        "steps/tools.txt": "\n".join(tool_requirements(lock)) + "\n",
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
         OUTPUT_MARK: "",
@@ -97,8 +96,10 @@ def context_files(
     bases: Mapping[str, str] | None = None,
     refreshed: str = "",
     wheels: Mapping[str, Path] | None = None,
-) -> dict[str, str | Path]:
-    return plan_build(target, lock, bases, refreshed, wheels).files
+) -> dict[str, str]:
+    """Return the context without the team's own files."""
+    files = plan_build(target, lock, bases, refreshed, wheels).files
+    return {place: text for place, text in files.items() if isinstance(text, str)}
 
 
 def refresh_time() -> str:

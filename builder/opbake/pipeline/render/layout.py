@@ -36,9 +36,10 @@ def lay_out(target: Target, bases: Mapping[str, str], requests: Collection[str],
 
 def _python_and_tools(target: Target, base: str, python: str, tools: str) -> list[Stage]:
     python_steps = (Step("as-root"), copy("guest/steps", "step.sh", "system.sh"), system("python", target.python))
+    tools_steps = (*copy_guest("tools"), Step("tools", files=("steps/tools.json",)))
     return [
         Stage(python, base, python_steps, has_fixed_times=False),
-        Stage(tools, python, (Step("tools", files=("steps/tools.txt",)),), has_fixed_times=False),
+        Stage(tools, python, tools_steps, has_fixed_times=False),
     ]
 
 

@@ -35,7 +35,8 @@ def guest(module: str, request: str, tools: str = "tools", mounts: Sequence[Moun
 def copy_guest(*modules: str) -> list[Step]:
     """Copy only these modules of `guest.steps`, so that a change to any other leaves the stage alone."""
     names = [f"{module}.py" for module in modules]
-    return [copy("guest", "__init__.py", "protocol.py"), copy("guest/steps", "__init__.py", *names)]
+    shared = [copy("guest", "__init__.py", "protocol.py"), copy_folder("guest/indexes")]
+    return [*shared, copy("guest/steps", "__init__.py", *names)]
 
 
 # Podman waits for a stage, and notices that it has changed, only if it is copied from. A mount is not enough.
