@@ -36,6 +36,9 @@ BUILT = WORKSPACE / "built"
 BASE_PACKAGES = WORKSPACE / "base-packages.txt"
 """The name and version of each Python package that came with the base image."""
 
+VENDOR_TRITON = r"(pytorch-)?triton-(rocm|xpu)|pytorch-triton"
+"""The packages that install the `triton` module under another name."""
+
 FIXED_TIME = 315619200
 """For files in layers and wheels. It is the start of 1980, as a zip cannot hold an earlier date."""
 
