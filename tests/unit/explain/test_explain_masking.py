@@ -12,7 +12,7 @@ SECRET = "Zq7" * 11
 OOM = "torch.OutOfMemoryError: CUDA out of memory."
 LEAKS = [
     *(f"export {name}=SECRET;" for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY", "DB_PASS")),
-    *("AWS_SECRET_ACCESS_KEY='two words SECRET'", "HF_TOKEN_READ: SECRET", "os.environ['HF_TOKEN'] = 'SECRET'"),
+    *("AWS_ACCESS_KEY='two words SECRET'", "HF_TOKEN_READ: SECRET", "os.environ['HF_TOKEN'] = 'SECRET'"),
     *("{'GITHUB_TOKEN': 'SECRET'}", r"{\"api_key\": \"SECRET\"}", "hub_token=SECRET,", "password: SECRET"),
     "PGPASSWORD=$aSECRET psql",
     *("--hf_token SECRET", "--hub-token=SECRET", "['train.py', '--token', 'SECRET']", "wandb login --relogin SECRET"),
