@@ -15,6 +15,7 @@ from tests.support.builds import unpack_release
 from tests.support.cli import COMMAND, checks, failing, opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.environments import install, packages, snapshot, virtualenv, wheel, with_torch
+from tests.support.git import served_repository
 from tests.support.ports import free_port
 
 CPU_PROOF = dict.fromkeys(("fused_adam", "cpu_adam", "deepspeed_shm_comm"), "computed")
@@ -84,6 +85,21 @@ def test_it_installs_what_is_missing_and_then_needs_no_network_or_compile(enviro
     again = wheel(environment, tmp_path, "--install", env=offline | {"UV_DEFAULT_INDEX": offline["PIP_INDEX_URL"]})
     assert again["installed"].keys() == {"deepspeed"}
     assert again["compile"]["cached"] == again["compile"]["files"]
+
+
+def test_a_fork_is_built_from_its_commit_or_left_alone(environment, tmp_path):
+    source = unpack_release("0.20.3", tmp_path / "fork")
+    (source / "deepspeed/ours.py").write_text("FORK = True\n")
+    with served_repository(source) as (url, commit):
+        install(environment, "--no-deps", "--no-build-isolation", f"deepspeed @ git+{url}@{commit}")
+        assert wheel(environment, tmp_path, "--op", "cpu_adam", "--install")["target"]["deepspeed"] == commit
+    assert (packages(environment) / "deepspeed/ours.py").exists()
+
+    before = snapshot(environment)
+    assert wheel(environment, tmp_path, "--install", status=2)["error"]["code"] == "deepspeed-fork"
+    assert snapshot(environment) == before
+    wheel(environment, tmp_path, "--op", "cpu_adam", "--install", "--deepspeed", "0.20.3")
+    assert not (packages(environment) / "deepspeed/ours.py").exists()
 
 
 def test_a_wheel_that_fails_a_check_is_neither_kept_nor_installed(environment, tmp_path):

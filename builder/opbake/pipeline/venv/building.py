@@ -22,6 +22,7 @@ from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.render.compile_request import compile_request
 from opbake.pipeline.venv.environment import Environment
+from opbake.pipeline.venv.forks import refuse_other_code
 from opbake.pipeline.venv.installer import Installer
 from opbake.pipeline.venv.installing import install_additions
 from opbake.pipeline.venv.overlay import Overlay
@@ -67,6 +68,9 @@ class WheelBuilder:
     def build(self, target: Target, request: WheelRequest, folder: Path, *, install: bool) -> WheelResult:
         toolkit = find_toolkit(target, self.environment, self.installer, self.cache.folder, self.log.stage)
         self._fetch_source(target)
+        installed = self.environment.distributions().get("deepspeed")
+        if installed and not request.deepspeed:
+            refuse_other_code(installed, self.workspace / "source", target.deepspeed)
         overlay = self._prepare(target)
         built = self._compile(target, toolkit, overlay)
         self.log.stage("verifying")
@@ -94,7 +98,7 @@ class WheelBuilder:
         declared = f"--requirements={self.workspace / 'source/requirements/requirements.txt'}"
         # torch's extension loader imports setuptools, and DeepSpeed imports that.
         overlay.add("DeepSpeed's requirements", declared, "setuptools", *target.accelerator.deepspeed_requires)
-        tools = [each for op in target.compiled_ops for each in op.build_requirements]
+        tools = [tool for op in target.compiled_ops for tool in op.build_requirements]
         setuptools = self.environment.installed_version("setuptools")
         if setuptools and setuptools < _SETUPTOOLS_WITH_BDIST_WHEEL and not self.environment.installed_version("wheel"):
             tools.append("wheel")

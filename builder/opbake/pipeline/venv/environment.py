@@ -70,13 +70,13 @@ class Environment:
         return cls(python=python, torch=toolchain.torch, toolchain=toolchain, **found | folders)
 
     def distributions(self) -> dict[str, importlib.metadata.Distribution]:
-        """By name. Of two copies, the one that Python would import."""
+        """Return the packages by name. Of two copies, take the one that Python would import."""
         found: dict[str, importlib.metadata.Distribution] = {}
-        for each in importlib.metadata.distributions(path=self.path):
+        for package in importlib.metadata.distributions(path=self.path):
             # An installer ignores leftovers with no metadata, and versions that it cannot compare.
             with contextlib.suppress(InvalidVersion):
-                Version(str(each.metadata.json.get("version")))
-                found.setdefault(canonicalize_name(each.name), each)
+                Version(str(package.metadata.json.get("version")))
+                found.setdefault(canonicalize_name(package.name), package)
         return found
 
     def installed_version(self, name: str) -> Version | None:
@@ -89,7 +89,7 @@ class Environment:
     @property
     def accelerator(self) -> Accelerator:
         marks = [*self.torch["toolkits"], *([GAUDI_BRIDGE] if self.has_file(GAUDI_BRIDGE) else [])]
-        return next(each for each in ACCELERATORS.values() if each.matches_torch(marks))
+        return next(accelerator for accelerator in ACCELERATORS.values() if accelerator.matches_torch(marks))
 
     def card_archs(self) -> tuple[str, ...]:
         accelerator, seconds = self.accelerator, probe_timeout()

@@ -17,10 +17,10 @@ _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def install_additions(overlay: Overlay, wheel: Path, backup: Path) -> dict[str, str]:
     """Give the environment exactly what the wheel was checked with. Returns each package's version."""
     environment, additions = overlay.environment, overlay.additions()
-    versions = {str(canonicalize_name(each.name)): each.version for each in additions}
-    replaced = [each for name, each in environment.distributions().items() if name in versions]
-    paths = [environment.packages / file for each in additions for file in each.files or ()]
-    paths += [Path(str(file.locate())) for each in replaced for file in each.files or ()]
+    versions = {str(canonicalize_name(package.name)): package.version for package in additions}
+    replaced = [package for name, package in environment.distributions().items() if name in versions]
+    paths = [environment.packages / file for package in additions for file in package.files or ()]
+    paths += [Path(str(file.locate())) for package in replaced for file in package.files or ()]
     pins = [f"{name}=={version}" for name, version in versions.items() if name != "deepspeed"]
     # uv leaves a lock file in the environment.
     with restored_on_failure([*paths, environment.prefix / ".lock"], backup):
@@ -31,10 +31,10 @@ def install_additions(overlay: Overlay, wheel: Path, backup: Path) -> dict[str, 
 
 @contextlib.contextmanager
 def restored_on_failure(files: Iterable[Path], backup: Path) -> Iterator[None]:
-    """After an error or an interrupt, each of these files is back as it was, or absent as it was."""
+    """Put these files back as they were, or remove them, after an error or an interrupt."""
     paths = {Path(os.path.normpath(file)) for file in files}
     copies = {path: backup / str(number) for number, path in enumerate(paths) if path.is_file()}
-    new = {each for path in paths for each in (path, *path.parents) if not os.path.lexists(each)}
+    new = {entry for path in paths for entry in (path, *path.parents) if not os.path.lexists(entry)}
     backup.mkdir()
     for path, copy in copies.items():
         shutil.copy2(path, copy, follow_symlinks=False)

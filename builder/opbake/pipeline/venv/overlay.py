@@ -23,7 +23,7 @@ class Overlay:
     def create(cls, environment: Environment, folder: Path, installer: Installer) -> "Overlay":
         installer.create_virtualenv(environment.python, folder)
         overlay = cls(environment, folder, installer)
-        lines = [f"import site; site.addsitedir({each!r})\n" for each in environment.sites]
+        lines = [f"import site; site.addsitedir({site!r})\n" for site in environment.sites]
         (overlay.packages / "environment.pth").write_text("".join(lines), encoding="utf-8")
         return overlay
 
@@ -36,13 +36,13 @@ class Overlay:
         return next(self.folder.glob("lib/*/site-packages"))
 
     def program_folders(self) -> list[Path]:
-        """For PATH. ninja may belong to another environment, whose packages this one sees."""
+        """List the folders for PATH. ninja may belong to another environment, whose packages this one sees."""
         ninja = self.environment.distributions().get("ninja")
         elsewhere = [Path(str(file.locate())).parent for file in (ninja and ninja.files) or () if file.name == "ninja"]
         return [self.python.parent, self.environment.python.parent, *elsewhere]
 
     def additions(self) -> list[importlib.metadata.Distribution]:
-        """What the environment lacks, or has in a version that is too old."""
+        """List what the environment lacks, or has in a version that is too old."""
         return list(importlib.metadata.distributions(path=[str(self.packages)]))
 
     def add(self, what: str, *requirements: str) -> None:
@@ -54,8 +54,8 @@ class Overlay:
 
     @contextlib.contextmanager
     def _placeholders(self) -> Iterator[None]:
-        """uv reads no `.pth` file, so it is shown the metadata of the environment's packages, without their files."""
-        own = {each.name.lower().partition("-")[0] for each in self.packages.glob("*.dist-info")}
+        """Show uv the metadata of the environment's packages, because it reads no `.pth` file."""
+        own = {info.name.lower().partition("-")[0] for info in self.packages.glob("*.dist-info")}
         for name, distribution in self.environment.distributions().items():
             stem = name.replace("-", "_")
             if stem not in own:

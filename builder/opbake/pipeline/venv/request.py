@@ -26,6 +26,7 @@ from opbake.model.stack import DEFAULT_INDEX
 from opbake.model.target import DeepSpeed, Target
 from opbake.model.versions import full_version
 from opbake.pipeline.venv.environment import Environment
+from opbake.pipeline.venv.forks import installed_commit
 
 _ALL = "all"
 
@@ -59,7 +60,7 @@ class WheelRequest:
             toolkit=toolkit_releases(environment.torch).get(accelerator.torch_toolkit, ""),
             toolchain="base",
             archs=self._archs(environment),
-            deepspeed=DeepSpeed(version=str(release)),
+            deepspeed=self._installed_commit(environment) or DeepSpeed(version=str(release)),
             ops=ops,
             cpu_baseline=self.cpu_baseline,
             pip=(),
@@ -76,6 +77,10 @@ class WheelRequest:
             if invalid.key == "archs":
                 raise invalid
         return target
+
+    def _installed_commit(self, environment: Environment) -> DeepSpeed | None:
+        installed = environment.distributions().get("deepspeed")
+        return installed_commit(installed) if installed and not self.deepspeed else None
 
     def _release(self, environment: Environment) -> Version:
         installed = environment.installed_version("deepspeed")

@@ -29,7 +29,7 @@ def find_toolkit(
         return _compiler_wheels(target.toolkit, environment, installer, cache, on_stage)
     if found:
         return found
-    others = ", ".join(f"{each.title} {each.version} in {each.home}" for each in environment.toolchain.toolkits)
+    others = ", ".join(f"{other.title} {other.version} in {other.home}" for other in environment.toolchain.toolkits)
     message = f"torch needs {kind.title} {target.toolkit}, and this machine has {others or 'no toolkit'}."
     fix = f"Install {kind.title} {target.toolkit} or load its module. If it is here, set {kind.home_variables[0]}."
     raise Unavailable("toolkit-mismatch" if others else "toolkit-missing", message, fix)
