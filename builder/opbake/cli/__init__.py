@@ -85,7 +85,7 @@ def _explained(caught: Exception) -> OpbakeError:
 
 def run(arguments: Sequence[str]) -> int:
     # People put these anywhere on the line.
-    others = [each for each in arguments if each not in ("--debug", *_VERBOSE)]
+    others = [word for word in arguments if word not in ("--debug", *_VERBOSE)]
     try:
         if any(flag in arguments for flag in _VERBOSE):
             from opbake.cli.output.verbose import show_log
@@ -115,7 +115,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try to write it again as it exits, print an exception, and change the exit code."""
+    """Discard output that cannot be written. Python would try again as it exits, and change the exit code."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -64,7 +64,7 @@ def run(
         if install:
             environment.check_installable()
         target = request.target(environment)
-        ops, archs = ", ".join(each.name for each in target.ops), ", ".join(target.archs) or target.accelerator.name
+        ops, archs = ", ".join(op.name for op in target.ops), ", ".join(target.archs) or target.accelerator.name
         progress.note(f"DeepSpeed {target.deepspeed} with {ops}, for torch {environment.torch['version']} on {archs}")
         output.mkdir(parents=True, exist_ok=True)
         with BuildLog(output / "build.log", progress, settings.redact) as log:

@@ -35,7 +35,7 @@ SYSTEM_LIBRARIES = {
 
 
 def host_compiler() -> list[str]:
-    """The one that torch will use. An activated conda environment names its own."""
+    """Return the compiler that torch will use. An activated conda environment names its own."""
     return shlex.split(os.environ.get("CXX") or "c++")
 
 

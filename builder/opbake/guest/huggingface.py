@@ -17,7 +17,7 @@ def random_llama(vocabulary: int, width: int, depth: int) -> Any:
 
 
 def start_accelerate(*, has_cards: bool, with_deepspeed: bool) -> None:
-    """The process group must be up already."""
+    """Start Accelerate, once the process group is up."""
     os.environ.update(HF_HUB_OFFLINE="1", ACCELERATE_USE_DEEPSPEED=str(with_deepspeed).lower())
     if not has_cards:
         from accelerate import PartialState

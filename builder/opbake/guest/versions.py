@@ -25,7 +25,7 @@ def read_literals(module: Path) -> dict[str, Any]:
 
 
 def torch_build(folder: Path) -> dict[str, Any]:
-    """torch's version, and the major.minor of the toolkit that it was built for.
+    """Read torch's version, and the major.minor of the toolkit that it was built for.
 
     From ROCm 10 on, a release and its HIP have different numbers. `toolkits` holds HIP's, which hipcc prints.
     """
@@ -36,5 +36,8 @@ def torch_build(folder: Path) -> dict[str, Any]:
 
 
 def toolkit_releases(torch: dict[str, Any]) -> dict[str, str]:
-    """The `toolkits` of `torch_build`, numbered as the vendor's releases are, and so as a matrix names them."""
-    return {kind: (kind == "hip" and torch["rocm_release"]) or each for kind, each in torch["toolkits"].items()}
+    """Return torch's toolkits, numbered as the vendor's releases are, and so as a matrix names them."""
+    releases = dict(torch["toolkits"])
+    if "hip" in releases and torch["rocm_release"]:
+        releases["hip"] = torch["rocm_release"]
+    return releases

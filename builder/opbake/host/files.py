@@ -48,7 +48,7 @@ def sha256_of(path: Path) -> str:
 
 @functools.cache
 def _sha256_of(path: Path, *unless_changed: int) -> str:
-    """A torch wheel has gigabytes, and several targets may share it."""
+    """Hash a file once, as a torch wheel has gigabytes and several targets may share it."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -9,7 +9,7 @@ _AMOUNT = re.compile(r"(\d+(?:\.\d+)?) *(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:
 
 
 def parse_duration(name: str, typed: str, least: int = 1) -> int:
-    """In seconds. `name` is the option or the key, for the error."""
+    """Return the seconds in a typed duration. `name` is the option or the key, for the error."""
     text = typed.strip().lower()
     if re.fullmatch(r"[\d.]+", text):
         text += "s"

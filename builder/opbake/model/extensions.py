@@ -61,4 +61,4 @@ _TABLE = (
     KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu"), {"FORCE_ONLY_CUDA": "{gpu}"}),
 )
 
-KNOWN_EXTENSIONS = {each.name: each for each in _TABLE}
+KNOWN_EXTENSIONS = {extension.name: extension for extension in _TABLE}

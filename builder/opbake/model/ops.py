@@ -63,7 +63,7 @@ class Op:
         return f"DS_BUILD_{self.variable_suffix or self.name.upper()}"
 
     def exists(self, accelerator: str, deepspeed: Version | None) -> bool:
-        """A git commit has no version until it is fetched, so the compile step judges it."""
+        """Tell whether the op exists there. A git commit has no version yet, so the compile step judges it."""
         first = self.since.get(accelerator)
         return first is not None and (deepspeed is None or deepspeed >= Version(first))
 
@@ -175,7 +175,7 @@ def implied_ops(accelerator: str) -> list[Op]:
 
 
 def optimizer_op(optimizer: str, *, offloaded: bool, reflow: bool = False) -> Op | None:
-    """The op behind a config's `optimizer.type`, if it has one."""
+    """Return the op behind a config's `optimizer.type`, if it has one."""
     family = [op for op in _TABLE if optimizer.lower() in map(str.lower, op.optimizers)]
     if offloaded:
         # LAMB has no op for the CPU, and keeps its own.

@@ -20,7 +20,7 @@ class Problem:
 
 class InvalidFile(BadInput):
     def __init__(self, code: str, problems: list[Problem]) -> None:
-        super().__init__(code, "\n".join(map(str, problems)), "\n".join(each.hint for each in problems))
+        super().__init__(code, "\n".join(map(str, problems)), "\n".join(problem.hint for problem in problems))
         self.problems = problems
 
     def as_json(self) -> dict[str, object]:
@@ -35,7 +35,7 @@ class Problems:
         self._found: set[Problem] = set()
 
     def add(self, line: int, message: str, hint: str, file: str = "") -> None:
-        """`file` names another file that this one includes."""
+        """Record a problem in this file or, with `file`, in one that it includes."""
         self._found.add(Problem(file or self._file, line, message, hint))
 
     def stop(self, line: int, message: str, hint: str) -> NoReturn:

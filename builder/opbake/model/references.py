@@ -42,5 +42,5 @@ class Reference:
 
 
 def is_bootstrapped(asked: str, used: str) -> bool:
-    """A lock may put a digest in place of a base's tag; only a bootstrap puts a local image there."""
+    """Tell whether a base was bootstrapped. Only then is it replaced by a local image; a lock adds a digest."""
     return used != asked and Reference.parse(used).is_local

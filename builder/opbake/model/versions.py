@@ -6,5 +6,5 @@ def major_minor(version: str) -> str:
 
 
 def full_version(version: str) -> str:
-    """`2.10` names the release 2.10.0."""
+    """Spell a version with three parts: `2.10` names the release 2.10.0."""
     return f"{version}.0" if version.count(".") == 1 else version

@@ -24,7 +24,7 @@ def plain_console(*, stderr: bool = False) -> Console:
 
 def print_error(error: OpbakeError, subject: str = "error") -> None:
     console = plain_console(stderr=True)
-    several = [(str(each), each.hint) for each in error.problems] if isinstance(error, InvalidFile) else []
+    several = [(str(problem), problem.hint) for problem in error.problems] if isinstance(error, InvalidFile) else []
     for message, fix in several or [(error.message, error.fix)]:
         console.print(Text.assemble((f"{subject}: ", "bold red"), printable(message)))
         console.print(Text.assemble(("  fix: ", "bold"), printable(fix)))

@@ -20,7 +20,7 @@ from .unity import MergedTree
 def planning(
     build_ext: Any, unity: Collection[str], tree_folder: Path, run: schedule.Run, jobs: list[schedule.Job]
 ) -> Any:
-    """`unity` names the extensions whose host files may be merged. `jobs` receives the plan."""
+    """Return the planning subclass. It may merge the host files of the extensions in `unity`, and fills `jobs`."""
     from torch.utils import cpp_extension
 
     run_ninja: Any = getattr(cpp_extension, "_run_ninja_build", None)
@@ -61,7 +61,7 @@ def planning(
 
         def link_later(self, objects: list[str], *arguments: Any, **options: Any) -> None:
             def link(merged_away: set[Path]) -> None:
-                kept = [each for each in objects if Path(each).absolute() not in merged_away]
+                kept = [file for file in objects if Path(file).absolute() not in merged_away]
                 type(self.compiler).link_shared_object(self.compiler, kept, *arguments, **options)
 
             self.links.append(link)

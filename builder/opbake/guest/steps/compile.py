@@ -32,7 +32,7 @@ def select_ops(request: CompileRequest) -> None:
 
 
 def set_cpu_baseline(builders: Any, request: CompileRequest) -> None:
-    """DeepSpeed compiles for the build machine's CPU, and has no setting for another."""
+    """Set the target's CPU. DeepSpeed compiles for the build machine's, and has no setting for another."""
     for method, flag in (("cpu_arch", request.march), ("simd_width", request.simd)):
         if not hasattr(builders.OpBuilder, method):
             message = f"This DeepSpeed has no OpBuilder.{method}, so the CPU baseline cannot be set."
@@ -41,7 +41,7 @@ def set_cpu_baseline(builders: Any, request: CompileRequest) -> None:
 
 
 def extension_of(name: str, extensions: list[Any]) -> Any:
-    """setup.py skips an unknown or incompatible op, and exits 0."""
+    """Find an op's extension, or fail. setup.py itself skips an unknown or incompatible op, and exits 0."""
     from op_builder.all_ops import ALL_OPS
 
     if name not in ALL_OPS:
@@ -56,13 +56,13 @@ def extension_of(name: str, extensions: list[Any]) -> Any:
 
 
 def vectorize(extension: Any, request: CompileRequest) -> None:
-    """DeepSpeed's builder for Gaudi leaves cpu_adam scalar and single-threaded. These are its other builders' flags."""
+    """Add the flags of DeepSpeed's other builders, as that for Gaudi leaves cpu_adam scalar and single-threaded."""
     flags = extension.extra_compile_args["cxx"]
     flags += [flag for flag in (request.march, request.simd, "-fopenmp") if flag not in flags]
 
 
 def skip_needless_work(extension: Any) -> None:
-    """No debug info, no warnings, and less garbage collection in GCC. None of it changes the code."""
+    """Turn off debug info, warnings and most of GCC's garbage collection. None of it changes the code."""
     flags = extension.extra_compile_args
     flags["cxx"] = [*flags["cxx"], "-g0", "-w", "--param=ggc-min-heapsize=2097152"]
     if "nvcc" in flags:

@@ -14,7 +14,7 @@ CGROUP = Path("/sys/fs/cgroup")
 
 
 def _numbers(*files: Path) -> list[int]:
-    """The positive numbers in those of the files that exist. "No limit" is `max` or -1."""
+    """Read the positive numbers in those of the files that exist. "No limit" is `max` or -1."""
     words = " ".join(file.read_text() for file in files if file.is_file()).split()
     return [int(word) for word in words if word.isdigit()]
 
@@ -38,7 +38,7 @@ def job_count(cgroup: Path = CGROUP) -> int:
 
 @contextlib.contextmanager
 def own_turn(shared_folder: Path) -> Iterator[None]:
-    """Each compile fills the cores and the memory, so those of one opbake process take turns."""
+    """Wait for this opbake process's other compiles, because each one fills the cores and the memory."""
     if not shared_folder.is_dir():
         yield
         return

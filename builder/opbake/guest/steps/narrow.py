@@ -54,7 +54,7 @@ class NarrowHeaders:
         self._torch = torch_include
 
     def suit(self, text: str) -> bool:
-        """Whether source code uses an umbrella header, and none of torch's internals, which need the real ones."""
+        """Tell whether code uses an umbrella header, and none of torch's internals, which need the real ones."""
         names = set(included_names(text))
         internals = {name for name in names if name.startswith("torch/")} - {"torch/extension.h", "torch/version.h"}
         is_known_layout = all((self._torch / name).is_file() for name in (_FACTORIES, _TYPES))
@@ -78,11 +78,11 @@ class NarrowHeaders:
         return "".join(f"#include <{name}>\n" for name in names if (self._torch / name).is_file())
 
     def _factories(self, text: str) -> str:
-        """`torch::empty` and its kin differ from `at::empty`, which would compile in their place without an error."""
+        """Include `torch::empty` and its kin if they are used, or `at::empty` would silently take their place."""
         defined = re.findall(r"^inline at::Tensor (\w+)\(", (self._torch / _FACTORIES).read_text(), re.MULTILINE)
         is_used = set(defined) & set(re.findall(r"\btorch::(\w+)", text)) or "using namespace torch" in text
         return self._includes([_FACTORIES]) if is_used else ""
 
     def _aliases(self) -> str:
-        """`torch::Tensor`, `torch::kFloat32` and the like, as this torch defines them."""
+        """Return this torch's definitions of `torch::Tensor`, `torch::kFloat32` and the like."""
         return _INCLUDE_LINE.sub("", (self._torch / _TYPES).read_text())

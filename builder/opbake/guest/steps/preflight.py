@@ -45,7 +45,7 @@ def check_torch(kind: str, release: str) -> str:
 
 
 def choose_toolkit(kind: type[Toolkit], version: str, release: str = "") -> Toolkit:
-    """`version` is what its compiler must print."""
+    """Find the toolkit whose compiler prints `version`."""
     found = kind.find_all()
     matching = [toolkit for toolkit in found if toolkit.version == version]
     if matching:

@@ -29,7 +29,7 @@ def _changed_since(start: int, root: Path) -> list[Path]:
 
 
 def _compile(sources: list[Path]) -> None:
-    """A file that does not compile, such as a template, is left as it is. pip does the same."""
+    """Compile to bytecode. As with pip, a file that does not compile is left as it is."""
 
     def compile_batch(first: int) -> None:
         names = b"\n".join(map(os.fsencode, sources[first : first + _FILES_PER_PROCESS]))
@@ -41,7 +41,7 @@ def _compile(sources: list[Path]) -> None:
 
 
 def _forget_install_time(note: Path) -> None:
-    """uv writes down when a wheel's file was made."""
+    """Remove uv's note of when a wheel's file was made."""
     note.unlink()
     record = note.with_name("RECORD")
     kept = (line for line in record.read_bytes().splitlines(keepends=True) if b"/uv_cache.json," not in line)
@@ -50,7 +50,7 @@ def _forget_install_time(note: Path) -> None:
 
 @contextlib.contextmanager
 def reproducibly(root: Path | None = None) -> Iterator[None]:
-    """What the block installs under `root` gets bytecode that is checked by hash, and a fixed time."""
+    """Give what the block installs under `root` a fixed time, and bytecode that is checked by hash."""
     root = root or Path(sysconfig.get_path("data"))
     with tempfile.TemporaryFile() as mark:
         start = os.fstat(mark.fileno()).st_ctime_ns
@@ -60,13 +60,13 @@ def reproducibly(root: Path | None = None) -> Iterator[None]:
         _forget_install_time(note)
     _compile([path for path in installed if path.suffix == ".py" and path.parent != root / "bin"])
     changed = _changed_since(start, root)
-    folders = {parent for each in changed for parent in each.parents if root in parent.parents}
+    folders = {parent for path in changed for parent in path.parents if root in parent.parents}
     for path in {*changed, *folders, root}:
         os.utime(path, (FIXED_TIME, FIXED_TIME), follow_symlinks=False)
 
 
 def settle_surroundings() -> None:
-    """The last thing that a step does. It gives the same fixed time to what the step changed outside Python."""
+    """Give the fixed time to what the step changed outside Python. A step does this last."""
     prefix = Path(sysconfig.get_path("data"))
     for path in (*TOOLS.parent.glob("*.txt"), *_ALWAYS_TOUCHED, *prefix.parents):
         os.utime(path, (FIXED_TIME, FIXED_TIME))

@@ -42,9 +42,9 @@ def job_of(source: Path, output: Path, command: Sequence[str], project: Path) ->
 
 
 def jobs_in(ninja_folder: Path, project: Path) -> list[Job]:
-    """The commands that torch wrote for one op."""
+    """Read the commands that torch wrote for one op."""
     listed = json.loads(subprocess.check_output(["ninja", "-C", str(ninja_folder), "-t", "compdb"]))
-    return [job_of(Path(each["file"]), Path(each["output"]), shlex.split(each["command"]), project) for each in listed]
+    return [job_of(Path(row["file"]), Path(row["output"]), shlex.split(row["command"]), project) for row in listed]
 
 
 def merged(name: str, jobs: list[Job], tree: MergedTree) -> list[Job]:

@@ -33,7 +33,7 @@ class Toolkit(ABC):
 
     @classmethod
     def find_all(cls, site_packages: Sequence[str] = ()) -> list[Toolkit]:
-        """Every toolkit with a compiler that runs; those that torch would try come first."""
+        """List the toolkits whose compiler runs. Those that torch would try come first."""
         found: dict[Path, Toolkit] = {}
         for home in cls._candidates(site_packages or site.getsitepackages()):
             compiler = home / "bin" / cls.compiler_name
@@ -73,7 +73,7 @@ class Toolkit(ABC):
         return str(self.home / "bin" / self.compiler_name)
 
     def missing_headers(self, libraries: Iterable[str] = ()) -> list[Header]:
-        """What torch's headers, and the ops that link `libraries`, include and this toolkit lacks."""
+        """List what this toolkit lacks for torch's headers, and for the ops that link `libraries`."""
         # The host compiler reads these headers too, and starts far sooner than the device's.
         compiler = [*host_compiler(), *(f"-I{folder}" for folder in self.include_folders())]
         return missing_headers(compiler, self.needs(set(libraries)))
@@ -111,7 +111,7 @@ class Toolkit(ABC):
         return [self.home / "lib"]
 
     def exports(self) -> dict[str, str]:
-        """The variables that make torch and DeepSpeed use this toolkit."""
+        """Return the variables that make torch and DeepSpeed use this toolkit."""
         return {self.home_variables[0]: str(self.home)}
 
     @property
@@ -120,7 +120,7 @@ class Toolkit(ABC):
         return False
 
     def completed(self, workspace: Path) -> Toolkit:
-        """This toolkit, ready for a build. Links and stubs that its layout lacks are made under `workspace`."""
+        """Return this toolkit ready for a build, with the links and stubs that it lacks under `workspace`."""
         return self
 
     @abstractmethod

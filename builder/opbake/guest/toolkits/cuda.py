@@ -14,7 +14,7 @@ _PROFILER = Header("cuda_profiler_api.h", "cuda-profiler-api", "cuda-profiler-ap
 
 
 def _installed(folder: str) -> list[Path]:
-    return [path for entry in sys.path if (path := Path(entry, folder)).is_dir()]
+    return [Path(entry, folder) for entry in sys.path if Path(entry, folder).is_dir()]
 
 
 def _link_all(folder: Path, links: dict[str, Path]) -> None:
@@ -92,12 +92,12 @@ class Cuda(Toolkit):
         return Cuda(home, self.version)
 
     def _other_wheels(self) -> list[Cuda]:
-        """The compiler's wheels may be in one folder, and the math libraries that torch brought in another."""
+        """Find its other folders. The compiler's wheels and torch's math libraries may be in different ones."""
         homes = _installed(f"nvidia/{self.home.name}") if self.home.parent.name == "nvidia" else []
         return [Cuda(home, self.version) for home in homes if home != self.home]
 
     def _add_driver_stub(self, stub: Path) -> None:
-        """async_io and gds ask to link the driver, which no build machine need have."""
+        """Make a stub of the driver, which async_io and gds link and a build machine may lack."""
         if not stub.exists():
             command = [*host_compiler(), "-shared", "-Wl,-soname,libcuda.so.1", "-x", "c", os.devnull, "-o", str(stub)]
             subprocess.run(command, check=True)

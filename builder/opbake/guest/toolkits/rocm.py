@@ -25,7 +25,7 @@ class Rocm(Toolkit):
 
     @classmethod
     def _is_compiler(cls, path: Path) -> bool:
-        """AMD's wheels put a launcher in the environment's bin. It has no headers beside it, and may unpack files."""
+        """Pass over the launcher that AMD's wheels install. It has no headers beside it, and may unpack files."""
         if not super()._is_compiler(path):
             return False
         with path.open("rb") as file:

@@ -40,13 +40,14 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_HEAD(self) -> None:
-        """ccache asks this before it stores; "absent" makes it replace a corrupt entry too."""
+        """Answer "absent", so that ccache stores the entry and thereby replaces a corrupt one."""
         self._reply(HTTPStatus.OK if self.path == self.server.root else HTTPStatus.NOT_FOUND)
 
     def do_GET(self) -> None:
         entry = None
         try:
-            entry = self.server.store.get(key) if (key := self._key()) else None
+            key = self._key()
+            entry = self.server.store.get(key) if key else None
         except (CorruptEntry, OSError):
             self.server.faults.add(f"{self.server.store.folder} held a corrupt entry, so its file was compiled again")
         self._reply(HTTPStatus.OK if entry else HTTPStatus.NOT_FOUND, entry or b"")
