@@ -8,7 +8,7 @@ import pytest
 from opbake.cli import run
 from opbake.lock import LockFolder
 from opbake.matrix import load_matrix
-from opbake.pipeline.building import Builder, Built
+from opbake.pipeline.builder import Builder, Built
 from opbake.pipeline.inputs import Inputs
 from tests.support.cli import opbake, write_matrix
 from tests.support.images import build_image

@@ -115,5 +115,7 @@ def test_bake_builds_and_opbake_verifies_and_releases(docker, registry, project)
 
     matrix = project / "matrix.yaml"
     matrix.write_text(matrix.read_text().replace("0.20.2", "0.20.3"))
-    assert opbake(*release, cwd=project).status == 1
+    assert opbake(*release, cwd=project).json["error"]["code"] == "stale-lock"
+    assert opbake("lock", cwd=project).status == 0
+    assert opbake(*release, cwd=project).json["targets"][0]["error"]["code"] == "stale-prebuilt"
     assert registry.tags("release")["small"] == report["digest"]

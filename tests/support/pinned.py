@@ -6,6 +6,7 @@ from pathlib import Path
 from opbake.matrix import load_matrix
 
 PINNED = Path(__file__).parents[1] / "released/0.1.0"
+RELEASES = sorted(PINNED.parent.glob("*.*.*"))
 TARGETS = {
     target.id: target
     for target in load_matrix(PINNED / "matrix.yaml").targets

@@ -5,11 +5,13 @@ import uuid
 
 import pytest
 
-from opbake.cli.output.reporter import TerminalReporter
+from opbake.cli.output.progress import Progress
 from opbake.host.registry import Manifest
 from opbake.matrix import load_matrix
 from opbake.model.choices import Promote
 from opbake.model.references import Reference
+from opbake.pipeline.evidence.folder import EvidenceFolder
+from opbake.pipeline.evidence.report import Report
 from opbake.pipeline.result import BuildResult
 from opbake.release.publishing import publish
 from tests.support.cli import write_matrix
@@ -27,8 +29,9 @@ def built(engine, tmp_path):
         for target in load_matrix(write_matrix(tmp_path, one=CPU, two=CPU)).targets:
             image = build_image(engine, "FROM scratch\nCOPY data /", {"data": uuid.uuid4().bytes + payload})
             (tmp_path / folder / target.id).mkdir(parents=True)
-            made.append(BuildResult(target, tmp_path / folder / target.id, engine.name, candidate=image))
-            TerminalReporter().save(made[-1])
+            report = Report(ok=True, proof={}, id=target.id, image=target.image, image_id=image.id, digest=image.id)
+            made.append(BuildResult(target, EvidenceFolder(tmp_path / folder / target.id), report, image))
+            made[-1].save()
         return made
 
     return results
@@ -37,9 +40,7 @@ def built(engine, tmp_path):
 @pytest.fixture
 def push(engine, registry):
     registry.log_in(engine)
-    return lambda results, when=Promote.ALL: publish(
-        results, engine, Reference(registry.host, "team"), when, TerminalReporter()
-    )
+    return lambda results, when=Promote.ALL: publish(results, engine, Reference(registry.host, "team"), when, Progress)
 
 
 def index_of(annotations=None, **by_architecture):
@@ -58,4 +59,8 @@ def moving(registry):
 
 
 def digests(results):
-    return {each.target.id: json.loads(each.report_file.read_text())["digest"] for each in results}
+    return {result.target.id: json.loads(report_file(result).read_text())["digest"] for result in results}
+
+
+def report_file(result):
+    return result.evidence.path / "report.json"

@@ -1,6 +1,6 @@
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -21,6 +21,13 @@ from opbake.cli.options import (
 )
 from opbake.model.choices import Promote, Pull, Required
 from opbake.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from opbake.host.engines import Engine
+    from opbake.matrix import Matrix
+    from opbake.model.references import Reference
+    from opbake.pipeline.options import BuildOptions
+    from opbake.pipeline.result import BuildResult
 
 
 def run(
@@ -61,67 +68,96 @@ def run(
     json: JsonOption = False,
 ) -> int:
     """Build each target, verify it from inside, and only then tag it."""
-    from opbake.cli.output.grid import grid_markdown
-    from opbake.cli.output.reporter import TerminalReporter
-    from opbake.cli.output.summary import print_failures, print_summary
-    from opbake.guest.steps.jobs import job_count
+    from opbake.cli.output.builds import print_publishing_failures, print_summary
+    from opbake.cli.output.progress import Progress
     from opbake.host.engines import pick_engine
-    from opbake.host.settings import Settings
-    from opbake.host.threads import side_by_side
     from opbake.lock import LockFolder
-    from opbake.model.target import Target
-    from opbake.pipeline.building import Builder
-    from opbake.pipeline.cache.store import ObjectStore
+    from opbake.lock.policy import LockPolicy
     from opbake.pipeline.options import BuildOptions, Sharing
-    from opbake.pipeline.result import BuildResult
-    from opbake.pipeline.runner import Pipeline
-    from opbake.release.naming import repository_named
-    from opbake.verify.judge import unreachable_without_device
-    from opbake.verify.soak.runs import check_soak_configs
+    from opbake.release.publishing import publish
 
     if promote and push is None:
         raise BadInput("bad-option", "--promote does nothing by itself.", "Add --push REPO.")
     if refresh and prebuilt:
         raise BadInput("bad-option", "--refresh needs a build.", "Give it to `opbake render` instead.")
-    destination = None if push is None else repository_named(push, "--push")
-    source = None if prebuilt is None else repository_named(prebuilt, "--prebuilt")
+    destination, staging = _repository(push, "--push"), _repository(prebuilt, "--prebuilt")
+    caches = dict.fromkeys(filter(None, [destination, _repository(cache_from, "--cache-from")]))
     on_device = device_options(device, soak, ranks, stall, require)
-    caches = [destination, None if cache_from is None else repository_named(cache_from, "--cache-from")]
-    sharing = Sharing(tuple(dict.fromkeys(filter(None, caches))), pushes=bool(destination))
-    options = BuildOptions(pull, require, on_device, refresh, locked or bool(destination), source, sharing)
     chosen = selected(matrix, accel, target)
-    LockFolder.of(chosen).check(chosen.targets, must_be_current=locked)
-    if require is Required.COMPUTED and not on_device.uses_device:
-        for each in chosen.targets:
-            if ops := unreachable_without_device(each.ops, each.accelerator):
-                message = f"{each.id} cannot reach `computed` without a device, because of {', '.join(ops)}."
-                raise BadInput("bad-option", message, "Add --device on a machine with a card, or leave out --require.")
-    if on_device.soak_seconds:
-        check_soak_configs([path for each in chosen.targets for path in each.configs])
-    builder = Builder(pick_engine(engine, to_build=not source), Settings.of_machine(), ObjectStore.at(cache_dir))
+    if destination:
+        chosen.refuse_if_packaged("--push")
+    locks = LockPolicy(LockFolder.of(chosen), locked, pushes=bool(destination), prebuilt=bool(staging), pull=pull)
+    options = BuildOptions(pull, require, on_device, refresh, locks, staging, Sharing(tuple(caches), locks.pushes))
+    _refuse_hopeless(chosen, options)
+
+    used_engine = pick_engine(engine, to_build=not staging)
+    results = built = _build(chosen, options, used_engine, jobs, cache_dir)
+    if destination:
+        results = publish(built, used_engine, destination, promote or Promote.ALL, Progress)
+        print_publishing_failures(built, results)
+
+    if summary:
+        _append_summary(summary, results)
+    if json:
+        reports = [result.report.as_json() for result in results]
+        print_json({"ok": all(result.ok for result in results), "targets": reports})
+    else:
+        print_summary(results, used_engine)
+    # A failed build, 1, wins over something that the machine lacks, 3.
+    return min((result.error.exit_code for result in results if result.error), default=0)
+
+
+def _repository(typed: str | None, option: str) -> "Reference | None":
+    from opbake.release.naming import repository_named
+
+    return None if typed is None else repository_named(typed, option)
+
+
+def _refuse_hopeless(matrix: "Matrix", options: "BuildOptions") -> None:
+    """Stop before anything is built if a target cannot pass with these options."""
+    from opbake.verify.judge import unreachable_without_device
+    from opbake.verify.soak.runs import check_soak_configs
+
+    options.locks.refuse_unusable(matrix.targets)
+    for target in matrix.targets:
+        unreachable = unreachable_without_device(target.ops, target.accelerator)
+        if unreachable and options.required is Required.COMPUTED and not options.device_options.uses_device:
+            message = f"{target.id} cannot reach `computed` without a device, because of {', '.join(unreachable)}."
+            raise BadInput("bad-option", message, "Add --device on a machine with a card, or leave out --require.")
+        if options.device_options.soak_seconds:
+            check_soak_configs(target.configs)
+
+
+def _build(
+    matrix: "Matrix", options: "BuildOptions", engine: "Engine", jobs: int, cache_dir: Path | None
+) -> "list[BuildResult]":
+    from opbake.cli.output.builds import print_failures
+    from opbake.cli.output.progress import Progress
+    from opbake.guest.steps.jobs import job_count
+    from opbake.host.settings import Settings
+    from opbake.host.threads import side_by_side
+    from opbake.model.target import Target
+    from opbake.pipeline.builder import Builder
+    from opbake.pipeline.cache.store import ObjectStore
+    from opbake.pipeline.runner import Pipeline
 
     # Two targets on one card would take each other's memory.
-    at_once = 1 if on_device.uses_device else min(jobs, job_count(), len(chosen.targets))
-    reporter = TerminalReporter(may_be_live=at_once == 1)
+    at_once = 1 if options.device_options.uses_device else min(jobs, job_count(), len(matrix.targets))
+    builder = Builder(engine, Settings.of_machine(), ObjectStore.at(cache_dir))
+    # A terminal has room for only one live line.
+    pipeline = Pipeline(builder, matrix.folder / "dist", options, partial(Progress, may_be_live=at_once == 1))
 
-    def build(each: Target) -> BuildResult:
-        result = Pipeline(builder, chosen, options, reporter).run(each)
+    def build(target: Target) -> "BuildResult":
+        result = pipeline.run(target)
         print_failures(result)
         return result
 
-    results = side_by_side([partial(build, each) for each in chosen.targets], at_once)
-    if destination:
-        from opbake.cli.output.summary import print_publishing_failures
-        from opbake.release.publishing import publish
+    return side_by_side([partial(build, target) for target in matrix.targets], at_once)
 
-        built, results = results, publish(results, builder.engine, destination, promote or Promote.ALL, reporter)
-        print_publishing_failures(built, results)
-    if summary:
-        with summary.open("a", encoding="utf-8") as file:
-            print(grid_markdown(results), file=file)
-    if json:
-        print_json({"ok": all(each.ok for each in results), "targets": [each.as_json() for each in results]})
-    else:
-        print_summary(results, builder.engine)
-    # A failed build, 1, wins over something that the machine lacks, 3.
-    return min((each.error.exit_code for each in results if each.error), default=0)
+
+def _append_summary(path: Path, results: "list[BuildResult]") -> None:
+    from opbake.pipeline.evidence.summary import grid_markdown
+
+    grid = grid_markdown([result.report for result in results])
+    with path.open("a", encoding="utf-8") as file:
+        print(grid, *(result.details_markdown() for result in results), sep="\n", file=file)

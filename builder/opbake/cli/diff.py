@@ -21,48 +21,43 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """List what changed between two images, reports or locks. The changes most likely to break a run come first."""
-    from opbake.cli.output.differences import difference_rows, differences_markdown
     from opbake.cli.output.terminal import plain_console, print_table
-    from opbake.release.diff import differences
+    from opbake.pipeline.evidence.differences import differences, differences_markdown
 
     if markdown and json:
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
-    before, after = (_of_file(each) if _is_path(each) else _of_image(each, engine, pull) for each in (good, bad))
+    before, after = _read(good, engine, pull), _read(bad, engine, pull)
     if type(before) is not type(after):
         raise BadInput("bad-option", "A lock can be compared only with another lock.", "Name two locks, or none.")
     found = differences(before, after)
     if json:
-        print_json({"a": good, "b": bad, "changes": [vars(each) for each in found]})
+        print_json({"a": good, "b": bad, "changes": [vars(difference) for difference in found]})
     elif not found:
         print("Nothing differs.")
     elif markdown:
         print(differences_markdown(found), end="")
     else:
-        print_table(plain_console(), ("kind", "name", "A", "B"), difference_rows(found))
+        print_table(plain_console(), ("kind", "name", "A", "B"), [difference.row for difference in found])
 
 
-def _is_path(typed: str) -> bool:
-    return (
-        typed.endswith(".json")
-        or Path(typed).parent.name == "locks"
-        or Path(typed).is_file()
-        or Path(typed, "report.json").is_file()
-    )
+def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock":
+    path = Path(typed)
+    if typed.endswith(".json") or path.parent.name == "locks" or path.is_file() or (path / "report.json").is_file():
+        return _of_file(path)
+    return _of_image(typed, engine, pull)
 
 
-def _of_file(path: str) -> "Contents | Lock":
+def _of_file(path: Path) -> "Contents | Lock":
     from opbake.host.files import read_text
     from opbake.lock.store import read_lock
-    from opbake.release.saved import MAX_REPORT_BYTES, read_reports
+    from opbake.pipeline.evidence.folder import read_reports
+    from opbake.pipeline.evidence.report import MAX_REPORT_BYTES
 
+    text = read_text(path, MAX_REPORT_BYTES) if path.is_file() else ""
     # Every report has a schema, and no lock has one.
-    if (
-        Path(path).is_file()
-        and '"schema"' not in (text := read_text(Path(path), MAX_REPORT_BYTES))
-        and '"asked"' in text
-    ):
-        return read_lock(Path(path))
-    report, *others = read_reports(Path(path))
+    if '"asked"' in text and '"schema"' not in text:
+        return read_lock(path)
+    report, *others = read_reports(path)
     if others:
         raise BadInput("invalid-report", f"{path} reports on several targets.", "Name one dist/<id>/report.json.")
     if report.contents is None:

@@ -17,11 +17,12 @@ def run(
 ) -> None:
     """Move release tags to the images in passing reports. To roll back, pass older reports."""
     from opbake.cli.output.terminal import plain_console, print_table
+    from opbake.pipeline.evidence.folder import read_reports
     from opbake.release.promotion import promote
     from opbake.release.reports import releases_in
-    from opbake.release.saved import read_reports
 
-    moves = promote(releases_in([each for path in reports for each in read_reports(path)], separate(expect)))
+    saved = [report for path in reports for report in read_reports(path)]
+    moves = promote(releases_in(saved, separate(expect)))
     rows = [(move.tag, move.name, move.manifest.digest, move.previous and move.previous.digest) for move in moves]
     if json:
         keys = ("id", "image", "digest", "previous")

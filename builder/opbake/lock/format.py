@@ -48,12 +48,17 @@ class Requested(_Part):
 
 
 def _pip_entries(target: Target) -> Iterator[str]:
-    """A local project counts by what it requires, so that an edit to its code leaves the lock current."""
-    remote = (*target.pip, *(each.requirement for each in target.extensions if not each.local))
-    yield from map(_without_url, remote)
-    yield from (f"{each.requirement} @ local-{each.version}-{each.declaration[:16]}" for each in target.local_sources)
-    yield from (f"{name} --hash={_short_hash(sorted(hashes))}" for name, hashes in target.hashes.items())
-    yield from (f"-c {_without_url(each)}" for each in target.constraints)
+    """List what the team asks for. A local project counts by its requirements, so a code edit changes nothing."""
+    yield from map(_without_url, target.pip)
+    for extension in target.extensions:
+        if not extension.local:
+            yield _without_url(extension.requirement)
+    for project in target.local_sources:
+        yield f"{project.requirement} @ local-{project.version}-{project.declaration[:16]}"
+    for name, hashes in target.hashes.items():
+        yield f"{name} --hash={_short_hash(sorted(hashes))}"
+    for constraint in target.constraints:
+        yield f"-c {_without_url(constraint)}"
     yield from target.pip_options
 
 
@@ -88,7 +93,7 @@ class Lock(_Part):
     packages: dict[_Name, Package]
 
     def drift(self, target: Target) -> list[str]:
-        """How the matrix has moved away from this lock."""
+        """Describe how the matrix has moved away from this lock."""
         return list(_differences(self.asked, Requested.by(target)))
 
     def pinned(self, base: str) -> str:
@@ -96,14 +101,14 @@ class Lock(_Part):
         return f"{Reference.parse(base).repository}@{digest}" if digest else base
 
     def unpinned_bases(self) -> list[str]:
-        """No registry stands behind a local image, so it has no digest to pin."""
+        """List the bases that lack a digest. A local image needs none, as no registry stands behind it."""
         return [name for name, digest in self.bases.items() if not (digest or Reference.parse(name).is_local)]
 
     def layer(self, name: str) -> dict[str, Pin]:
         return {package: pin for package, pin in self.packages.items() if name in pin.layers}
 
     def versions(self) -> dict[str, str]:
-        """Everything that is pinned, for comparing two locks."""
+        """Return everything that is pinned, for comparing two locks."""
         return {
             "deepspeed": self.deepspeed.commit or self.deepspeed.version,
             **{name: pin.version for name, pin in self.packages.items()},
@@ -117,11 +122,17 @@ class Lock(_Part):
 
 def _differences(locked: Requested, asked: Requested) -> Iterator[str]:
     for (key, old), (_, new) in zip(locked, asked, strict=True):
-        if old != new:
-            if isinstance(old, list) and len(old) + len(new) > _MOST_SHOWN:
-                old, new = [each for each in old if each not in new], [each for each in new if each not in old]
-            old, new = (each if isinstance(each, str) else ", ".join(each) or "nothing" for each in (old, new))
-            yield f"{key} is {new} in the matrix and {old} in the lock"
+        if old == new:
+            continue
+        if isinstance(old, list) and len(old) + len(new) > _MOST_SHOWN:
+            old, new = [item for item in old if item not in new], [item for item in new if item not in old]
+        yield f"{key} is {_in_words(new)} in the matrix and {_in_words(old)} in the lock"
+
+
+def _in_words(value: str | list[str]) -> str:
+    if isinstance(value, str):
+        return value
+    return ", ".join(value) or "nothing"
 
 
 def unpinned_warning(base: str) -> str:

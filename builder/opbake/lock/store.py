@@ -47,23 +47,10 @@ class LockFolder:
         path = self.path(target)
         return read_lock(path) if path.exists() else None
 
-    def read_current(self, target: Target) -> Lock | None:
-        """None for a stale lock too."""
-        lock = self.read(target)
-        return None if lock and lock.drift(target) else lock
-
     def write(self, target: Target, lock: Lock) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path(target), lock.text().encode())
 
     def check(self, targets: Iterable[Target], *, must_be_current: bool) -> None:
-        """Refuse, before any target is built, a damaged lock, and if asked a missing or stale one."""
-        missing, stale = [], []
         for target in targets:
-            if (lock := self.read(target)) is None:
-                missing.append(f"{self.path(target)} is missing.")
-            elif drift := lock.drift(target):
-                stale.append(f"{self.path(target)} is stale: {'; '.join(drift)}.")
-        if must_be_current and (missing or stale):
-            code = "stale-lock" if stale else "missing-lock"
-            raise BadInput(code, "\n".join(missing + stale), "Run `opbake lock`, and commit what it writes.")
+            self.read(target)

@@ -18,10 +18,12 @@ class Layer(BaseModel, frozen=True):
 
     @classmethod
     def of_step(cls, command: str, size_bytes: int) -> "Layer":
-        """opbake's own steps get their short names."""
+        """Name a layer: by its short name if opbake's own step made it, and otherwise by its command."""
         own = re.search(r"guest\.steps\.install steps/(\S+)\.json|guest/steps/(system\.sh [\w-]+)", command)
+        if own:
+            return cls(step=own[1] or own[2], size_bytes=size_bytes)
         plain = re.sub(r"--mount=\S+|/bin/sh -c|#\(nop\)|# buildkit|\. /opt/opbake/\S+;", "", command)
-        return cls(step=own[1] or own[2] if own else " ".join(plain.split())[:80] or "base", size_bytes=size_bytes)
+        return cls(step=" ".join(plain.split())[:80] or "base", size_bytes=size_bytes)
 
 
 class Software(BaseModel, frozen=True):
@@ -33,6 +35,8 @@ class Software(BaseModel, frozen=True):
     python_packages: dict[str, str]
     licenses: dict[str, str] = {}
     """Of the Python packages, as their metadata gives them."""
+    installed_by_opbake: list[str] = []
+    """The Python packages that are still as opbake's steps installed them."""
     toolkits: dict[str, str]
     bundled: dict[str, str]
     """Libraries that no package accounts for."""

@@ -1,7 +1,14 @@
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 SCHEMA_VERSION = 1
 """The format of reports, and of all other JSON output."""
+
+
+def json_text(fields: Mapping[str, object]) -> str:
+    """Format a report, or a command's output, with its format version."""
+    return json.dumps({"schema": SCHEMA_VERSION, **fields}, indent=2)
 
 
 @dataclass(frozen=True)

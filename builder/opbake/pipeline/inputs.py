@@ -52,7 +52,7 @@ class Inputs:
 
     @classmethod
     def of_labels(cls, labels: Mapping[str, str]) -> "Inputs":
-        """A part that the image does not record is empty, and so differs from every real one."""
+        """Read the inputs that an image records. A part that it lacks is empty, and differs from every real one."""
         recorded = dict(part.partition(":")[::2] for part in recorded_in(labels).get("inputs", "").split(","))
         return cls(**{part.name: recorded.get(part.name, "") for part in fields(cls)})
 

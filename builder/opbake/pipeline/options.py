@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from opbake.lock.policy import LockPolicy
 from opbake.model.choices import Pull, Required
 from opbake.model.references import Reference
 from opbake.verify.device_options import DeviceOptions
@@ -19,8 +20,12 @@ class BuildOptions:
     required: Required
     device_options: DeviceOptions
     refresh: bool
-    for_release: bool
-    """A release must be built on the base that the matrix names, never on a bootstrapped one."""
+    locks: LockPolicy
     prebuilt: Reference | None
     """The repository to take the images from, if another builder has made them."""
     sharing: Sharing = Sharing()
+
+    @property
+    def for_release(self) -> bool:
+        """A release must be built from the very inputs that the matrix names, never from a substitute."""
+        return self.locks.is_strict

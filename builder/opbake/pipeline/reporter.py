@@ -1,9 +1,8 @@
-"""What the pipeline needs from whoever shows its progress and writes its reports."""
+"""What the pipeline needs from whoever shows its progress."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
-
-from opbake.pipeline.result import BuildResult
 
 
 class Progress(Protocol):
@@ -21,8 +20,5 @@ class Progress(Protocol):
         """Free the terminal for a question."""
 
 
-class Reporter(Protocol):
-    def progress(self, subject: str) -> AbstractContextManager[Progress]: ...
-
-    def save(self, result: BuildResult) -> None:
-        """Write the result's files into its folder."""
+StartProgress = Callable[[str], AbstractContextManager[Progress]]
+"""Starts to show the progress of the target with this id."""

@@ -1,43 +1,26 @@
-"""Build, verify, and only then tag."""
+"""Build, verify, save the evidence, and only then tag."""
 
 import contextlib
-import re
-import shutil
 import traceback
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from opbake import __version__
 from opbake.explain import explain_file
-from opbake.host import wheelhouse
-from opbake.host.engines import Engine, Image
-from opbake.host.engines.pulling import ensure_image
-from opbake.host.files import write_atomically
-from opbake.lock import Lock, LockFolder
-from opbake.lock.format import unpinned_warning
-from opbake.lock.resolver import Resolver
-from opbake.matrix import Matrix
-from opbake.model.choices import Pull
-from opbake.model.contents import Layer
-from opbake.model.errors import Failed, OpbakeError, as_opbake_error
-from opbake.model.labels import recorded_in
+from opbake.host.files import sha256_of
+from opbake.model.errors import OpbakeError, as_opbake_error
+from opbake.model.references import is_bootstrapped
 from opbake.model.target import Target
-from opbake.pipeline import reuse
-from opbake.pipeline.bases import acquire_bases, refuse_bootstrapped
-from opbake.pipeline.building import Builder
-from opbake.pipeline.evidence import RUNNING_LOG, EvidenceFolder
-from opbake.pipeline.inputs import Inputs
+from opbake.pipeline.builder import Builder
+from opbake.pipeline.evidence.folder import LOCK, LOG, RUNNING_LOG, SBOM, EvidenceFolder
+from opbake.pipeline.evidence.report import Base, Report
 from opbake.pipeline.log import BuildLog
-from opbake.pipeline.options import BuildOptions, Sharing
-from opbake.pipeline.render import context_files, refresh_time
-from opbake.pipeline.render.labels import source_repository
-from opbake.pipeline.reporter import Progress, Reporter
+from opbake.pipeline.options import BuildOptions
+from opbake.pipeline.reporter import Progress, StartProgress
 from opbake.pipeline.result import BuildResult
-from opbake.pipeline.team_files import team_files
-from opbake.pipeline.wheel import save_wheel
+from opbake.pipeline.steps import Done, Steps
 from opbake.pipeline.workspace import claimed
-from opbake.verify import verify_image
-from opbake.verify.device_options import DeviceRun
-from opbake.verify.expectation import Expectation
-from opbake.verify.inventory import read_contents
+from opbake.verify.verdict import Proof, Verdict
 
 # Any other error is a refusal or a failed check, which names its own cause.
 _FROM_TOOLS = ("build-failed", "disk-full", "out-of-memory")
@@ -46,183 +29,116 @@ _FROM_TOOLS = ("build-failed", "disk-full", "out-of-memory")
 @dataclass(frozen=True)
 class Pipeline:
     builder: Builder
-    matrix: Matrix
+    dist: Path
     options: BuildOptions
-    reporter: Reporter
-
-    @property
-    def engine(self) -> Engine:
-        return self.builder.engine
+    start_progress: StartProgress
 
     def run(self, target: Target) -> BuildResult:
-        """A failure of any kind is a result, so that the other targets still get their turn."""
-        result = BuildResult(target, self.matrix.folder / "dist" / target.id, self.engine.name)
+        """Build, verify and tag one target. Errors are returned, so that other targets still run."""
+        evidence, done = EvidenceFolder(self.dist / target.id), Done()
+        result = None
         try:
-            with self.reporter.progress(target.id) as progress, claimed(result.folder, progress.note):
-                result = replace(self._logged_attempt(result, progress), seconds=progress.elapsed)
-                return self._save_and_tag(result)
+            with self.start_progress(target.id) as progress, claimed(evidence.path, progress.note):
+                result = self._attempt(target, evidence, done, progress)
+                if result.ok:
+                    return self._save_and_tag(result, done)
+                _save(result, done)
+                return result
         except Exception as caught:
-            return replace(result, error=result.error or as_opbake_error(caught))
+            if result and result.error:
+                return result
+            return self._result(target, evidence, done, as_opbake_error(caught))
 
-    def _logged_attempt(self, result: BuildResult, progress: Progress) -> BuildResult:
-        """`build.log` is replaced only by a build that ends, as it is part of the tagged image's evidence."""
-        running = result.folder / RUNNING_LOG
+    def _attempt(self, target: Target, evidence: EvidenceFolder, done: Done, progress: Progress) -> BuildResult:
+        """Run the steps. Only a build that ends replaces `build.log`, which is part of the tagged image's evidence."""
+        running, finished = evidence.path / RUNNING_LOG, evidence.path / LOG
         try:
-            with BuildLog(running, progress, self.builder.settings.redact, result.log_file) as log:
-                result = self._attempt(result, log)
+            with BuildLog(running, progress, self.builder.settings.redact, finished) as log:
+                error = self._run_steps(Steps(target, self.builder, self.options, evidence, log), done)
         except BaseException:
-            if running.exists() and not result.log_file.exists():
-                running.rename(result.log_file)
+            if running.exists() and not finished.exists():
+                running.rename(finished)
             raise
-        if result.reused:
+        if done.reused:
             running.unlink()
         else:
-            EvidenceFolder(result.folder).set_aside()
-            running.replace(result.log_file)
-        if result.error and result.error.code in _FROM_TOOLS:
-            result = replace(result, causes=tuple(explain_file(result.log_file)))
-        return replace(result, notes=tuple(log.notes), compiled=log.compiled)
+            evidence.set_aside()
+            running.replace(finished)
+        notes, seconds = tuple(log.notes), round(progress.elapsed, 1)
+        return self._result(target, evidence, done, error, notes=notes, compile=log.compiled, seconds=seconds)
 
-    def _attempt(self, result: BuildResult, log: BuildLog) -> BuildResult:
-        target = result.target
+    def _run_steps(self, steps: Steps, done: Done) -> OpbakeError | None:
         try:
-            result = replace(result, engine_version=self.engine.version())
-            if self.options.prebuilt:
-                lock = LockFolder.of(self.matrix).read_current(target)
-                image = self._pull_prebuilt(target, lock, log)
-                return self._verify(
-                    replace(result, inputs=Inputs.of_labels(image.labels), hashes=_hashes(lock)), image, log
-                )
-            lock, state = self._lock(target, log)
-            result = replace(result, lock=state, hashes=_hashes(lock))
-            result = replace(result, bases=self._bases(target, lock, log))
-            return self._reuse_or_build(result, lock, log)
+            steps.run(done)
+        except OpbakeError as error:
+            return error
         except Exception as caught:
-            error = as_opbake_error(caught)
-            if error is not caught:
-                log.write(traceback.format_exc())
-                error.message = self.builder.settings.redact(error.message)
-            return replace(result, error=error)
+            steps.log.write(traceback.format_exc())
+            unexpected = as_opbake_error(caught)
+            unexpected.message = self.builder.settings.redact(unexpected.message)
+            return unexpected
+        return done.verdict.error if done.verdict else None
 
-    def _save_and_tag(self, result: BuildResult) -> BuildResult:
-        """The evidence comes first, so that no image has its tag without it."""
-        evidence, image = EvidenceFolder(result.folder), result.candidate
-        if not (result.ok and image):
-            self.reporter.save(result)
-            return result
-        result = replace(result, previous=evidence.previous_contents())
+    def _save_and_tag(self, result: BuildResult, done: Done) -> BuildResult:
+        """Save the evidence first, so that no image has its tag without it."""
+        assert result.image
         try:
-            if not result.reused:
-                result = self._with_image_files(result, image)
-            self.reporter.save(result)
-            self.engine.tag(image.id, result.target.image)
+            _save(result, done)
+            self.builder.engine.tag(result.image.id, result.target.image)
         except (OSError, OpbakeError) as caught:
             error = as_opbake_error(caught)
-            state = "The image keeps its tag" if result.reused else "The image passed its checks, but was not tagged"
+            state = "The image keeps its tag" if done.reused else "The image passed its checks, but was not tagged"
             error.message = f"{state}. Saving it and its report failed: {error.message}"
-            result = replace(result, error=error, contents=result.contents if result.reused else None)
+            if not done.reused:
+                result = replace(result, report=result.report.model_copy(update={"contents": None}))
+            result = result.failed_with(error)
             with contextlib.suppress(OSError):
-                self.reporter.save(result)
+                _save(result, done)
             return result
-        evidence.supersede()
+        result.evidence.supersede()
         return result
 
-    def _with_image_files(self, result: BuildResult, image: Image) -> BuildResult:
-        if result.seccomp_file and self.engine.aio_profile:
-            write_atomically(result.seccomp_file, self.engine.aio_profile.encode())
-        return replace(result, wheel=save_wheel(self.engine, image, result.folder))
-
-    def _lock(self, target: Target, log: BuildLog) -> tuple[Lock | None, str]:
-        lock = LockFolder.of(self.matrix).read(target)
-        if lock is None:
-            log.note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
-            return None, "none"
-        if not (drift := lock.drift(target)):
-            for base in lock.unpinned_bases() if self.options.for_release else ():
-                log.note(f"warning: {unpinned_warning(base)}")
-            return lock, "current"
-        log.note(
-            f"the lock is stale ({'; '.join(drift)}), so those packages are resolved now; `opbake lock` updates it"
+    def _result(
+        self, target: Target, evidence: EvidenceFolder, done: Done, error: OpbakeError | None, **from_log: object
+    ) -> BuildResult:
+        verdict = done.verdict or Verdict({op.name: Proof.NONE for op in target.ops}, ())
+        if error and error.code in _FROM_TOOLS:
+            verdict = replace(verdict, causes=tuple(explain_file(evidence.path / LOG)))
+        image = done.built.image if done.built else None
+        report = Report.of_verdict(
+            verdict,
+            contents=None if error else done.contents,
+            **target.as_json(),
+            image=None if error else target.image,
+            image_id=image and image.id,
+            digest=image and image.id,
+            size_bytes=image and image.size,
+            release=None,
+            lock=done.lock and done.lock.state,
+            wheel=done.wheel and done.wheel.name,
+            bases=[Base(asked=a, used=used, bootstrapped=is_bootstrapped(a, used)) for a, used in done.bases.items()],
+            engine={"name": self.builder.engine.name, "version": done.engine_version},
+            opbake=__version__,
+            inputs=done.inputs and vars(done.inputs),
+            fingerprint=done.fingerprint,
+            reused=done.reused,
+            **from_log,
         )
-        return Resolver(self.builder.settings, Pull.NEVER, log.note).lock(target, lock), "stale"
-
-    def _bases(self, target: Target, lock: Lock | None, log: BuildLog) -> dict[str, str]:
-        return acquire_bases(target, lock, self.engine, self.options.pull, log, exact=self.options.for_release)
-
-    def _pull_prebuilt(self, target: Target, lock: Lock | None, log: BuildLog) -> Image:
-        name = f"{self.options.prebuilt}:{target.id}"
-        log.stage(f"getting {name}")
-        # A staging tag moves with every build, so a local copy may be an old one.
-        pull = Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS
-        image = ensure_image(name, self.engine, pull, log.transfer)
-        if self.options.for_release:
-            refuse_bootstrapped(image)
-        expected = Inputs.of(target, lock)
-        # Another builder's local wheels are its own business.
-        if stale := [part for part in expected.differences(Inputs.of_labels(image.labels)) if part != "wheels"]:
-            message = f"{name} was built from other inputs. These differ: {', '.join(stale)}."
-            if self.options.for_release:
-                raise Failed("stale-prebuilt", message, "Run `opbake render` again, and build what it writes.")
-            log.note(f"warning: {message}")
-        return image
-
-    def _reuse_or_build(self, result: BuildResult, lock: Lock | None, log: BuildLog) -> BuildResult:
-        target, tagged = result.target, self.engine.inspect(result.target.image)
-        wheels = wheelhouse.usable_files(target, self.builder.settings.wheel_folders)
-        inputs, refreshed = Inputs.of(target, lock, wheels), self._refresh_time(tagged)
-        bases = [self.engine.inspect(name) for name in result.bases.values()]
-        others = target.containerfile.images if target.containerfile else ()
-        bases += [ensure_image(name, self.engine, self.options.pull, log.transfer) for name in others]
-        fingerprint = reuse.fingerprint(inputs, bases, self.options.required, refreshed, source_repository())
-        result = replace(result, inputs=inputs, fingerprint=fingerprint)
-        # What a device or a soak shows depends on the machine and the day, so it is never reused.
-        may_reuse = not self.options.device_options.uses_device
-        earlier = reuse.earlier_proof(result, tagged) if tagged and may_reuse else None
-        sharing = self._sharing(lock, log)
-        # A release needs its stages for the layer cache, and so goes through the engine's cached steps.
-        if sharing.pushes or not earlier:
-            self.builder.warn_if_disk_is_low(target, log)
-            files = context_files(target, lock, result.bases, refreshed, wheels) | team_files(target)
-            built = self.builder.build(files, wheels, result.bases.values(), result.folder, log, sharing)
-            if not (earlier and tagged and tagged.id == built.image.id):
-                return self._verify(replace(result, stages=built.stages), built.image, log)
-            earlier = replace(earlier, stages=built.stages)
-        log.note("nothing has changed, so the image and its report are reused")
-        return earlier
-
-    def _sharing(self, lock: Lock | None, log: BuildLog) -> Sharing:
-        sharing = self.options.sharing
-        if sharing.sources and not lock:
-            log.note("warning: the layer cache needs a lock, as only a lock says what a layer holds")
-            return Sharing()
-        return replace(sharing, sources=()) if self.options.pull is Pull.NEVER else sharing
-
-    def _refresh_time(self, tagged: Image | None) -> str:
-        """A later build keeps the last refresh, or it would go back to the layers from before it."""
-        if self.options.refresh:
-            return refresh_time()
-        last = recorded_in(tagged.labels).get("refreshed", "") if tagged else ""
-        return last if re.fullmatch(r"[\d:TZ-]+", last) else ""
-
-    def _verify(self, result: BuildResult, candidate: Image, log: BuildLog) -> BuildResult:
-        log.stage("verifying")
-        target = result.target
-        device_run = DeviceRun(self.options.device_options, result.folder / "soak", target.configs, log.stage)
-        EvidenceFolder(result.folder).set_aside()
-        shutil.rmtree(device_run.folder, ignore_errors=True)
-        expected = Expectation.of_target(target, self.options.required)
-        verdict = verify_image(self.engine, candidate, "python3", expected, device_run)
-        for check in verdict.checks:
-            log.write(f"{check.status} {check.title}: {check.message}")
-        result = replace(result, candidate=candidate, verdict=verdict, error=verdict.error, causes=verdict.causes)
-        if not verdict.ok:
-            return result
-        if result.seccomp_file and self.engine.aio_profile:
-            log.note(f"warning: async_io hangs under {self.engine.name}'s default seccomp profile")
-        contents = read_contents(self.engine, candidate, "python3")
-        layers = [Layer.of_step(*step) for step in self.engine.history(candidate.id) if step[1]]
-        return replace(result, contents=contents.model_copy(update={"layers": layers}))
+        result = BuildResult(target, evidence, report, image, done.built.stages if done.built else {}, verdict.causes)
+        return result.failed_with(error) if error else result
 
 
-def _hashes(lock: Lock | None) -> dict[str, list[str]]:
-    return {name: pin.sha256 for name, pin in lock.packages.items()} if lock else {}
+def _save(result: BuildResult, done: Done) -> None:
+    lock = done.lock.lock if done.lock else None
+    result.evidence.write(LOCK, lock.text() if lock else None)
+    contents, image = result.report.contents, result.image
+    if not (contents and image and done.wheel):
+        result.evidence.write(SBOM, None)
+    elif not done.reused:
+        # Its library is slow to import, and a build in which nothing has changed does not need it.
+        from opbake.pipeline.evidence.sbom import known_hashes, sbom_json
+
+        proof = {op.name: result.report.proof[op.name] for op in result.target.ops}
+        hashes = known_hashes(contents, lock, sha256_of(done.wheel))
+        result.evidence.write(SBOM, sbom_json(result.target.id, image.id, contents, proof, hashes))
+    result.save()

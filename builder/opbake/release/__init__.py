@@ -1,1 +1,1 @@
-"""Publishing verified images, and comparing them."""
+"""Publishing verified images."""

@@ -29,12 +29,12 @@ class Move:
 
 
 def promote(releases: Sequence[Release], engine: str | None = None) -> list[Move]:
-    """`engine` says whose logins to use. Without it, those of both engines are tried."""
+    """Move the release tags, with the logins of `engine`, or of both engines if it is None."""
     repository_of = functools.cache(lambda name: Repository(Reference.parse(name), engine=engine, to_push=True))
     moves = [_plan(release, repository_of(release.repository)) for release in releases]
     started: list[Move] = []
     try:
-        for move in (each for each in moves if each.is_needed):
+        for move in (move for move in moves if move.is_needed):
             started.append(move)
             move.repository.set_tag(move.tag, move.manifest)
     except OpbakeError as error:
@@ -61,7 +61,7 @@ def _plan(release: Release, repository: Repository) -> Move:
 
 
 def _undo(move: Move) -> bool:
-    """Whether the tag is off the new image. A new tag stays: most registries delete a tag only with its image."""
+    """Take the tag off the new image, and tell whether that worked. Most registries cannot delete a new tag."""
     try:
         now = move.repository.manifest(move.tag)
         if now is None or now.digest != move.manifest.digest:

@@ -5,20 +5,21 @@ from collections.abc import Collection, Sequence
 
 from opbake.model.errors import BadInput, Failed
 from opbake.model.release import Release
+from opbake.pipeline.evidence.report import Report
 from opbake.release.naming import repository_named
-from opbake.release.saved import SavedReport
 
 
-def releases_in(reports: Sequence[SavedReport], expected: Collection[str]) -> list[Release]:
-    """All of them, or an error: a release must have every target."""
-    reasons = [f"{each.id} did not pass" for each in reports if not each.ok]
-    reasons += [f"{each.id} was not uploaded" for each in reports if each.ok and not each.release]
-    reasons += [f"{name} has no report" for name in expected if name not in {each.id for each in reports}]
+def releases_in(reports: Sequence[Report], expected: Collection[str]) -> list[Release]:
+    """Return every report's release, or fail if any target has none."""
+    reported = {report.id for report in reports}
+    reasons = [f"{report.id} did not pass" for report in reports if not report.ok]
+    reasons += [f"{report.id} was not uploaded" for report in reports if report.ok and not report.release]
+    reasons += [f"{name} has no report" for name in expected if name not in reported]
     if reasons:
         fix = "Build those targets with --push, and promote again when they pass."
         raise Failed("incomplete-release", f"No tag has moved, because {', '.join(reasons)}.", fix)
     chosen: dict[tuple[str, str], Release] = {}
-    for release in (each.release for each in reports if each.release):
+    for release in (report.release for report in reports if report.release):
         repository_named(release.repository, "A report's repository")
         if not re.fullmatch(r"\w[\w.-]*@sha256:[0-9a-f]{64}", f"{release.tag}@{release.digest}", re.ASCII):
             message = f"A report names {release.tag!r} at {release.digest!r}, which is not a valid tag and digest."

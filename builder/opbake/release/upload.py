@@ -13,7 +13,7 @@ from opbake.model.release import Release
 def upload(
     engine: Engine, image: Image, target_id: str, destination: Reference, on_progress: OnProgress | None = None
 ) -> Release:
-    """Afterwards the tag is read back, to check that the registry has this very image."""
+    """Push the image, and read its tag back to check that the registry has this very image."""
     repository = Repository(destination, attempts=1, engine=engine.name, to_push=True)
     fixed = replace(destination, tag=f"{target_id}-{image.id.removeprefix('sha256:')[:12]}")
 
@@ -21,7 +21,8 @@ def upload(
         # A push that seemed to fail may have set the tag, and a registry with immutable tags refuses a second one.
         if manifest := repository.manifest(fixed.tag):
             return manifest
-        if not (pushed := engine.push(image.id, str(fixed), on_progress)).ok:
+        pushed = engine.push(image.id, str(fixed), on_progress)
+        if not pushed.ok:
             raise errors.from_push(pushed.error_line, fixed, engine.name)
         return repository.manifest(fixed.tag)
 
@@ -33,8 +34,9 @@ def upload(
 
 
 def _describes(manifest: Manifest, image: Image, repository: Repository) -> bool:
-    """An image's id is the digest of its configuration or, in the containerd store, of its manifest or index.
+    """Tell whether a manifest is this image's.
 
+    An image's id is the digest of its configuration or, in the containerd store, of its manifest or index.
     Docker pushes only the x86-64 manifest of an index whose other parts it does not have.
     """
     if manifest.digest in (image.id, image.amd64_digest) or manifest.config_digest == image.id:

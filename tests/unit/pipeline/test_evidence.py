@@ -5,25 +5,27 @@ The engine, the build and the checks are stand-ins. The pipeline and the files t
 
 import json
 import uuid
-from dataclasses import replace
 
 import pytest
 
-from opbake.cli.output.reporter import TerminalReporter
+from opbake.cli.output.progress import Progress
 from opbake.host.engines import Image
 from opbake.host.settings import Settings
+from opbake.lock import LockFolder
+from opbake.lock.policy import LockPolicy
+from opbake.lock.store import read_lock
 from opbake.matrix import load_matrix
 from opbake.model.checks import Check, failed, passed
 from opbake.model.choices import Pull, Required
 from opbake.model.contents import Contents
-from opbake.pipeline import runner
-from opbake.pipeline.building import Built
+from opbake.pipeline import runner, steps
+from opbake.pipeline.builder import Built
+from opbake.pipeline.evidence.folder import read_reports
 from opbake.pipeline.options import BuildOptions
-from opbake.release.saved import read_reports
 from opbake.verify.device_options import DeviceOptions
 from opbake.verify.verdict import Proof, Verdict
 from tests.support.cli import write_matrix
-from tests.support.pinned import PINNED
+from tests.support.pinned import PINNED, RELEASES
 
 CONTENTS = Contents(**json.loads((PINNED / "report.json").read_text())["contents"])
 
@@ -31,15 +33,16 @@ CONTENTS = Contents(**json.loads((PINNED / "report.json").read_text())["contents
 class StandIn:
     """Both the builder and its engine."""
 
-    name, aio_profile, settings = "stand-in", None, Settings({}, {}, ())
+    name, settings = "stand-in", Settings.of_machine()
 
     def __init__(self, folder, patch):
         self.engine, self.folder, self.dist = self, folder, folder / "dist/cpu"
+        self.base = None
         self.tags, self.fault, self.finding, self.contents = {}, None, passed("Sound."), CONTENTS
-        patch.setattr(runner, "acquire_bases", lambda target, *_, **__: {target.base: target.base})
-        patch.setattr(runner, "verify_image", self.verify)
-        patch.setattr(runner, "read_contents", lambda *_: self.contents)
-        patch.setattr(runner, "save_wheel", self.save_wheel)
+        patch.setattr(steps, "acquire_bases", lambda target, *_, **__: {target.base: self.base or target.base})
+        patch.setattr(steps, "verify_image", self.verify)
+        patch.setattr(steps, "read_contents", lambda *_: self.contents)
+        patch.setattr(steps, "save_wheel", self.save_wheel)
 
     def version(self):
         return "1"
@@ -56,8 +59,8 @@ class StandIn:
     def warn_if_disk_is_low(self, *_):
         pass
 
-    def build(self, *arguments, **_):
-        arguments[4].write(f"building {uuid.uuid4()}")
+    def build(self, plan, folder, log, sharing, **_):
+        log.write(f"building {uuid.uuid4()}")
         if self.fault:
             raise self.fault
         return Built(Image(f"sha256:{uuid.uuid4().hex}", 1, {}, {}, ()), {})
@@ -71,8 +74,9 @@ class StandIn:
 
     def run(self, **keys):
         matrix = load_matrix(write_matrix(self.folder, cpu={"torch": "2.13.0", **keys}))
-        options = BuildOptions(Pull.NEVER, Required.LOADED, DeviceOptions(), False, False, None)
-        return runner.Pipeline(self, matrix, options, TerminalReporter()).run(matrix.targets[0])
+        locks = LockPolicy(LockFolder.of(matrix))
+        options = BuildOptions(Pull.NEVER, Required.LOADED, DeviceOptions(), False, locks, None)
+        return runner.Pipeline(self, self.folder / "dist", options, Progress).run(matrix.targets[0])
 
     def files(self, subfolder=""):
         return {path.name: path.read_bytes() for path in (self.dist / subfolder).iterdir() if path.is_file()}
@@ -87,7 +91,7 @@ def tagged(tmp_path, monkeypatch):
 
 def test_whole_evidence_is_reused_with_its_log(tagged):
     before = tagged.files()
-    assert (tagged.run().reused, tagged.run().reused) == (True, True)
+    assert (tagged.run().report.reused, tagged.run().report.reused) == (True, True)
     assert (tagged.files().keys(), tagged.files()["build.log"]) == (before.keys(), before["build.log"])
 
 
@@ -98,7 +102,7 @@ def test_damaged_evidence_is_made_again(tagged, change):
     else:
         (tagged.dist / "report.json").write_text(json.dumps(json.loads(tagged.files()["report.json"]) | change))
     result = tagged.run()
-    assert (result.ok, result.reused, tagged.run().reused) == (True, False, True)
+    assert (result.ok, result.report.reused, tagged.run().report.reused) == (True, False, True)
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, SystemExit])
@@ -107,7 +111,7 @@ def test_a_build_that_is_cut_off_leaves_the_evidence_alone(tagged, ending):
     with pytest.raises(ending):
         tagged.run(env={"A": "b"})
     assert before.items() <= tagged.files().items()
-    assert tagged.run().reused
+    assert tagged.run().report.reused
 
 
 def test_a_failure_keeps_the_tagged_images_evidence_and_the_next_summary_compares_with_it(tagged):
@@ -142,11 +146,25 @@ def test_an_unexpected_exception_is_that_targets_result(tagged):
 
 
 def test_the_summary_says_that_the_base_was_bootstrapped(tagged):
-    result = tagged.run()
-    TerminalReporter().save(replace(result, bases={result.target.base: "localhost/opbake-debian:bookworm"}))
+    tagged.base = "localhost/opbake-debian:bookworm"
+    tagged.run()
     assert b"The base was bootstrapped" in tagged.files()["summary.md"]
 
 
 def test_the_report_and_the_summary_give_the_size_of_each_layer(tagged):
     assert json.loads(tagged.files()["report.json"])["contents"]["layers"][1] == {"step": "torch", "size_bytes": 9e8}
     assert "| ADD base.tar / | 75 MB |\n| torch | 900 MB |" in tagged.files()["summary.md"].decode()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_report_has_every_key_that_was_released(tagged, release):
+    assert json.loads((release / "report.json").read_text()).keys() <= json.loads(tagged.files()["report.json"]).keys()
+
+
+def test_the_lock_that_was_used_is_kept_with_the_evidence(tagged):
+    assert "lock.json" not in tagged.files()
+    (tagged.folder / "locks").mkdir()
+    (tagged.folder / "locks/cpu").write_bytes((PINNED / "locks/cpu").read_bytes())
+    assert tagged.run().report.lock == "current"
+    assert read_lock(tagged.dist / "lock.json").packages == read_lock(PINNED / "locks/cpu").packages
+    assert b"lock.json" in tagged.files()["SHA256SUMS"]

@@ -6,10 +6,12 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from opbake.cli.output.markdown import escaped
+from opbake.lock.store import read_lock
 from opbake.model.contents import Contents
-from opbake.release.sbom import sbom_json
+from opbake.model.markdown import escaped
+from opbake.pipeline.evidence.sbom import known_hashes, sbom_json
 from tests.support.cli import opbake
+from tests.support.pinned import PINNED
 
 GOOD = {
     "os": "debian 12",
@@ -75,6 +77,14 @@ def test_the_sbom_validates_and_names_each_ops_archs():
     assert [each["value"] for each in components["fused_adam"]["properties"]] == ["sm_80", "sm_90", "loaded"]
     torch = components["torch"]
     assert (torch["licenses"][0]["license"]["id"], torch["hashes"][0]["content"]) == ("BSD-3-Clause", "a" * 64)
+
+
+def test_only_a_package_that_is_as_the_lock_installed_it_gets_its_hashes():
+    lock = read_lock(PINNED / "locks/cpu")
+    versions = {name: lock.packages[name].version for name in ("torch", "tqdm")} | {"numpy": "1.0", "deepspeed": "1"}
+    # numpy is another version, and tqdm was installed again by a later step, in the same version.
+    contents = Contents(**GOOD | {"python_packages": versions}, installed_by_opbake=["deepspeed", "numpy", "torch"])
+    assert known_hashes(contents, lock, "a" * 64) == {"deepspeed": ["a" * 64], "torch": lock.packages["torch"].sha256}
 
 
 def test_text_stays_text_in_markdown():

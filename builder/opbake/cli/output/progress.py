@@ -15,14 +15,11 @@ from opbake.host.engines import Engine, Image
 from opbake.host.engines.pulling import ensure_image
 from opbake.host.logs import logger
 from opbake.model.choices import Pull
+from opbake.model.durations import clock
 
 _SECONDS_BETWEEN_LINES = 15
 # An estimate from less time than this would jump around.
 _SECONDS_BEFORE_ESTIMATE = 3
-
-
-def clock(seconds: float) -> str:
-    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
 
 
 class _Transfer:

@@ -1,12 +1,13 @@
 """What differs between two images or two locks, with what most often breaks a run first."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from opbake.lock import Lock
 from opbake.model.contents import Contents
 from opbake.model.labels import recorded_in
+from opbake.model.markdown import table
 
 # In the order of suspicion. A name falls under the first pattern that it matches.
 _PACKAGE_KINDS = {
@@ -27,16 +28,30 @@ class Difference:
     before: str | None
     after: str | None
 
+    @property
+    def row(self) -> tuple[str, str, str, str]:
+        return self.kind, self.name, self.before or "-", self.after or "-"
+
 
 def differences(before: Contents | Lock, after: Contents | Lock) -> list[Difference]:
-    old, new = (dict(_pins(each) if isinstance(each, Lock) else _facts(each)) for each in (before, after))
+    old, new = _values(before), _values(after)
     changed = [Difference(*key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
-    return sorted(changed, key=lambda each: (KINDS.index(each.kind), each.name != each.kind, each.name))
+    return sorted(changed, key=lambda change: (KINDS.index(change.kind), change.name != change.kind, change.name))
+
+
+def differences_markdown(found: Iterable[Difference]) -> str:
+    return table(("kind", "name", "before", "after"), [difference.row for difference in found])
+
+
+def _values(side: Contents | Lock) -> dict[tuple[str, str], str]:
+    """Return everything that is compared, by kind and name."""
+    return dict(_pins(side) if isinstance(side, Lock) else _facts(side))
 
 
 def _pins(lock: Lock) -> Iterator[tuple[tuple[str, str], str]]:
     for name, version in lock.versions().items():
-        yield ("system" if name in lock.bases else _kind_of(name, "python-package"), name), version
+        kind = "system" if name in lock.bases else _kind_of(name, "python-package")
+        yield (kind, name), version
     yield ("system", "python"), lock.asked.python
 
 
@@ -46,8 +61,10 @@ def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:
     for package in contents.os_packages:
         name = package.name if package.arch not in ("i386", "i686") else f"{package.name}:{package.arch}"
         yield (_kind_of(name, "os-package"), name), package.version
-    yield from ((("collectives", name), size) for name, size in contents.bundled.items())
-    yield from ((("toolkit", f"torch's {name}"), version) for name, version in contents.toolkits.items())
+    for name, size in contents.bundled.items():
+        yield ("collectives", name), size
+    for name, version in contents.toolkits.items():
+        yield ("toolkit", f"torch's {name}"), version
     if re.fullmatch(r"[0-9a-f]{7,40}", contents.commit):
         yield ("deepspeed", "commit"), contents.commit
     for op, archs in contents.ops.items():
