@@ -9,63 +9,76 @@ import pytest
 
 from opbake.lock import LockFolder
 from opbake.matrix import load_matrix
-from opbake.model.contents import Contents
-from opbake.release.saved import read_reports
+from opbake.pipeline.evidence.folder import read_reports
 from opbake.verify.expectation import Expectation
-from opbake.verify.verdict import Verdict
-from tests.released.interface import call, flags, key_paths
+from tests.released.interface import call, flags
 from tests.support.cli import opbake
 from tests.support.git import commit_all
-from tests.support.pinned import PINNED
+from tests.support.pinned import PINNED, RELEASES
 
 COMMIT = "32a05f1"
 ROOT = Path(__file__).parents[2]
 
 
-def saved(name):
-    return json.loads((PINNED / name).read_text())
+def saved(path):
+    return json.loads(path.read_text())
 
 
-def test_every_command_and_flag_is_still_there():
+def each_release(pattern):
+    paths = [path for release in RELEASES for path in sorted(release.glob(pattern))]
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(PINNED.parent)))
+
+
+def holds(now, then):
+    """Tell whether every key and value of `then` is in `now`, which may have more keys."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+@each_release("interface.json")
+def test_every_command_and_flag_is_still_there(path):
     now = flags()
-    for command, words in saved("interface.json")["flags"].items():
+    for command, words in saved(path)["flags"].items():
         # A flag that no longer lists its choices takes any value.
         limited = {word.split()[0] for word in now[command] if " " in word}
         assert {word for word in words if " " not in word or word.split()[0] in limited} <= set(now[command]), command
 
 
 @pytest.mark.parametrize(
-    ("line", "then"), saved("interface.json")["calls"].items(), ids=saved("interface.json")["calls"]
+    ("release", "line"),
+    [(release.name, line) for release in RELEASES for line in saved(release / "interface.json")["calls"]],
 )
-def test_a_call_keeps_its_exit_code_and_its_keys(line, then):
-    now = call(line, PINNED)
+def test_a_call_keeps_its_exit_code_and_its_keys(release, line):
+    folder = PINNED.with_name(release)
+    now, then = call(line, folder), saved(folder / "interface.json")["calls"][line]
     assert (now["exit"], now["error"]) == (then["exit"], then["error"])
     assert set(then["keys"]) <= set(now["keys"])
 
 
-def test_the_matrix_means_the_same():
-    listed = opbake("list", "--json", cwd=PINNED).json["targets"]
-    for now, then in zip(listed, saved("list.json")["targets"], strict=True):
-        assert then.items() <= now.items()
-    team = next(each for each in load_matrix(PINNED / "matrix.yaml").targets if each.id == "team")
+@each_release("matrix.yaml")
+def test_the_matrix_means_the_same(path):
+    assert holds(opbake("list", "--json", cwd=path.parent).json, saved(path.with_name("list.json")))
+    (team,) = load_matrix(path).select([], ["team"]).targets
     assert (team.system, team.env) == (("less",), {"GREETING": "$HOME stays text"})
-    assert team.labels.items() <= saved("labels.json").items()
+    assert team.image == saved(path.with_name("report.json"))["image"]
+    assert team.labels.items() <= saved(path.with_name("labels.json")).items()
 
 
-@pytest.mark.parametrize("name", ["cpu", "cuda", "gaudi", "team"])
-def test_a_lock_is_current_and_opens_whole(name):
-    matrix = load_matrix(PINNED / "matrix.yaml").select([], [name])
-    lock = LockFolder.of(matrix).read_current(matrix.targets[0])
-    assert lock.text() == (PINNED / "locks" / name).read_text()
+@each_release("locks/*")
+def test_a_lock_is_current_and_opens_whole(path):
+    matrix = load_matrix(path.parents[1] / "matrix.yaml").select([], [path.name])
+    lock = LockFolder.of(matrix).read(matrix.targets[0])
+    assert lock.drift(matrix.targets[0]) == []
+    assert json.loads(lock.text()) | {"recipe": lock.recipe} == saved(path)
 
 
-@pytest.mark.parametrize("name", ["report.json", "cuda-report.json"])
-def test_a_report_opens_whole(name):
-    (report,) = read_reports(PINNED / name)
-    assert key_paths(saved(name)["contents"]) <= key_paths(report.contents.model_dump())
-    assert report.contents == Contents(**saved(name)["contents"])
-    assert (report.release and vars(report.release)) == saved(name)["release"]
-    assert Verdict.of_json(saved(name)).as_json()["checks"] == saved(name)["checks"]
+@each_release("*report.json")
+def test_a_report_opens_whole(path):
+    (report,) = read_reports(path)
+    assert holds(report.as_json() | {"schema": 1}, saved(path))
 
 
 def test_diff_reads_the_reports():
@@ -73,8 +86,9 @@ def test_diff_reads_the_reports():
     assert changes[0] == {"kind": "torch", "name": "torch", "before": "2.13.0+cpu", "after": "2.14.1"}
 
 
-def test_the_labels_say_what_to_expect():
-    expected = Expectation.of_labels(saved("labels.json"))
+@each_release("labels.json")
+def test_the_labels_say_what_to_expect(path):
+    expected = Expectation.of_labels(saved(path))
     assert [op.name for op in expected.ops] == ["fused_adam", "cpu_adam", "deepspeed_shm_comm"]
     assert (expected.accelerator.name, expected.deepspeed.version, expected.torch) == ("cpu", "0.20.3", "2.13.0")
 
