@@ -20,7 +20,7 @@ os.environ.pop("OPBAKE_ENGINE", None)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "full":
+        if item.path.parent.name in ("full", "promise"):
             item.add_marker(pytest.mark.slow)
         # Tests on engines count containers, so one worker runs them all while the other takes the unit tests.
         if item.path.parent.name == "engines":

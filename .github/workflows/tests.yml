@@ -12,14 +12,14 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
       - run: make test
-      - run: make test-full TESTS="tests/unit tests/engines"
+      - run: make test-full TESTS="tests/unit tests/engines tests/promise"
 
   workflows:
     runs-on: ubuntu-24.04
