@@ -14,7 +14,7 @@ from opbake.matrix.keys import CheckEntry, Entry, ExtensionEntry
 from opbake.model.extensions import KNOWN_EXTENSIONS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def tokens(page):
