@@ -27,6 +27,9 @@ COPY src/*.txt \\
      # a comment inside an instruction
      /start.sh /out/
 COPY ["with space", "/out/spaced"]
+COPY bob's.txt ann's.txt "in quotes" /out/
+COPY ["eve's.txt", "/out/it's/"]
+RUN --mount=type=bind,source="with space",target=/mounted test -f /mounted
 ADD . /all
 RUN echo "$GREETING $MACHINE_SETTING" > /out/setting
 """
@@ -52,15 +55,16 @@ def test_they_build_as_they_would_in_their_own_context(engine, base, tmp_path):
         "Containerfile": STEPS,
         "src/a.txt": "one",
         "start.sh": "",
-        "with space": "",
+        **dict.fromkeys(("with space", "in quotes", "bob's.txt", "ann's.txt", "eve's.txt"), ""),
         ".dockerignore": "start.sh.bak",
         "start.sh.bak": "",
     }
     copy_files(tmp_path / "image", texts)
     (tmp_path / "image/start.sh").chmod(0o755)
-    listing = "cd /out; ls; test -x start.sh; ls /all | wc -l; cat setting mounted"
+    listing = "cd /out; ls; ls it?s; test -x start.sh; ls /all | wc -l; cat setting mounted"
     assert shell(engine, build("first"), listing).split() == [
-        *("a.txt", "mounted", "setting", "spaced", "start.sh", "4", "hello", "proxy", "one")
+        *("a.txt", "ann's.txt", "bob's.txt", "in", "quotes", "it's", "mounted", "setting", "spaced", "start.sh"),
+        *("eve's.txt", "8", "hello", "proxy", "one"),
     ]
     (tmp_path / "image/src/a.txt").write_text("two")
     assert shell(engine, build("second"), "cat /out/mounted") == "two"
@@ -75,5 +79,9 @@ def test_a_check_runs_as_the_images_user_with_no_network_and_a_time_limit(engine
         UserCheck("on the card", ("false",), device=True),
     ]
     results = run_user_checks(ImageRunner(engine, image, "", Sandbox.STRICT), checks)
-    assert {check.name: each.ok for check, each in results.items()} == {"sound": True, "fails": False, "hangs": False}
+    assert {check.name: result.ok for check, result in results.items()} == {
+        "sound": True,
+        "fails": False,
+        "hangs": False,
+    }
     assert [cause.id for cause in causes_in(results.values())] == ["device-ordinal"]

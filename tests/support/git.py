@@ -33,3 +33,10 @@ def served_repository(folder):
             yield f"git://127.0.0.1:{port}/{folder.name}", commit
         finally:
             daemon.terminate()
+
+
+def write_files(folder, files):
+    """Write texts, keyed by their paths. A list of paths gives each file its own path as its text."""
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(files[name] if isinstance(files, dict) else name)

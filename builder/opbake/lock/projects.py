@@ -2,29 +2,35 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from opbake.host.trees import copy_files, files_of
+from opbake.guest.checkout import restore_checkout
+from opbake.host.listing import package_files
+from opbake.host.trees import copy_files
 from opbake.lock.format import Pin
+from opbake.model.errors import BadInput
 from opbake.model.packages import LocalPackage
 from opbake.model.target import Target
 
 
 @contextlib.contextmanager
 def undeclared_projects(target: Target) -> Iterator[dict[str, str]]:
-    """A requirement for each local project whose build backend must be asked. That writes files, so it gets a copy."""
+    """Yield a requirement for each local package whose build backend must be asked. It writes files, so gets a copy."""
     with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
         projects = {}
-        for package in (each for each in target.local_packages if each.requires is None):
-            copy = Path(scratch, package.name, package.path.name if package.path.is_file() else "")
-            copy_files(Path(scratch), {str(copy / name): path for name, path in files_of(package.path).items()})
-            projects[package.name] = f"{package.requirement} @ {copy.as_uri()}"
+        for package in target.local_packages:
+            if package.requires is not None:
+                continue
+            copy = Path(scratch, "copies", package.name)
+            copy_files(copy, package_files(package, target.folder))
+            if package.path.is_dir():
+                source = restore_checkout(copy, Path(scratch, "checkouts", package.name))
+            else:
+                source = copy / package.path.name
+            projects[package.name] = f"{package.requirement} @ {source.as_uri()}"
         yield projects
-
-
-def _scm_variable(project: str) -> str:
-    return f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{project.upper().replace('-', '_')}"
 
 
 def local_pin(package: LocalPackage) -> Pin:
@@ -32,5 +38,23 @@ def local_pin(package: LocalPackage) -> Pin:
 
 
 def backend_variables(target: Target) -> dict[str, str]:
-    """Return the environment in which the projects' build backends are asked for their requirements."""
-    return {_scm_variable(package.name): "0.0.0" for package in target.local_packages}
+    """Return the variables with which uv runs the projects' build backends, here and in the image."""
+    variables = {name: value for name, value in target.env.items() if name.startswith("SETUPTOOLS_SCM_")}
+    # [tool.uv.sources] has been read with the matrix. In a copy, its paths lead nowhere.
+    return variables | {"UV_NO_SOURCES": "1"}
+
+
+def require_indexes(target: Target, configured: Iterable[str]) -> None:
+    """Stop if a project's [tool.uv] names an index that is not among the machine's indexes and find-links."""
+    known = set(map(_address, configured))
+    for package in target.local_sources:
+        for index in package.indexes:
+            if _address(index.url) not in known:
+                message = f"{package.name} takes packages from {index.url}, which is not set on this machine."
+                fix = f"Add it to {index.variable}. If another index serves them here, add `--no-config` under pip:."
+                raise BadInput("missing-index", message, fix)
+
+
+def _address(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.netloc.rpartition("@")[2].lower(), parts.path.rstrip("/")

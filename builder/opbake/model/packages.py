@@ -13,7 +13,7 @@ def name_of(requirement: str) -> str:
 
 
 def marker_environment(python: str) -> dict[str, str]:
-    """What environment markers are evaluated against: the image, not this machine."""
+    """Return what markers are evaluated against: the image, not this machine."""
     short = ".".join(python.split(".")[:2])
     return {
         "python_version": short,
@@ -29,7 +29,16 @@ def marker_environment(python: str) -> dict[str, str]:
 
 def applies(requirement: Requirement, python: str, extras: frozenset[str] = frozenset()) -> bool:
     marker = requirement.marker
-    return not marker or any(marker.evaluate(marker_environment(python) | {"extra": each}) for each in {"", *extras})
+    return not marker or any(marker.evaluate(marker_environment(python) | {"extra": name}) for name in {"", *extras})
+
+
+@dataclass(frozen=True)
+class ProjectIndex:
+    """An index that a project's [tool.uv] names."""
+
+    url: str
+    variable: str
+    """The machine's setting that adds it."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,10 @@ class LocalPackage:
     """As it declares them, or None if only its build backend can tell."""
     declaration: str = ""
     """A hash of the archive, or of the files that decide `requires` if that is None. A lock records it."""
+    asks_git: bool = False
+    """Its build backend takes the version or the list of files from git."""
+    asks_branch: bool = False
+    indexes: tuple[ProjectIndex, ...] = ()
 
     @property
     def requirement(self) -> str:

@@ -1,29 +1,54 @@
 """The team's own files in a build context, by their places there."""
 
+import os
 from pathlib import Path
 
 from opbake.guest.protocol import LocalSource
-from opbake.host.trees import files_of
+from opbake.host.listing import list_files, package_files
+from opbake.lock.projects import backend_variables
+from opbake.model.containerfile import Containerfile
 from opbake.model.packages import LocalPackage
 from opbake.model.target import Target
 
 STEPS_CONTEXT = "team"
 LOCAL_PACKAGES = "local"
-
-
-def place_of(package: LocalPackage) -> str:
-    return f"{LOCAL_PACKAGES}/{package.name}" + ("" if package.path.is_dir() else f"/{package.path.name}")
+_MOST_SHOWN = 20
 
 
 def local_request(package: LocalPackage, target: Target) -> LocalSource:
-    env = {name: value for name, value in target.env.items() if name.startswith("SETUPTOOLS_SCM_")}
-    return LocalSource(package.name, place_of(package), env)
+    place = f"{LOCAL_PACKAGES}/{package.name}"
+    if not package.path.is_dir():
+        place += f"/{package.path.name}"
+    return LocalSource(package.name, place, backend_variables(target))
 
 
-def team_files(target: Target) -> dict[str, Path]:
-    trees = {place_of(each): files_of(each.path) for each in target.local_sources}
+def team_sources(target: Target) -> dict[str, LocalPackage | Containerfile]:
+    """Return all that brings files of the team's, by its folder in the context."""
+    packages = {f"{LOCAL_PACKAGES}/{package.name}": package for package in target.local_sources}
     if target.containerfile:
-        path = target.containerfile.path
-        own_ignore_files = [path.with_name(f"{path.name}.{kind}") for kind in ("containerignore", "dockerignore")]
-        trees[STEPS_CONTEXT] = {"": path.parent.resolve()} | files_of(path.parent, own_ignore_files)
-    return {f"{place}/{name}".rstrip("/"): path for place, files in trees.items() for name, path in files.items()}
+        return {**packages, STEPS_CONTEXT: target.containerfile}
+    return {**packages}
+
+
+def team_files(target: Target) -> dict[str, str | Path]:
+    """Return the files to copy and the texts to write, keyed by their place in the context."""
+    files: dict[str, str | Path] = {}
+    for folder, source in team_sources(target).items():
+        if isinstance(source, LocalPackage):
+            contents = package_files(source, target.folder)
+        else:
+            contents = dict(list_files(source, target.folder).files)
+            files[folder] = source.path.parent.resolve()
+        files |= {f"{folder}/{name}": content for name, content in contents.items()}
+    return files
+
+
+def left_out_note(target: Target) -> str:
+    """Name what is not copied because git ignores it. Return an empty text if there is nothing."""
+    paths = {path for source in team_sources(target).values() for path in list_files(source, target.folder).left_out}
+    if not paths:
+        return ""
+    shown = ", ".join(os.path.relpath(path) for path in sorted(paths)[:_MOST_SHOWN])
+    if len(paths) > _MOST_SHOWN:
+        shown += f" and {len(paths) - _MOST_SHOWN} more"
+    return f"not copied, as git ignores them: {shown}; `!PATH` in .dockerignore copies one"

@@ -7,13 +7,15 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from opbake.host.outputs import mark_output
+
 CONTEXT_PREFIX = "context-"
 
 
 @contextlib.contextmanager
 def claimed(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
-    """The kernel drops the claim of a build that is killed, and the next one clears up after it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Wait for the folder, and hold it. If a build is killed, the kernel drops its claim and the next one clears up."""
+    mark_output(folder, "*")
     handle = os.open(folder, os.O_RDONLY)
     try:
         # Some network file systems cannot lock a folder. A context there may be another build's, and stays.

@@ -1,12 +1,10 @@
 """`list --changed-since` in real repositories: a copy of this one, and a user's own."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from opbake.lock.recipe import own_recipe
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all, git
 from tests.support.pinned import PINNED
@@ -18,7 +16,7 @@ EVERY = {"cuda", "rocm", "gaudi", "cpu"}
 def changed(folder, ref="HEAD", *options):
     ran = opbake("list", "--changed-since", ref, "--json", *options, cwd=folder)
     assert ran.status == 0, ran.stderr
-    return {each["id"]: each["changed"] for each in ran.json["targets"]}
+    return {target["id"]: target["changed"] for target in ran.json["targets"]}
 
 
 def edit(path, old, new):
@@ -48,16 +46,10 @@ def ours(tmp_path):
         ("README.md", "opbake", "Opbake", set()),
         ("matrix.yaml", "# MI200 and MI300", "# AMD", set()),
         ("matrix.yaml", '"9.0+PTX"', "compute_90", set()),
-        ("containerfiles/skeleton.j2", "# Caches go to", "# They go to", set()),
-        ("builder/opbake/guest/steps/compile.py", '"""Build step:', '# A comment.\n"""The step:', set()),
-        ("builder/opbake/cli/doctor.py", "return 0", "return +0", set()),
         ("matrix.yaml", "gfx90a, ", "", {"rocm"}),
-        ("containerfiles/rocm.j2", "/tmp/cache/miopen", "/tmp/miopen", {"rocm"}),
-        ("builder/opbake/guest/toolkits/rocm.py", "import os", "import os, re", {"rocm"}),
-        ("builder/opbake/model/accelerators/rocm.py", "apt:libatomic1", "apt:libatomic2", {"rocm"}),
-        ("builder/opbake/guest/steps/nvcc_version_only.sh", "echo", "printf", {"cuda"}),
+        ("containerfiles/rocm.j2", "/tmp/cache/miopen", "/tmp/miopen", EVERY),
         ("locks/cpu", '"version": "2.13.0+cpu"', '"version": "2.13.1+cpu"', {"cpu"}),
-        ("builder/opbake/guest/steps/compile.py", '"-g0"', '"-g1"', EVERY),
+        ("builder/opbake/__init__.py", "__version__", "VERSION", EVERY),
         ("matrix.yaml", '"0.20.3"', '"0.20.2"', EVERY),
     ],
 )
@@ -88,18 +80,25 @@ def test_a_config_counts_with_the_file_that_it_names(tmp_path):
     assert changed(tmp_path, "HEAD", "--matrix", "images/matrix.yaml") == {"cpu": ["configs"]}
 
 
-@pytest.mark.slow
-def test_in_a_users_repository_the_locks_tell_what_an_upgrade_affects(tmp_path):
+@pytest.mark.parametrize(
+    ("file", "old", "new", "parts"),
+    [
+        ("requirements.txt", "0.0.9", "0.1.0", ["opbake"]),
+        ("requirements.txt", "six", "rich", None),
+        (".github/actions/set-up/requirements.txt", "0.0.9", "0.1.0", ["opbake"]),
+        (".github/actions/set-up/opbake-0.0.9-py3-none-any.whl", "old", "new", ["opbake"]),
+    ],
+)
+def test_in_a_users_repository_another_opbake_selects_every_target(tmp_path, file, old, new, parts):
     copy_pinned(tmp_path)
-    for path in (tmp_path / "locks").iterdir():
-        built_by = "an older opbake" if path.name == "cuda" else own_recipe(path.name)
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"recipe": built_by}))
-    (tmp_path / "requirements.txt").write_text("opbake==0.0.9\n")
+    action = tmp_path / ".github/actions/set-up"
+    action.mkdir(parents=True)
+    (action / "requirements.txt").write_text("./.github/actions/set-up/opbake-0.0.9-py3-none-any.whl\n")
+    (action / "opbake-0.0.9-py3-none-any.whl").write_text("old")
+    (tmp_path / "requirements.txt").write_text("opbake==0.0.9\nsix\n")
     commit_all(tmp_path)
-    assert changed(tmp_path) == {"cuda": ["opbake"]}
-    edit(tmp_path / "requirements.txt", "0.0.9", "0.1.0")
-    assert changed(tmp_path, "HEAD", "--accel", "cpu,gaudi") == {}
-    assert "rocm" in changed(tmp_path)
+    edit(tmp_path / file, old, new)
+    assert changed(tmp_path) == (dict.fromkeys(EVERY, parts) if parts else {})
 
 
 def test_a_matrix_that_was_not_there_selects_everything(tmp_path):

@@ -106,4 +106,4 @@ def test_changed_since_sees_the_teams_files(tmp_path, file, text, changed):
     commit_all(tmp_path)
     (tmp_path / file).write_text(text)
     listed = opbake("list", "--changed-since=HEAD", "--json", cwd=tmp_path).json["targets"]
-    assert [part for each in listed for part in each["changed"]] == changed
+    assert [part for target in listed for part in target["changed"]] == changed

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..checkout import read_checkout, restore_checkout
 from ..protocol import BUILT, LocalSource
 
 
-def version_variables(package: LocalSource) -> dict[str, str]:
-    """The context has no .git, so a local project that takes its version from there is given one."""
-    return {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0", **package.env}
-
-
 def local_source(package: LocalSource) -> Path:
-    return BUILT.parent / package.path
+    """Return the folder or the archive to build."""
+    return restore_checkout(BUILT.parent / package.path, BUILT.with_name("checkouts") / package.name)
+
+
+def version_variables(package: LocalSource) -> dict[str, str]:
+    """Return the variables for the project's build."""
+    checkout = read_checkout(BUILT.parent / package.path)
+    if checkout and checkout.dirty_on:
+        return {"SOURCE_DATE_EPOCH": str(checkout.dirty_on), **package.env}
+    return package.env

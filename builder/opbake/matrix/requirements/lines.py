@@ -45,12 +45,20 @@ class Include:
     is_constraints: bool
 
 
-def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | tuple[str, ...]:
-    """A tuple holds options for uv. A local path is looked for in each of `folders`."""
+@dataclass(frozen=True)
+class Switch:
+    """An option that turns a part of the local projects' [tool.uv] off."""
+
+    option: str
+
+
+def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | Switch | tuple[str, ...]:
+    """Read one line. A tuple holds options for uv. A local path is looked for in each of `folders`."""
     text = " ".join(text.split())
     if "${" in text:
         raise InvalidValue("Variables are not expanded here.", "Write the value out, and put credentials in ~/.netrc.")
-    if not (option := _OPTION.fullmatch(text)):
+    option = _OPTION.fullmatch(text)
+    if not option:
         return _wanted(text, folders)
     name = option["long"] or _SHORT.get(option["short"], option["short"])
     value = (option["value"] or option["rest"] or "").strip().strip("\"'")
@@ -61,9 +69,15 @@ def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | tuple
     if name == "editable":
         return _wanted(value, folders)
     if name in ("no-binary", "only-binary") and re.fullmatch(r"[\w.,:-]+", value):
-        return tuple(f"--{name}={each}" for each in value.split(","))
-    if name in ("pre", *_WITHOUT_EFFECT):
-        return ("--prerelease=allow",) if name == "pre" else ()
+        return tuple(f"--{name}={package}" for package in value.split(","))
+    if name in ("no-sources", "no-config") and not value:
+        return Switch(f"--{name}")
+    if name == "no-sources-package" and value:
+        return Switch(f"--{name}={canonicalize_name(value)}")
+    if name == "pre":
+        return ("--prerelease=allow",)
+    if name in _WITHOUT_EFFECT:
+        return ()
     raise InvalidValue("opbake does not take this option.", "It takes -r FILE, -c FILE, -e, --pre and --no-binary.")
 
 
@@ -72,7 +86,7 @@ def _wanted(text: str, folders: tuple[Path, ...]) -> Wanted:
     hashes = _hashes(dashes + options)
     # pip needs a space before the marker only after a URL, which may hold a semicolon.
     text, *markers = re.split(r" ;|; " if "://" in text else ";", text, maxsplit=1)
-    text, marker = text.strip(), "".join(f" ; {each}" for each in markers)
+    text, marker = text.strip(), "".join(f" ; {condition}" for condition in markers)
     named = _NAMED.fullmatch(text)
     name, extras, place = (named["name"], named["extras"] or "", named["place"]) if named else ("", "", text)
     if place.startswith("file:"):
@@ -81,16 +95,16 @@ def _wanted(text: str, folders: tuple[Path, ...]) -> Wanted:
         place = path if any((folder / path).exists() for folder in folders) else place
     if re.match(r"[\w+]+:/", place):
         check_url(place)
-        return Wanted(_requirement(f"{name or _name_in(place)}{extras} @ {place}{marker}"), hashes)
+        return Wanted(parse_requirement(f"{name or _name_in(place)}{extras} @ {place}{marker}"), hashes)
     if named or _is_path(place):
         local = _local(place, name, extras, folders)
-        return Wanted(_requirement(local.requirement + marker), hashes, local)
+        return Wanted(parse_requirement(local.requirement + marker), hashes, local)
     if re.fullmatch(r"[\w.-]+\.(txt|in|lock)", place):
         raise InvalidValue("This looks like a requirements file, not a package.", f"Write `-r {place}`.")
-    return Wanted(_requirement(place + marker), hashes)
+    return Wanted(parse_requirement(place + marker), hashes)
 
 
-def _requirement(text: str) -> Requirement:
+def parse_requirement(text: str) -> Requirement:
     try:
         return Requirement(text)
     except InvalidRequirement as error:
@@ -100,7 +114,8 @@ def _requirement(text: str) -> Requirement:
 
 def _hashes(options: str) -> tuple[str, ...]:
     words = options.replace("--hash ", "--hash=").split()
-    if others := [word for word in words if not re.fullmatch(r"--hash=sha256:[0-9a-f]{64}", word)]:
+    others = [word for word in words if not re.fullmatch(r"--hash=sha256:[0-9a-f]{64}", word)]
+    if others:
         hint = "After a requirement, write only --hash=sha256:DIGEST. Build settings go under env: of an extension."
         raise InvalidValue(f"opbake does not take {shlex.quote(others[0][:40])} here.", hint)
     return tuple(word.rpartition(":")[2] for word in words)
@@ -127,7 +142,8 @@ def _local(text: str, name: str, extras: str, folders: tuple[Path, ...]) -> Loca
     typed, extras = parts["path"].replace("\\", "/"), extras or parts["extras"] or ""
     if typed.endswith((".txt", ".in")):
         raise InvalidValue("This looks like a requirements file, not a package.", f"Write `-r {typed}`.")
-    path = next((path for folder in folders if (path := folder / Path(typed).expanduser()).exists()), None)
+    candidates = [folder / Path(typed).expanduser() for folder in folders]
+    path = next(filter(Path.exists, candidates), None)
     if path is None:
         kind = "wheel" if typed.endswith(".whl") else "file or folder"
         hint = f"Give its path from the matrix's folder, as in ./{Path(typed).name}, or write only a package's name."

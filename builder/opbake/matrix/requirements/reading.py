@@ -10,13 +10,13 @@ from packaging.requirements import Requirement
 
 from opbake.host.files import read_text
 from opbake.matrix.keys import ExtensionEntry
-from opbake.matrix.requirements.lines import Include, Wanted, parse_line
-from opbake.matrix.requirements.projects import requirements_of
+from opbake.matrix.requirements.dependencies import DependencyReader
+from opbake.matrix.requirements.lines import Include, Switch, Wanted, parse_line
 from opbake.matrix.sections import Section
-from opbake.matrix.urls import check_url, without_secrets
+from opbake.matrix.urls import without_secrets
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.extensions import KNOWN_EXTENSIONS
-from opbake.model.packages import Extension, applies, name_of
+from opbake.model.packages import Extension, LocalPackage, applies, name_of
 from opbake.model.problems import Problems
 from opbake.model.target import Target
 
@@ -45,6 +45,7 @@ class PackageReader:
         self._folder, self._problems = folder, problems
         self._items: list[_Item] = []
         self._options: list[str] = []
+        self._switches: set[str] = set()
         self._files_read: set[tuple[Path, bool]] = set()
         for typed, entry in zip(section.items("extensions"), section.entry.extensions, strict=True):
             self._read(_Origin(typed.line, entry.requirement), folder, extension=entry)
@@ -52,51 +53,73 @@ class PackageReader:
             self._read(_Origin(typed.line, text), folder)
 
     def add_to(self, target: Target) -> Target:
-        """Markers and the versions of torch and DeepSpeed differ along the axes, so this is done for each target."""
-        pip, constraints, local, hashes = [], [], [], {}
+        """Give a target its packages. Markers, and the versions of torch and DeepSpeed, differ along the axes."""
+        pip, constraints, hashes = [], [], {}
+        local: dict[str, LocalPackage] = {}
         extensions: dict[str, Extension] = {}
-        for item in self._with_dependencies(target):
+        items, options = self._with_dependencies(target)
+        wheels = {
+            item.wanted.name
+            for item in items
+            if _is_wheel(item.wanted) and applies(item.wanted.requirement, target.python)
+        }
+        for item in items:
             wanted = item.wanted
+            is_needed = applies(wanted.requirement, target.python)
             try:
                 if wanted.name in ("torch", "deepspeed"):
                     _check_against_matrix(item, target)
                 elif item.is_constraint:
                     constraints.append(str(wanted.requirement))
-                elif _is_extension(item):
-                    if applies(wanted.requirement, target.python):
+                elif wanted.name in extensions or _is_extension(item, wheels):
+                    if is_needed:
                         extensions[wanted.name] = _extension(item, target, extensions.get(wanted.name))
                 elif wanted.local is None:
                     pip.append(str(wanted.requirement))
-                elif applies(wanted.requirement, target.python):
-                    local.append(wanted.local)
+                elif is_needed:
+                    local[wanted.name] = _merged(wanted.local, local.get(wanted.name))
             except InvalidValue as invalid:
                 self._report(item.origin, invalid)
-            if wanted.hashes and applies(wanted.requirement, target.python):
+            if wanted.hashes and is_needed:
                 hashes[wanted.name] = wanted.hashes
-        provided = {*extensions, *(each.name for each in local)}
         return replace(
             target,
-            pip=tuple(each for each in dict.fromkeys(pip) if name_of(each) not in provided),
+            folder=self._folder,
+            pip=tuple(text for text in dict.fromkeys(pip) if name_of(text) not in {*extensions, *local}),
             hashes=hashes,
             constraints=tuple(dict.fromkeys(constraints)),
-            pip_options=tuple(dict.fromkeys(self._options)),
-            local_packages=tuple({each.name: each for each in local}.values()),
+            pip_options=tuple(dict.fromkeys(options)),
+            local_packages=tuple(local.values()),
             extensions=tuple(extensions.values()),
         )
 
-    def _with_dependencies(self, target: Target) -> Iterator[_Item]:
-        """A local package's requirements become the target's own, so that an edit to its code installs none again."""
-        yield from self._items
-        for item in self._items:
-            local = item.wanted.local
-            if local and local.requires and applies(item.wanted.requirement, target.python):
-                for requirement in requirements_of(local.name, local.requires, local.extras, target.python):
-                    try:
-                        if requirement.url:
-                            check_url(requirement.url)
-                        yield _Item(Wanted(requirement), item.origin, is_dependency=True)
-                    except InvalidValue as invalid:
-                        self._report(item.origin, invalid)
+    def _with_dependencies(self, target: Target) -> tuple[list[_Item], list[str]]:
+        """Return the items and the options for uv, with all that the local packages add to them."""
+        items, options = list(self._items), list(self._options)
+        needed = [
+            item.wanted for item in items if not item.is_constraint and applies(item.wanted.requirement, target.python)
+        ]
+        placed = {wanted.name: wanted for wanted in needed if wanted.local or wanted.requirement.url}
+        extensions = {item.wanted.name for item in items if item.extension}
+        reader = DependencyReader(target.python, placed, extensions, self._switches)
+        opened = set()
+        # The list grows on the way, as a project's sources may name further projects.
+        for number, item in enumerate(items):
+            package = item.wanted.local
+            if not package or package in opened or not (item.is_dependency or item.wanted in needed):
+                continue
+            opened.add(package)
+            try:
+                needs = reader.needs_of(package, is_dependency=item.is_dependency)
+            except InvalidValue as invalid:
+                self._report(item.origin, invalid)
+                continue
+            package = replace(package, indexes=tuple(dict.fromkeys(needs.indexes)))
+            items[number] = replace(item, wanted=replace(item.wanted, local=package))
+            items += [_Item(wanted, item.origin, is_dependency=True) for wanted in needs.wanted]
+            items += [_Item(Wanted(limit), item.origin, True, is_dependency=True) for limit in needs.constraints]
+            options += needs.options
+        return items, options
 
     def _read(
         self, origin: _Origin, beside: Path, *, is_constraint: bool = False, extension: ExtensionEntry | None = None
@@ -109,6 +132,8 @@ class PackageReader:
                 raise InvalidValue("An extension is one requirement or one local project.", "Move this under pip:.")
             elif isinstance(parsed, Include):
                 self._read_file(beside / parsed.path.replace("\\", "/"), parsed.is_constraints)
+            elif isinstance(parsed, Switch):
+                self._switches.add(parsed.option)
             else:
                 self._options += parsed
         except InvalidValue as invalid:
@@ -118,7 +143,8 @@ class PackageReader:
 
     def _read_file(self, path: Path, is_constraints: bool) -> None:
         # Files may include each other, or one file twice.
-        if (key := (path.resolve(), is_constraints)) in self._files_read:
+        key = (path.resolve(), is_constraints)
+        if key in self._files_read:
             return
         self._files_read.add(key)
         if len(self._files_read) > MAX_FILES:
@@ -132,18 +158,30 @@ class PackageReader:
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and with continued lines joined. Each has the number of its first line."""
+    """Yield each line with its number, without comments and with continued lines joined."""
     parts: list[str] = []
     for number, line in enumerate([*text.split("\n"), ""], start=1):
         parts.append(re.split(r"(?<!\S)#", line, maxsplit=1)[0].rstrip())
         if not parts[-1].endswith("\\"):
-            if joined := "".join(part.removesuffix("\\") for part in parts).strip():
+            joined = "".join(part.removesuffix("\\") for part in parts).strip()
+            if joined:
                 yield number - len(parts) + 1, joined
             parts = []
 
 
+def _merged(package: LocalPackage, earlier: LocalPackage | None) -> LocalPackage:
+    """Join two mentions of one local package."""
+    if not earlier:
+        return package
+    if earlier.path.resolve() != package.path.resolve():
+        message = f"{package.name} is taken from both {earlier.path} and {package.path}."
+        raise InvalidValue(message, "Name only the right one under pip:.")
+    extras = tuple(sorted({*earlier.extras, *package.extras}))
+    return replace(earlier, extras=extras, indexes=tuple(dict.fromkeys((*earlier.indexes, *package.indexes))))
+
+
 def _check_against_matrix(item: _Item, target: Target) -> None:
-    """A team's files name torch and DeepSpeed too. They are not installed from there, but must agree."""
+    """Check that torch or DeepSpeed, where a team's file names it, allows the matrix's version."""
     name, requirement = item.wanted.name, item.wanted.requirement
     if not (item.origin.file or item.is_dependency) or requirement.url or item.wanted.local:
         raise InvalidValue(f"A pip: entry cannot replace {name}.", f"Choose its version with the {name}: key.")
@@ -158,28 +196,34 @@ def _is_wheel(wanted: Wanted) -> bool:
     return re.split("[#?]", place)[0].endswith(".whl")
 
 
-def _is_extension(item: _Item) -> bool:
+def _is_extension(item: _Item, wheels: set[str]) -> bool:
+    """Tell whether to compile an item against torch. `wheels` are the packages that the team has given a wheel of."""
     wanted, known = item.wanted, KNOWN_EXTENSIONS.get(item.wanted.name)
     is_namesake = known and known.repository and not (wanted.requirement.url or wanted.local)
-    return bool(item.extension or (known and not is_namesake and not _is_wheel(wanted)))
+    return bool(item.extension or (known and not is_namesake and wanted.name not in wheels))
 
 
 def _extension(item: _Item, target: Target, earlier: Extension | None) -> Extension:
     wanted, known = item.wanted, KNOWN_EXTENSIONS.get(item.wanted.name)
-    if earlier:
-        # It is named twice, as under extensions: and in a requirements file. Both ranges hold.
-        merged = Requirement(earlier.requirement)
-        merged.specifier &= "" if merged.url or earlier.local else wanted.requirement.specifier
-        return replace(earlier, requirement=str(merged))
     if _is_wheel(wanted):
-        raise InvalidValue("A wheel is compiled already.", "Move it under pip:, or name its source.")
+        raise InvalidValue("A wheel is compiled already.", "List it only under pip:, or name its source.")
+    if earlier:
+        # It is named twice, as under extensions: and in a requirements file. Both ranges hold, and a source wins.
+        merged = Requirement(earlier.requirement)
+        if merged.url or earlier.local:
+            return earlier
+        if wanted.requirement.url or wanted.local:
+            return replace(earlier, requirement=str(wanted.requirement), local=wanted.local)
+        merged.specifier &= wanted.requirement.specifier
+        return replace(earlier, requirement=str(merged))
     if known and known.repository and not (wanted.requirement.url or wanted.local):
         hint = f"Write `{known.name} @ git+{known.repository}@COMMIT`."
         raise InvalidValue(f"The {known.name} on PyPI is another project.", hint)
     if known and target.accelerator.name not in known.accelerators:
         message = f"{known.name} cannot be built for {target.accelerator.name}."
         raise InvalidValue(message, f"List it only in targets for {' or '.join(known.accelerators)}.")
-    if known and (old := target.accelerator.archs_below(target, known.min_capability)):
+    old = target.accelerator.archs_below(target, known.min_capability) if known else ()
+    if known and old:
         raise InvalidValue(f"{known.name} needs {known.min_capability}.0 or later, not {old[0]}.", "Remove that arch.")
     entry = item.extension or ExtensionEntry(requirement=wanted.name)
     imports = tuple(entry.imports) or (known.imports if known else ())

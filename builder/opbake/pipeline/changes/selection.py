@@ -1,89 +1,94 @@
 """Each target's inputs, now and at an earlier commit."""
 
 import contextlib
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from opbake.host.files import MAX_FILE_BYTES
+from opbake.host.listing import list_files
+from opbake.host.trees import hash_of
 from opbake.lock import LockFolder
-from opbake.lock.recipe import recipe
 from opbake.matrix import PACKAGED_MATRIX, Matrix, load_matrix
+from opbake.model.containerfile import Containerfile
 from opbake.model.errors import BadInput
 from opbake.model.target import Target
 from opbake.pipeline.changes.snapshot import Commit
 from opbake.pipeline.inputs import Inputs
+from opbake.pipeline.team_files import team_sources
 
-_PACKAGE, _TEMPLATES = "builder/opbake", "containerfiles"
-"""Where a repository that holds opbake itself keeps it."""
-_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock")
-_OPBAKE_PIN = r"^[^#]*opbake(\.git)?(\[[a-z, ]*\])? *(==|>=|~=|@|= *[\"{])"
+_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock", ".toml")
+_OPBAKE_PIN = r"^[^#]*opbake(\.git)?(\[[a-z, ]*\])? *(==|>=|~=|@|= *[\"{]|-[0-9].*\.whl)"
 _PIN_FILES = ("*.txt", "*.in", "*.toml", "*.yml", "*.yaml", "*.cfg", "*Makefile", "*Pipfile")
+_OPBAKE_WHEEL = "*.github/actions/set-up/opbake-*.whl"
 
 
 def changed_since(matrix: Matrix, ref: str) -> dict[str, list[str]]:
-    """By id, the inputs that changed. A target with none is left out."""
+    """Return the inputs that changed, by target id. A target with none is left out."""
     commit = Commit.find(matrix.folder, ref)
-    named = {path.name for target in matrix.targets for path in target.configs} | {matrix.path.name}
-    own_trees = {each.path for target in matrix.targets for each in target.local_sources}
-    own_trees |= {target.containerfile.path.parent for target in matrix.targets if target.containerfile}
-    trees = [commit.root / _PACKAGE, commit.root / _TEMPLATES, *(path.resolve() for path in own_trees)]
-    ignored = commit.ignored_paths()
+    before = _earlier_inputs(matrix, commit)
+    has_new_opbake = _has_new_opbake(commit)
+    changes = {}
+    for target in matrix.targets:
+        if target.id not in before:
+            changes[target.id] = ["new"]
+            continue
+        inputs = _inputs(target, matrix)
+        if any(package.asks_git for package in target.local_sources) and not commit.is_checked_out():
+            inputs = replace(inputs, files="another version")
+        if has_new_opbake:
+            inputs = replace(inputs, opbake="another version")
+        changes[target.id] = inputs.differences(before[target.id])
+    return {target_id: parts for target_id, parts in changes.items() if parts}
 
-    def is_ignored(path: Path) -> bool:
-        """No commit has what git ignores, so it cannot have changed since one."""
-        return not ignored.isdisjoint((place := path.parent.resolve() / path.name, *place.parents))
 
-    def matters(path: PurePosixPath, size: int) -> bool:
-        is_source = any((commit.root / path).is_relative_to(tree) for tree in trees)
+def _has_new_opbake(commit: Commit) -> bool:
+    is_own_repository = (commit.root / "containerfiles/skeleton.j2").is_file()
+    if is_own_repository:
+        return commit.differs_in("builder/opbake", "containerfiles")
+    return commit.differs_in(*_PIN_FILES, lines=_OPBAKE_PIN) or commit.differs_in(_OPBAKE_WHEEL)
+
+
+def _inputs(target: Target, matrix: Matrix) -> Inputs:
+    """Return a target's inputs, less the files that git ignores. No commit has those, so none can be compared."""
+    files = {}
+    for folder, source in team_sources(target).items():
+        listing = list_files(source, target.folder)
+        for name, path in listing.files.items():
+            if listing.ignored.isdisjoint(map(str, (name, *PurePosixPath(name).parents))):
+                files[f"{folder}/{name}"] = path
+    return replace(Inputs.of(target, LockFolder.of(matrix).read(target)), files=hash_of(files))
+
+
+def _earlier_inputs(matrix: Matrix, commit: Commit) -> dict[str, Inputs]:
+    """Return the inputs at the commit. A target that cannot be read as it was is left out, and so counts as new."""
+    named = {matrix.path.name, *(path.name for target in matrix.targets for path in target.configs)}
+    sources = {path for target in matrix.targets for path in _source_paths(target)}
+
+    def matters(path: Path, size: int) -> bool:
         is_input = path.parent.name == "locks" or path.suffix in _INPUT_SUFFIXES or path.name in named
-        return is_source or (is_input and size <= 16 * MAX_FILE_BYTES)
-
-    # With no lock, nothing tells which opbake built a target, so it is this one unless its pin has moved.
-    repinned = not _holds_opbake(commit.root) and commit.changed_lines(_OPBAKE_PIN, *_PIN_FILES)
-
-    def inputs(target: Target, matrix: Matrix, root: Path) -> Inputs:
-        lock = LockFolder.of(matrix).read(target)
-        found = Inputs.of(target, lock, without=is_ignored)
-        if _holds_opbake(root):
-            return found.built_by(recipe(root / _PACKAGE, root / _TEMPLATES, target.accelerator.name))
-        if root == commit.root or not (lock or repinned):
-            return found
-        return found.built_by(lock.recipe if lock else "unknown")
-
-    with commit.files(matters) as copy:
-        before = _earlier_inputs(matrix, commit.root, copy, inputs)
-    changes = {
-        target.id: inputs(target, matrix, commit.root).differences(before[target.id])
-        if target.id in before
-        else ["new"]
-        for target in matrix.targets
-    }
-    return {name: parts for name, parts in changes.items() if parts}
-
-
-def _holds_opbake(root: Path) -> bool:
-    return (root / _TEMPLATES / "skeleton.j2").is_file() and (root / _PACKAGE).is_dir()
-
-
-def _earlier_inputs(
-    matrix: Matrix, root: Path, copy: Path, inputs: Callable[[Target, Matrix, Path], Inputs]
-) -> dict[str, Inputs]:
-    """What cannot be read as it was counts as new."""
+        return not sources.isdisjoint((path, *path.parents)) or (is_input and size <= 16 * MAX_FILE_BYTES)
 
     def copy_of(path: Path) -> Path:
         path = path.parent.resolve() / path.name
-        return copy / path.relative_to(root) if path.is_relative_to(root) else path
+        return copy / path.relative_to(commit.root) if path.is_relative_to(commit.root) else path
 
-    def read() -> Iterator[tuple[str, Inputs]]:
-        earlier = replace(matrix, folder=folder) if matrix.path == PACKAGED_MATRIX else load_matrix(file)
-        for target in earlier.targets:
-            with contextlib.suppress(BadInput):
-                yield target.id, inputs(target, earlier, copy)
+    inputs = {}
+    with commit.files(matters) as copy, contextlib.suppress(BadInput):
+        file, folder, here = copy_of(matrix.path), copy_of(matrix.folder.resolve()), copy_of(Path.cwd())
+        here.mkdir(parents=True, exist_ok=True)
+        # Accelerate looks for a DeepSpeed config in the working directory.
+        with contextlib.chdir(here):
+            earlier = replace(matrix, folder=folder) if matrix.path == PACKAGED_MATRIX else load_matrix(file)
+            for target in earlier.targets:
+                with contextlib.suppress(BadInput):
+                    inputs[target.id] = _inputs(target, earlier)
+    return inputs
 
-    file, folder, here = copy_of(matrix.path), copy_of(matrix.folder.resolve()), copy_of(Path.cwd())
-    here.mkdir(parents=True, exist_ok=True)
-    # Accelerate looks for a DeepSpeed config in the working directory.
-    with contextlib.chdir(here), contextlib.suppress(BadInput):
-        return dict(read())
-    return {}
+
+def _source_paths(target: Target) -> set[Path]:
+    """Return the folders that a target copies, and their files. A link may lead to some that lie elsewhere."""
+    paths = set()
+    for source in team_sources(target).values():
+        root = source.path.parent if isinstance(source, Containerfile) else source.path
+        paths |= {root.resolve(), *list_files(source, target.folder).files.values()}
+    return paths

@@ -1,23 +1,16 @@
 """The files that matter to a matrix, as they were at a commit. The working tree and the index stay untouched."""
 
 import contextlib
-import io
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from opbake.host.process import capture
-from opbake.model.errors import BadInput, Unavailable
+from opbake.host.git import git, repository_of, try_git
+from opbake.model.errors import BadInput
 
-_SYMLINK_MODE = b"120000"
-
-
-def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
-    finished = capture(["git", "-C", str(folder), *arguments], stdin=stdin)
-    return finished.stdout if finished.ok else None
+_SYMLINK_MODE = "120000"
 
 
 @dataclass(frozen=True)
@@ -27,49 +20,54 @@ class Commit:
 
     @classmethod
     def find(cls, folder: Path, ref: str) -> "Commit":
-        """Where the branch left `ref`, so that later work on `ref` selects nothing."""
-        if not shutil.which("git"):
-            raise Unavailable("missing-tool", "--changed-since needs git.", "Install it.")
-        if not (root := _git(folder, "rev-parse", "--show-toplevel")):
-            message = f"{folder.absolute()} is not in a git repository that you own."
+        """Find where the branch left `ref`, so that later work on `ref` selects nothing."""
+        root = repository_of(folder)
+        if not root:
+            message = f"{folder.absolute()} is not in a git repository."
             raise BadInput("not-a-repository", message, "Run this in a clone, or leave out --changed-since.")
-        if not (named := _git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")):
+        named = try_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if not named.ok:
             fix = "Check the name. A shallow clone must fetch it first: in GitHub Actions, set fetch-depth: 0."
             raise BadInput("unknown-ref", f"The repository has no commit {ref!r}.", fix)
-        fork = _git(folder, "merge-base", "HEAD", named.decode().strip()) or named
-        return cls(Path(os.fsdecode(root.rstrip(b"\n"))), fork.decode().strip())
+        fork = try_git(root, "merge-base", "HEAD", named.stdout.decode().strip()).stdout or named.stdout
+        return cls(root, fork.decode().strip())
 
-    def changed_lines(self, pattern: str, *paths: str) -> bool:
-        """Whether a line that matches was added or removed since."""
-        return bool(_git(self.root, "diff", "--name-only", "-i", f"-G{pattern}", self.name, "--", *paths))
+    def differs_in(self, *paths: str, lines: str = "") -> bool:
+        """Tell whether these paths have changed since. With `lines`, only lines that match that pattern count."""
+        if lines:
+            return bool(git(self.root, "diff", "--name-only", "-i", f"-G{lines}", self.name, "--", *paths))
+        changed = git(self.root, "diff", "--name-only", self.name, "--", *paths)
+        return bool(changed or git(self.root, "ls-files", "--others", "--exclude-standard", "--", *paths))
 
-    def ignored_paths(self) -> set[Path]:
-        """The files and folders of the working tree that git ignores."""
-        listed = _git(self.root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or b""
-        return {self.root / os.fsdecode(name) for name in listed.split(b"\0") if name}
+    def is_checked_out(self) -> bool:
+        """Tell whether this is HEAD, with no change to any tracked file."""
+        is_head = git(self.root, "rev-parse", "HEAD") == self.name
+        return is_head and not git(self.root, "status", "--porcelain", "--untracked-files=no")
 
     @contextlib.contextmanager
-    def files(self, wanted: Callable[[PurePosixPath, int], bool]) -> Iterator[Path]:
-        """A folder that stands for the repository's root. `wanted` is given each file's path and size."""
-        chosen = []
-        for entry in filter(None, (_git(self.root, "ls-tree", "-rlz", self.name) or b"").split(b"\0")):
-            details, _, name = entry.partition(b"\t")
-            mode, kind, blob, size = details.split()
-            path = PurePosixPath(os.fsdecode(name))
-            is_link = mode == _SYMLINK_MODE
-            if kind == b"blob" and ".." not in path.parts and (is_link or wanted(path, int(size))):
-                chosen.append((is_link, path, blob, int(size), int(mode, 8)))
-        # Links come last, so that nothing is written through one.
-        chosen.sort()
-        blobs = io.BytesIO(_git(self.root, "cat-file", "--batch", stdin=b"".join(e[2] + b"\n" for e in chosen)) or b"")
+    def files(self, wanted: Callable[[Path, int], bool]) -> Iterator[Path]:
+        """Yield a folder that stands for the repository's root. `wanted` is given each file's path and size."""
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-            for is_link, path, _, length, permissions in chosen:
-                blobs.readline()
-                content, copy = blobs.read(length + 1)[:length], Path(scratch, path)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                if is_link:
-                    copy.symlink_to(os.fsdecode(content))
-                else:
-                    copy.write_bytes(content)
-                    copy.chmod(permissions & 0o777)
-            yield Path(scratch)
+            copy = Path(scratch, "copy").resolve()
+            self._export(wanted, copy)
+            # All of these files were tracked, whatever a .gitignore says.
+            git(copy, "init", "--quiet")
+            git(copy, "add", "--force", "--intent-to-add", "--all")
+            yield copy
+
+    def _export(self, wanted: Callable[[Path, int], bool], copy: Path) -> None:
+        copy.mkdir(parents=True, exist_ok=True)
+        names = []
+        for entry in filter(None, git(self.root, "ls-tree", "-rlz", self.name).split("\0")):
+            details, _, name = entry.partition("\t")
+            mode, kind, object_id, size = details.split()
+            path = self.root / name
+            if kind == "commit" and (path / ".git").exists() and try_git(path, "cat-file", "-e", object_id).ok:
+                Commit(path, object_id)._export(wanted, copy / name)
+            elif kind == "commit" or mode == _SYMLINK_MODE or wanted(path, int(size)):
+                names.append(f"{name}\0")
+        with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            git(self.root, "read-tree", "--no-sparse-checkout", self.name, env=env)
+            export = ("checkout-index", "-z", "--stdin", f"--prefix={copy}/")
+            git(self.root, *export, stdin=os.fsencode("".join(names)), env=env)

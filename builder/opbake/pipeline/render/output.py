@@ -1,33 +1,66 @@
-"""Writing build contexts, and the bake file that lists them."""
+"""Writing rendered contexts, and the bake file that lists them, into a folder that may hold the team's own files."""
 
-import json
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from opbake.host.trees import OUTPUT_MARK, copy_files
+from opbake.host import outputs
+from opbake.host.outputs import BAKE_FILE, OUTPUT_MARK, is_own_bake_file, marked_in, write_mark
+from opbake.host.trees import copy_files
+from opbake.model.errors import BadInput
 from opbake.model.target import Target
 from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 
+Files = Mapping[str, str | Path]
 
-def write_context(folder: Path, files: Mapping[str, str | Path]) -> None:
+
+def write_rendering(output: Path, contexts: Mapping[str, Files]) -> Path:
+    """Write each context to `output/<id>/`, and return the bake file. Refuse first if anything would be lost."""
+    bake = output / BAKE_FILE
+    foreign = [path for target_id, files in contexts.items() for path in _in_the_way(output / target_id, files)]
+    if os.path.lexists(bake) and not is_own_bake_file(bake):
+        foreign.append(bake)
+    if foreign:
+        message = f"Nothing was rendered, because opbake did not write {', '.join(map(str, foreign[:10]))}."
+        raise BadInput("output-exists", message, "Give --output another folder, or move what is in the way.")
+    for target_id, files in contexts.items():
+        write_context(output / target_id, files)
+    output.mkdir(parents=True, exist_ok=True)
+    bake.write_text(outputs.bake_file(contexts), encoding="utf-8")
+    return bake
+
+
+def _in_the_way(folder: Path, files: Files) -> list[Path]:
+    """List the team's files that this context would overwrite, or take into an image."""
+    if not os.path.lexists(folder):
+        return []
+    if not folder.is_dir() or (any(folder.iterdir()) and not marked_in(folder)):
+        return [folder]
+    marked = marked_in(folder)
+    ours = {folder / name for name in (*marked, OUTPUT_MARK)}
+    copied = [path for name in (STEPS_CONTEXT, LOCAL_PACKAGES) for path in (folder / name).rglob("*")]
+    at_stake = {*copied, *(folder / name for name in files)}
+    present = [path for path in sorted(at_stake) if path.is_symlink() or path.is_file()]
+    return [path for path in present if ours.isdisjoint((path, *path.parents))]
+
+
+def write_context(folder: Path, files: Files) -> None:
+    """Write a context over an earlier one. Its mark lists each file, so that one which the team adds is told apart."""
+    earlier = marked_in(folder)
+    written = [name for name, content in files.items() if _is_file(content) and name != OUTPUT_MARK]
+    folder.mkdir(parents=True, exist_ok=True)
     # A file that the team has deleted since an earlier render must not stay in the image.
-    for name in (STEPS_CONTEXT, LOCAL_PACKAGES) if (folder / OUTPUT_MARK).exists() else ():
+    for name in (STEPS_CONTEXT, LOCAL_PACKAGES):
         shutil.rmtree(folder / name, ignore_errors=True)
-    copy_files(folder, files)
+    kept = [name for name in earlier if name not in files and (folder / name).is_file()]
+    write_mark(folder, [*written, *kept])
+    copy_files(folder, {name: content for name, content in files.items() if name != OUTPUT_MARK})
+
+
+def _is_file(content: str | Path) -> bool:
+    return isinstance(content, str) or content.is_symlink() or not content.is_dir()
 
 
 def bake_file(targets: Iterable[Target]) -> str:
-    """The images go to a staging repository, because nothing has looked inside them yet."""
-    builds = {
-        target.id.replace(".", "_"): {
-            "context": target.id,
-            "dockerfile": "Containerfile",
-            "network": "${NETWORK}",
-            "tags": [f"${{STAGING}}:{target.id}"],
-        }
-        for target in targets
-    }
-    variables = {"STAGING": {"default": "localhost/opbake-unverified"}, "NETWORK": {"default": "default"}}
-    bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
-    return json.dumps(bake, indent=2) + "\n"
+    return outputs.bake_file(target.id for target in targets)

@@ -5,15 +5,24 @@ machine's settings.
 """
 
 import json
-import posixpath
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from opbake.host.dockerignore import from_root
 from opbake.host.trees import hash_of
-from opbake.model.containerfile import BASE_IMAGE, FROM_FLAG, Containerfile, Instruction, Stage, stages_of
+from opbake.model.containerfile import (
+    BASE_IMAGE,
+    FROM_FLAG,
+    REMOTE_SOURCE,
+    Containerfile,
+    Instruction,
+    escape_open_quotes,
+    mounted_source,
+    stages_of,
+    unquote,
+)
 from opbake.model.references import Reference
 from opbake.pipeline.team_files import STEPS_CONTEXT
 
@@ -21,25 +30,36 @@ SECRET_MOUNTS = tuple(f"--mount=type=secret,id={name},mode=0444" for name in ("s
 
 _BASE_STAGE = "final"
 _LOAD_SETTINGS = ". /opt/opbake/guest/steps/step.sh;"
-_REMOTE = re.compile(r"\w+://|git@|<<")
+_POSIX_SHELL = re.compile(r'\[\s*"[\w/]*\b(ba|da)?sh"')
 
 
 def global_arguments(containerfile: Containerfile) -> list[str]:
-    """Those above its first FROM. They must also stand above opbake's."""
-    first = next(number for number, each in enumerate(containerfile.instructions) if each.keyword == "FROM")
-    return [
-        str(each) for each in containerfile.instructions[:first] if each.arguments.partition("=")[0] != "BASE_IMAGE"
-    ]
+    """Return the ARG lines above the first FROM, which must also stand above opbake's."""
+    first = [step.keyword for step in containerfile.instructions].index("FROM")
+    above = containerfile.instructions[:first]
+    return [str(step) for step in above if step.arguments.partition("=")[0] != "BASE_IMAGE"]
 
 
-def team_steps(containerfile: Containerfile, files: Mapping[str, Path]) -> Iterator[str]:
-    stages = stages_of(containerfile.instructions)
+def team_steps(containerfile: Containerfile, files: Mapping[str, str | Path]) -> Iterator[str]:
+    """Yield the team's instructions, rewritten for the rendered context."""
     names = {BASE_IMAGE: _BASE_STAGE, "scratch": "scratch"}
-    for number, stage in enumerate(stages):
+    for number, stage in enumerate(stages_of(containerfile.instructions)):
         start, *steps = stage.instructions
         yield f"\nFROM {' '.join([*start.flags, _renamed(start.origins[0], names)])} AS team-{stage.name}"
         names |= dict.fromkeys((stage.name, str(number)), f"team-{stage.name}")
-        yield from _steps(stage, [_with_renamed_origins(each, names) for each in steps], files)
+        has_settings = stage.is_on_base
+        for step in steps:
+            step = _with_renamed_origins(step, names)
+            if step.keyword == "SHELL":
+                has_settings = stage.is_on_base and bool(_POSIX_SHELL.match(step.arguments))
+            elif step.copies_from_context:
+                step = _with_moved_sources(step)
+            elif step.keyword == "RUN":
+                yield from _mount_hashes(step, files)
+                step = replace(step, flags=tuple(map(_with_moved_mount, step.flags)))
+                if has_settings:
+                    step = _with_settings(step)
+            yield str(step)
 
 
 def _renamed(origin: str, names: Mapping[str, str]) -> str:
@@ -47,71 +67,52 @@ def _renamed(origin: str, names: Mapping[str, str]) -> str:
 
 
 def _with_renamed_origins(step: Instruction, names: Mapping[str, str]) -> Instruction:
-    return replace(step, flags=tuple(FROM_FLAG.sub(lambda m: _renamed(m[0], names), flag) for flag in step.flags))
+    flags = [FROM_FLAG.sub(lambda match: _renamed(match[0], names), flag) for flag in step.flags]
+    return replace(step, flags=tuple(flags))
 
 
-def _steps(stage: Stage, steps: list[Instruction], files: Mapping[str, Path]) -> Iterator[str]:
-    has_settings = stage.is_on_base
-    for step in steps:
-        if step.keyword == "SHELL":
-            has_settings = stage.is_on_base and bool(re.match(r'\[\s*"[\w/]*\b(ba|da)?sh"', step.arguments))
-        elif step.keyword in ("COPY", "ADD") and not step.origins:
-            step = _with_moved_sources(step)
-        elif step.keyword == "RUN":
-            mounts = {flag: _context_mount(flag) for flag in step.flags}
-            for source in filter(None, mounts.values()):
-                # Podman reuses a step whose mounted files have changed, but not one after a changed ARG.
-                mounted = {name: path for name, path in files.items() if PurePosixPath(name).is_relative_to(source)}
-                yield f"ARG OPBAKE_MOUNTED={hash_of(mounted if mounted else files)[:16]}"
-            flags = [_with_source(flag, source) if source else flag for flag, source in mounts.items()]
-            step = (
-                _with_settings(replace(step, flags=tuple(flags))) if has_settings else replace(step, flags=tuple(flags))
-            )
-        yield str(step)
-
-
-def _moved(source: str, pivot: str = "") -> str:
-    # As with any context, a path cannot lead out of it.
-    return f"{STEPS_CONTEXT}{pivot}{posixpath.normpath('/' + source.lstrip('/'))}"
+def _moved(source: str, folder: str = STEPS_CONTEXT) -> str:
+    return f"{folder}/{from_root(source)}"
 
 
 def _with_moved_sources(step: Instruction) -> Instruction:
-    words = _as_json(step.arguments) or ([] if step.heredocs else shlex.split(step.arguments.replace("\\", "\\\\")))
-    if len(words) < 2:
-        return step
-    *sources, destination = words
+    words = [escape_open_quotes(word) for word in step.copy_words]
     # --parents keeps the part of a path that follows `/./`.
-    pivot = "/." if any(flag.startswith("--parents") for flag in step.flags) else ""
-    moved = [source if _REMOTE.match(source) else _moved(source, pivot) for source in sources]
-    return replace(step, arguments=json.dumps([*moved, destination], ensure_ascii=False))
+    keeps_parents = any(flag.startswith("--parents") for flag in step.flags)
+    for number, source in enumerate(words[:-1]):
+        if REMOTE_SOURCE.match(unquote(source)):
+            continue
+        if keeps_parents and "/./" in source:
+            dropped, _, kept = source.partition("/./")
+            words[number] = _moved(kept, f"{_moved(dropped).rstrip('/')}/.")
+        else:
+            words[number] = _moved(source, f"{STEPS_CONTEXT}/." if keeps_parents else STEPS_CONTEXT)
+    if step.heredocs:
+        return replace(step, arguments=" ".join(words))
+    return replace(step, arguments=json.dumps(words, ensure_ascii=False))
 
 
-def _as_json(arguments: str) -> list[str]:
-    try:
-        words = json.loads(arguments)
-    except ValueError:
-        return []
-    return words if isinstance(words, list) and all(isinstance(word, str) for word in words) else []
+def _mount_hashes(step: Instruction, files: Mapping[str, str | Path]) -> Iterator[str]:
+    """Yield an ARG for each mount. Podman reuses a step whose mounted files have changed, but not after a new ARG."""
+    for source in filter(None, map(mounted_source, step.flags)):
+        mounted = {name: file for name, file in files.items() if PurePosixPath(name).is_relative_to(_moved(source))}
+        yield f"ARG OPBAKE_MOUNTED={hash_of(mounted or files)[:16]}"
 
 
-def _context_mount(flag: str) -> str:
-    """The place in the rendered context that a flag of RUN mounts, if it mounts one."""
-    if not flag.startswith("--mount="):
-        return ""
-    options = dict(option.partition("=")[::2] for option in flag.removeprefix("--mount=").split(","))
-    if options.get("type", "bind") != "bind" or "from" in options:
-        return ""
-    return _moved(options.get("source") or options.get("src") or ".").rstrip("/")
-
-
-def _with_source(flag: str, source: str) -> str:
-    options = [each for each in flag.removeprefix("--mount=").split(",") if not re.match("(source|src|type)=", each)]
-    return f"--mount={','.join(['type=bind', f'source={source}', *options])}"
+def _with_moved_mount(flag: str) -> str:
+    source = mounted_source(flag)
+    if not source:
+        return flag
+    options = unquote(flag).removeprefix("--mount=").split(",")
+    others = [option for option in options if not re.match("(source|src|type)=", option)]
+    mount = ",".join(["type=bind", f"source={_moved(source).rstrip('/')}", *others])
+    return f'--mount="{mount}"' if re.search(r"[\s']", mount) else f"--mount={mount}"
 
 
 def _with_settings(step: Instruction) -> Instruction:
-    """An argument list has no shell to load them, and a heredoc may be for any interpreter."""
-    if step.heredocs or _as_json(step.arguments) or "--network=none" in step.flags:
+    """Give a RUN the machine's settings. An argument list has no shell to load them, and a heredoc any interpreter."""
+    if step.heredocs or step.json_words or "--network=none" in step.flags:
         return step
-    mounts = [mount for mount in SECRET_MOUNTS if not any(mount.split(",")[1] in own.split(",") for own in step.flags)]
+    own_options = {option for flag in step.flags for option in flag.split(",")}
+    mounts = [mount for mount in SECRET_MOUNTS if mount.split(",")[1] not in own_options]
     return replace(step, flags=(*mounts, *step.flags), arguments=f"{_LOAD_SETTINGS} {step.arguments}")
