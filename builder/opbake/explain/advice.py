@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opbake.explain.hints import hint_for, next_step_for
+from opbake.explain.hints import hint_for
 from opbake.explain.scanner import Occurrence
 from opbake.explain.signature import Signature, Where
 from opbake.explain.signatures import compilers, toolchain
@@ -21,9 +21,8 @@ _JIT_FAILURES = {
 
 
 def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:
-    signature, hint = finding.signature, hint_for(finding.evidence)
-    if signature.id in ("python-exception", "error-line"):
-        hint = hint or next_step_for(finding.evidence)
+    signature = finding.signature
+    hint = hint_for(finding.evidence, is_unknown=signature.id in ("python-exception", "error-line"))
     if signature.id == "python-exception" and is_alone:
         signature = FINAL_EXCEPTION
     elif signature.id == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
@@ -34,12 +33,13 @@ def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: b
 
 
 def _with_precompiling(signature: Signature, clues: Mapping[str, Occurrence]) -> Signature:
-    failed, started, finished = (
-        clues[name].captured["op"] if name in clues else "" for name in ("jit-failed", "jit-started", "jit-finished")
-    )
-    named = failed or (started if started != finished else "")
+    ops = {name: clue.captured.get("op", "") for name, clue in clues.items()}
+    named = ops.get("jit-failed", "")
+    if not named and ops.get("jit-started") != ops.get("jit-finished"):
+        named = ops.get("jit-started", "")
     op = _op_called(named)
-    if not op and (named or "jit-by-deepspeed" not in clues):
+    is_deepspeeds = op or (not named and "jit-by-deepspeed" in clues)
+    if not is_deepspeeds:
         return signature
     subject = f"`{op.name}`" if op else "the op (`opbake ops CONFIG` names it)"
     if "opbake-image" in clues:

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Callable
 
-from opbake.explain.python.activities import step_for
 from opbake.explain.python.exceptions import PythonException
 from opbake.explain.python.frames import distribution_of
 from opbake.explain.python.settings import instructions_in, settings_in
@@ -109,15 +108,13 @@ def _refusal(exception: PythonException) -> Meaning | None:
         return "launch-refused", values
     listed = ", ".join(f"`{setting}`" for setting in settings)
     about = f" The message is about {listed}." if settings else ""
-    # An assertion that names no setting says little by itself.
-    values["advice"] += "" if settings else f"{step_for(exception.frames)} ".lstrip()
     return "framework-refused", values | {"about": about, "settings": listed or "what the message objects to"}
 
 
 def _unknown(exception: PythonException) -> Meaning:
     callers = [f"`{package}`" for package in exception.packages if f"`{package}`" != _raiser(exception)]
     own = next((frame for frame in reversed(exception.frames) if frame.is_users), None)
-    steps = [step_for(exception.frames) or "Read the message and the traceback above it."]
+    steps = ["Read the message and the traceback above it."]
     if own:
         steps.append(f"Start at line {own.line} of `{own.path}`, the last frame in your own code.")
     if exception.origin and exception.origin.package:
