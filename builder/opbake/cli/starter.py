@@ -1,18 +1,18 @@
 """The files that `opbake init` writes."""
 
-import base64
 import contextlib
-import hashlib
 import importlib.metadata
-import io
 import json
 import os
 import re
+import shutil
+import tempfile
 import tomllib
-import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path
+
+from wheel.wheelfile import WheelFile
 
 import opbake
 from opbake.host.files import encoding_of, read_text
@@ -64,7 +64,7 @@ def ignore_dist(folder: Path) -> list[Path]:
 
 
 def github_files(root: Path) -> dict[Path, bytes]:
-    """These are the workflows that opbake's own repository runs."""
+    """Return the workflows, by path. They are those that opbake's own repository runs."""
     files = {
         Path(".github/workflows", name): (_WORKFLOWS / name).read_bytes()
         for name in ("images.yml", "bump.yml", "release.yml")
@@ -78,7 +78,7 @@ def github_files(root: Path) -> dict[Path, bytes]:
 
 
 def _own_installation() -> dict[Path, bytes]:
-    """opbake is on no index, where its name could be anyone's. So the workflows get this very commit, or a wheel."""
+    """Pin this very commit, or a wheel of it. opbake is on no index, where its name could be anyone's."""
     installed = importlib.metadata.distribution("opbake")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     comment = "# The opbake that the workflows install. To upgrade it, change this line."
@@ -90,27 +90,17 @@ def _own_installation() -> dict[Path, bytes]:
 
 
 def _as_wheel(installed: importlib.metadata.Distribution) -> bytes:
-    """Packed from the running installation, as the wheel that it came from may be gone."""
-    package, info = Path(opbake.__file__).parent, f"opbake-{installed.version}.dist-info"
-    # In a checkout, the templates' folder is a link, which a search does not follow.
-    paths = {*package.rglob("*"), *package.glob("containerfiles/*")}
-    files = {
-        f"opbake/{path.relative_to(package)}": path.read_bytes()
-        for path in sorted(paths)
-        if path.is_file() and "__pycache__" not in path.parts
+    """Pack the running installation, as the wheel that it came from may be gone."""
+    metadata = {
+        "METADATA": installed.read_text("METADATA") or installed.read_text("PKG-INFO"),
+        "entry_points.txt": installed.read_text("entry_points.txt"),
+        "WHEEL": "Wheel-Version: 1.0\nGenerator: opbake\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    metadata = installed.read_text("METADATA") or installed.read_text("PKG-INFO")
-    files[f"{info}/METADATA"] = (metadata or "").encode()
-    files[f"{info}/entry_points.txt"] = (installed.read_text("entry_points.txt") or "").encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: opbake\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    records = (f"{name},sha256={_record_hash(content)},{len(content)}\n" for name, content in files.items())
-    files[f"{info}/RECORD"] = f"{''.join(records)}{info}/RECORD,,\n".encode()
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, content in files.items():
-            wheel.writestr(name, content)
-    return archive.getvalue()
-
-
-def _record_hash(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    with tempfile.TemporaryDirectory() as scratch:
+        tree, wheel = Path(scratch, "tree"), Path(scratch, f"opbake-{installed.version}-py3-none-any.whl")
+        shutil.copytree(Path(opbake.__file__).parent, tree / "opbake", ignore=shutil.ignore_patterns("__pycache__"))
+        with WheelFile(wheel, "w") as archive:
+            archive.write_files(str(tree))
+            for name, text in metadata.items():
+                archive.writestr(f"{archive.dist_info_path}/{name}", text or "")
+        return wheel.read_bytes()

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from opbake.cli.starter import project_name
 from opbake.matrix import load_matrix
@@ -79,11 +80,17 @@ def test_the_workflows_are_our_own_and_overwrite_nothing(tmp_path):
 def test_the_workflows_install_an_opbake_that_works(tmp_path):
     opbake("init", "--ci", "github", cwd=tmp_path)
     wheel = tmp_path / (tmp_path / ".github/actions/set-up/requirements.txt").read_text().splitlines()[-1]
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "installed")
+    install = [find_uv_bin(), "pip", "install", "--offline", "--no-deps", "--python", sys.executable, wheel]
+    subprocess.run([*install, "--target", tmp_path / "installed"], check=True)
     script = "import opbake.cli as c; assert 'installed' in c.__file__; c.main()"
     subprocess.run([sys.executable, "-c", script, "render", "-o", "out"], cwd=tmp_path / "installed", check=True)
     assert (tmp_path / "installed/out/cuda/guest/steps/step.sh").is_file()
+    subprocess.run([sys.executable, "-c", script, "init", "--ci", "github"], cwd=tmp_path / "installed", check=True)
+    with (
+        zipfile.ZipFile(wheel) as first,
+        zipfile.ZipFile(tmp_path / "installed" / wheel.relative_to(tmp_path)) as second,
+    ):
+        assert sorted(first.namelist()) == sorted(second.namelist())
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed.")
