@@ -27,7 +27,7 @@ def run(
         warning = f"warning: The log is damaged, so only the part before the damage was read: {explanation.damage}"
         plain_console(stderr=True).print(warning)
     if json:
-        found = {"causes": [each.as_json() for each in causes], "warnings": [each.as_json() for each in warnings]}
+        found = {"causes": [cause.as_json() for cause in causes], "warnings": [cause.as_json() for cause in warnings]}
         print_json({**found, "complete": not explanation.damage})
         return 0
     if not causes:

@@ -24,32 +24,34 @@ def run(
     from opbake.cli.output.terminal import plain_console, print_table
 
     chosen, columns = selected(matrix, accel, target), list(_COLUMNS)
-    targets = [each.as_json() for each in chosen.targets]
+    targets = [found.as_json() for found in chosen.targets]
     # An empty REF selects everything: before a first release, a workflow has no commit to name.
     if changed_since:
         from opbake.pipeline.changes.selection import changed_since as changes_since
 
         changes = changes_since(chosen, changed_since)
-        targets = [each | {"changed": changes[str(each["id"])]} for each in targets if each["id"] in changes]
+        targets = [row | {"changed": changes[str(row["id"])]} for row in targets if row["id"] in changes]
         columns.append("changed")
     if json:
         print_json({"targets": targets})
     elif github:
         _print_for_github(targets)
     elif targets:
-        print_table(plain_console(), columns, ([_cell(each[column]) for column in columns] for each in targets))
+        print_table(plain_console(), columns, ([_cell(row[column]) for column in columns] for row in targets))
     else:
         plain_console(stderr=True).print(f"No target has changed since {changed_since}.")
 
 
 def _cell(value: object) -> str:
-    return (",".join(value) or "-") if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return ",".join(value) or "-"
+    return str(value)
 
 
 def _print_for_github(targets: list[dict[str, object]]) -> None:
     if len(targets) > _MAX_GITHUB_JOBS:
         message = f"{len(targets)} targets are selected, and GitHub runs at most {_MAX_GITHUB_JOBS} jobs in a matrix."
         raise BadInput("too-many-targets", message, "Split them over several jobs with --accel or --target.")
-    jobs = [{key: each[key] for key in ("id", "accelerator")} for each in targets]
+    jobs = [{key: row[key] for key in ("id", "accelerator")} for row in targets]
     print(f"matrix={jsonlib.dumps({'include': jobs})}")
-    print(f"ids={','.join(str(each['id']) for each in targets)}")
+    print(f"ids={','.join(str(row['id']) for row in targets)}")

@@ -52,7 +52,7 @@ JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def separate(values: Iterable[str] | None) -> list[str]:
-    """An option may be repeated, or given a list."""
+    """Split an option's values. It may be repeated, or given a list."""
     from opbake.matrix.values import words
 
     return words(list(values or ()))

@@ -1,11 +1,11 @@
-"""Name the root cause in a log: `reading` yields text, `scanner` finds failures, `diagnosis` orders them."""
+"""Name the root cause in a log: `log_text` yields text, `scanner` finds failures, `diagnosis` orders them."""
 
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 
 from opbake.explain.diagnosis import Cause, diagnose
-from opbake.explain.reading import LogText
+from opbake.explain.log_text import LogText
 from opbake.explain.scanner import scan
 from opbake.explain.signatures import SIGNATURES, clues
 from opbake.model.errors import BadInput
@@ -37,6 +37,6 @@ def explain_stream(stream: BufferedIOBase) -> Explanation:
 
 
 def explain_file(path: Path) -> list[Cause]:
-    """The failures in a log, root first."""
+    """List the failures in a log, root first."""
     with open_log(path) as stream:
         return explain_stream(stream).causes

@@ -6,15 +6,19 @@ from dataclasses import replace
 from opbake.explain.hints import hint_for
 from opbake.explain.scanner import Occurrence
 from opbake.explain.signature import Signature, Where
-from opbake.explain.signatures import compilers, toolchain
-from opbake.explain.signatures.exceptions import FINAL_EXCEPTION
-from opbake.explain.signatures.training import TRAINER_ON_CPU
+from opbake.explain.signatures import compilers, missing_tools
+from opbake.explain.signatures.tracebacks import FINAL_EXCEPTION
+from opbake.explain.signatures.training_setup import TRAINER_ON_CPU
 from opbake.model.errors import InvalidValue
 from opbake.model.ops import Op, find_op
 
 # What can stop the build of an op at run time.
 _JIT_FAILURES = {
-    *(signature.id for signature in (*toolchain.SIGNATURES, *compilers.SIGNATURES) if signature.where is Where.IMAGE),
+    *(
+        signature.id
+        for signature in (*missing_tools.SIGNATURES, *compilers.SIGNATURES)
+        if signature.where is Where.IMAGE
+    ),
     *("hipcc-missing", "missing-rocm-header", "compile-error", "link-error", "build-failed", "jit-library-missing"),
     *("stale-jit-lock", "op-incompatible", "optimizer-half-built"),
 } - {"wrong-accelerator"}

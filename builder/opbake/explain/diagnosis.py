@@ -37,10 +37,8 @@ class Cause:
     warning: bool = False
 
     def as_json(self) -> dict[str, object]:
-        follow_ons = [
-            {key: value for key, value in each.as_json().items() if key in ("id", "line", "evidence", "count", "ranks")}
-            for each in self.follow_ons
-        ]
+        brief = ("id", "line", "evidence", "count", "ranks")
+        follow_ons = [{key: cause.as_json()[key] for key in brief} for cause in self.follow_ons]
         return {**vars(self), "ranks": list(self.ranks), "follow_ons": follow_ons}
 
 
@@ -51,8 +49,8 @@ class _Failure:
 
     @property
     def proof(self) -> list[Occurrence]:
-        """A warning proves nothing, so it ranks as high as what it explains."""
-        return [each for each in (self.head, *self.followers) if each.signature.kind is not Kind.WARNING]
+        """The findings that are no warnings. A warning ranks only as high as what it explains."""
+        return [finding for finding in (self.head, *self.followers) if finding.signature.kind is not Kind.WARNING]
 
     @property
     def strongest(self) -> Occurrence:
@@ -60,34 +58,36 @@ class _Failure:
 
     @property
     def start(self) -> int:
-        return min(each.place.offset for each in self.proof)
+        return min(finding.place.offset for finding in self.proof)
 
     @property
     def end(self) -> int:
-        return max(each.last_offset for each in self.proof)
+        return max(finding.last_offset for finding in self.proof)
 
 
 def diagnose(findings: Sequence[Occurrence]) -> tuple[list[Cause], list[Cause]]:
-    """The failures, root first, and if there are none, the warnings that the run got past."""
-    clues = {each.signature.id: each for each in findings if each.signature.kind is Kind.CLUE}
-    telling = [each for each in findings if each.signature.id not in clues and not was_survived(each, findings)]
+    """Return the failures, root first, and if there are none, the warnings that the run got past."""
+    clues = {finding.signature.id: finding for finding in findings if finding.signature.kind is Kind.CLUE}
+    telling = [found for found in findings if found.signature.id not in clues and not was_survived(found, findings)]
     separate: list[_Failure] = []
     for failure in sorted(_group_by_explanation(telling), key=lambda failure: _rank_key(failure.strongest)):
-        if leader := _leader_of(failure, separate):
+        leader = _leader_of(failure, separate)
+        if leader:
             leader.followers += failure.proof
         else:
             separate.append(failure)
-    causes = [_as_cause(refined(each.head, clues, is_alone=_is_alone(each)), each.followers) for each in separate]
-    if any(each.head.signature.kind not in (Kind.ERROR_LINE, Kind.EXIT) for each in separate):
+    causes = []
+    for failure in separate:
+        is_alone = all(follower.signature.kind.is_survivable for follower in failure.followers)
+        causes.append(_as_cause(refined(failure.head, clues, is_alone=is_alone), failure.followers))
+    if any(failure.head.signature.kind not in (Kind.ERROR_LINE, Kind.EXIT) for failure in separate):
         return causes, []
     # Nothing says what went wrong, so a warning that came last is the best lead.
-    warnings = [each for each in telling if each.signature.kind is Kind.WARNING and not each.signature.routine]
-    causes = [_as_warning(each) for each in warnings if each.ends_the_log] + causes
-    return causes, [] if causes else [_as_warning(each) for each in warnings]
-
-
-def _is_alone(failure: _Failure) -> bool:
-    return all(each.signature.kind.is_survivable for each in failure.followers)
+    warnings = [found for found in telling if found.signature.kind is Kind.WARNING and not found.signature.routine]
+    causes = [_as_warning(warning) for warning in warnings if warning.ends_the_log] + causes
+    if causes:
+        return causes, []
+    return [], [_as_warning(warning) for warning in warnings]
 
 
 def _as_warning(finding: Occurrence) -> Cause:
@@ -115,32 +115,37 @@ def _group_by_explanation(findings: Sequence[Occurrence]) -> list[_Failure]:
 
 
 def _leader_of(failure: _Failure, leaders: Sequence[_Failure]) -> _Failure | None:
-    """The failure that this one follows from, if it is not one in its own right."""
+    """Find the failure that this one follows from, unless it is one in its own right."""
     kind = failure.strongest.signature.kind
     if not leaders or kind is Kind.CAUSE:
         return None
     earlier = [leader for leader in leaders if leader.start <= failure.start]
     nearest = max(earlier, key=lambda leader: leader.start, default=leaders[0])
     is_far = failure.start > nearest.end + REACH or failure.end < nearest.start - REACH
-    return None if is_far and kind in (Kind.FAULT, Kind.CATCHABLE, Kind.SYMPTOM) else nearest
+    if is_far and kind in (Kind.FAULT, Kind.CATCHABLE, Kind.SYMPTOM):
+        return None
+    return nearest
 
 
 def _as_cause(finding: Occurrence, followers: Sequence[Occurrence] = ()) -> Cause:
     signature = finding.signature
     symptom = signature.kind not in (Kind.CAUSE, Kind.CATCHABLE, Kind.WARNING)
     # Beside a known failure, an unknown program's error line is noise.
-    followers = [each for each in followers if each.signature.kind is not Kind.ERROR_LINE]
+    followers = [follower for follower in followers if follower.signature.kind is not Kind.ERROR_LINE]
+    followers.sort(key=lambda follower: follower.place.offset)
     meaning = signature.cause.format_map(finding.captured)
+    if symptom:
+        meaning += " This is a symptom: the log does not show its cause."
     return Cause(
         id=signature.id,
         line=finding.line,
         evidence=finding.evidence,
-        cause=f"{meaning} This is a symptom: the log does not show its cause." if symptom else meaning,
+        cause=meaning,
         fix=signature.fix.format_map(finding.captured),
         symptom=symptom,
         where=signature.where,
         count=finding.count,
         counted_all=finding.counted_all,
         ranks=tuple(sorted(finding.ranks)),
-        follow_ons=tuple(_as_cause(each) for each in sorted(followers, key=lambda each: each.place.offset)),
+        follow_ons=tuple(map(_as_cause, followers)),
     )

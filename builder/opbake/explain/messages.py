@@ -46,7 +46,7 @@ class Message:
         self._phrases = sorted(phrases, key=len, reverse=True)
 
     def may_be_in(self, digest: Digest) -> bool:
-        """Three sieves, the cheapest first."""
+        """Rule the message out cheaply, with three sieves from the cheapest on."""
         return (
             self._whole_words <= digest.words
             and all(part in digest.joined_words for part in self._word_parts)

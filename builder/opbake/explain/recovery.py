@@ -24,23 +24,26 @@ _NEARBY = 300
 
 
 def last_recovery(tail: bytes) -> int:
-    """Where the last sign of life in this text starts, or -1."""
+    """Find where the last sign of life in this text starts. Return -1 if there is none."""
     signs = (found for pattern in (_PROGRESS, _CARRIES_ON, _SUCCESS) for found in pattern.finditer(tail))
     return max((sign.start() for sign in signs if not _is_farewell(sign)), default=-1)
 
 
 def carries_on(text: bytes, end: int) -> bool:
-    """Whether the program says, right after an error, that it goes on, or then trains for a while."""
+    """Tell whether the program says, right after an error, that it goes on, or then trains for a while."""
     after = text[end : end + MARGIN]
     next_lines = _NEXT_FAILURE.split(after[:_NEARBY], maxsplit=1)[0]
     if _CARRIES_ON.search(next_lines) or b"Retrying" in text[max(0, end - _NEARBY) : end].rpartition(b"\n")[2]:
         return True
-    progress = (found for found in _PROGRESS.finditer(after) if not _is_farewell(found))
-    return len({after.rfind(b"\n", 0, found.start()) if b"\n" in after else found.start() for found in progress}) > 1
+    progress = {found.start() for found in _PROGRESS.finditer(after) if not _is_farewell(found)}
+    if b"\n" in after:
+        # A step and a loss on one line are one sign.
+        progress = {after.rfind(b"\n", 0, start) for start in progress}
+    return len(progress) > 1
 
 
 def _is_farewell(sign: re.Match[bytes]) -> bool:
-    """It takes line breaks to tell which words belong together."""
+    """Tell whether a sign is on one of a job's last lines. That takes a log with line breaks."""
     before = sign.string[max(0, sign.start() - _NEARBY) : sign.start()].rpartition(b"\n")[2]
     rest = sign.string[sign.start() : sign.end() + _NEARBY].partition(b"\n")[0]
     return b"\n" in sign.string and bool(_FAREWELL.search(before + rest))

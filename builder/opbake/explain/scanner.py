@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 
 from opbake.explain.messages import Digest, Message
 from opbake.explain.recovery import last_recovery
-from opbake.explain.searches import MAX_MATCHES, ExceptionSearch, Hit, MessageSearch
+from opbake.explain.searches import ExceptionSearch, Hit, MessageSearch
 from opbake.explain.signature import Kind, Signature
 from opbake.explain.surroundings import surroundings
 from opbake.explain.window import MARGIN, MAX_EVIDENCE, Place, Window, shown, windows
-
-__all__ = ["MAX_MATCHES", "REACH", "Occurrence", "scan", "was_survived"]
 
 #: Messages further apart than this many bytes are not taken for parts of one failure.
 REACH = 1 << 17
@@ -74,7 +72,7 @@ def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Occur
 
 
 def _without_known_lines(hits: list[Hit], window: Window) -> list[Hit]:
-    """That a line has the word "error" adds nothing if a signature knows the line."""
+    """Drop the hits for the mere word "error" on the lines that a signature knows."""
     known = {window.line_around(hit.start, hit.start) for hit in hits if hit.signature.kind.names_the_failure}
     return [
         hit for hit in hits if hit.signature.id != "error-line" or window.line_around(hit.start, hit.start) not in known
@@ -82,7 +80,7 @@ def _without_known_lines(hits: list[Hit], window: Window) -> list[Hit]:
 
 
 def _is_superseded(finding: Occurrence, offset: int, findings: Iterable[Occurrence]) -> bool:
-    """Whether the run got past the first occurrence, so that this later one is the one to report."""
+    """Tell whether the run got past the first occurrence, so that this later one is the one to report."""
     if finding.signature.kind is Kind.ERROR_LINE:
         return offset - finding.last_line_end > _FEW_LINES
     return offset - finding.place.offset > REACH and was_survived(finding, findings)
@@ -112,7 +110,7 @@ def _captured(hit: Hit) -> dict[str, str]:
 
 
 def _evidence(window: Window, hit: Hit) -> str:
-    """The line of the message. For an exception, the rest of its message follows."""
+    """Quote the line of the message. For an exception, the rest of its message follows."""
     if not hit.exception:
         return window.evidence(hit.start, hit.end)
     first = window.evidence(hit.exception.start, hit.exception.start + 1)
@@ -121,7 +119,7 @@ def _evidence(window: Window, hit: Hit) -> str:
 
 
 def was_survived(finding: Occurrence, findings: Iterable[Occurrence]) -> bool:
-    """Whether this is an error that programs can survive, with no failure near it."""
+    """Tell whether this is an error that programs can survive, with no failure near it."""
     return finding.signature.kind.is_survivable and not any(
         other.place.offset - REACH <= finding.place.offset <= other.last_offset + REACH
         for other in findings

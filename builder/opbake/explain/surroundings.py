@@ -16,7 +16,7 @@ def surroundings(text: bytes, start: int, end: int) -> dict[str, str]:
 
 
 def _package(text: bytes, start: int, end: int) -> str:
-    """The package whose compiled code is being loaded. torch often does the loading for another."""
+    """Name the package whose compiled code is being loaded. torch often does the loading for another."""
     before = text[max(0, start - 400) : start].decode(errors="replace")
     line = before.rpartition("\n")[2] + text[start:end].decode(errors="replace")
     library = _OPERATOR_LIBRARY.search(line)

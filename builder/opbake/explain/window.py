@@ -46,7 +46,7 @@ class Window:
         return self.origin.after(self.text, index)
 
     def line_around(self, start: int, end: int) -> tuple[int, int]:
-        """The bounds of the line, or of the part of a long line that is near the match."""
+        """Find the bounds of the line, or of the part of a long line that is near the match."""
         left, right = max(0, start - MAX_EVIDENCE), min(len(self.text), end + MAX_EVIDENCE)
         for ending in b"\n\r":
             left = self.text.rfind(ending, left, start) + 1 or left

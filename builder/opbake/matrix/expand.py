@@ -49,7 +49,7 @@ class _Exclusions:
         self._naming: defaultdict[tuple[str, str], int] = defaultdict(int)
         for number, exclusion in enumerate(exclusions):
             for key in AXES:
-                for value in [full_version(str(each)) for each in getattr(exclusion, key)] or [_ANY]:
+                for value in [full_version(str(typed)) for typed in getattr(exclusion, key)] or [_ANY]:
                     self._naming[key, value] |= 1 << number
 
     def matching(self, combination: dict[str, Any]) -> int:
@@ -69,7 +69,7 @@ def _combinations(
         if not section.broken & AXES.keys() and not used >> number & 1:
             hint = "Use values that the target lists, or remove it."
             problems.add(typed.line, f"This exclusion matches nothing in {section.name}.", hint)
-    kept = [each for each, match in zip(every, matches, strict=True) if not match]
+    kept = [combination for combination, match in zip(every, matches, strict=True) if not match]
     if not kept:
         message = f"exclude: drops every combination of {section.name}."
         problems.add(section.line_of("exclude"), message, "Narrow it, or remove the target.")

@@ -141,7 +141,7 @@ class TargetFactory:
         return accelerator
 
     def _check_foreign_keys(self, accelerator: Accelerator, own: Section) -> None:
-        """A default may be meant for other targets; a target's own key cannot be."""
+        """Refuse a target's own keys for another accelerator. A default may be meant for other targets."""
         for key in _SPECIFIC_KEYS.difference(accelerator.matrix_keys):
             if getattr(own.entry, key):
                 self._report(InvalidValue(f"{key}: does not apply to {accelerator.name}.", "Remove it.", key=key))

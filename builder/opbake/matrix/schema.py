@@ -15,7 +15,7 @@ def matrix_schema() -> dict[str, Any]:
     definitions = entry.pop("$defs")
     # Examples give an editor its completions, and leave the other spellings valid.
     entry["properties"]["accelerator"]["examples"] = list(ACCELERATORS)
-    entry["properties"]["cpu_baseline"]["examples"] = [each.name for each in BASELINES]
+    entry["properties"]["cpu_baseline"]["examples"] = [baseline.name for baseline in BASELINES]
     listed_ops = next(shape for shape in entry["properties"]["ops"]["anyOf"] if "items" in shape)
     listed_ops["items"]["examples"] = [op.name for op in OPS.values() if not op.refused]
     section = {"anyOf": [{"$ref": "#/$defs/Entry"}, {"type": "null"}]}

@@ -38,7 +38,7 @@ class Section:
         return self.typed[key].line if key in self.typed else self.line
 
     def items(self, key: str) -> list[Located]:
-        """What was typed under a key, as a list even if it was one value."""
+        """List what was typed under a key, even if it was one value."""
         typed = self.typed.get(key)
         if typed is None or typed.value is None or key in self.broken:
             return []
@@ -107,7 +107,8 @@ def _read_section(name: str, node: Located, problems: Problems) -> Section:
 
 def _as_invalid_value(error: ErrorDetails) -> InvalidValue:
     key, *inner = map(str, error["loc"])
-    if isinstance(invalid := error.get("ctx", {}).get("error"), InvalidValue):
+    invalid = error.get("ctx", {}).get("error")
+    if isinstance(invalid, InvalidValue):
         return invalid
     if error["type"] == "missing":
         return InvalidValue(f"An item under {key}: has no {inner[-1]}.", f"Add {inner[-1]}: to it.")

@@ -10,7 +10,7 @@ _SECRET_PARAMETER = re.compile(r"token|secret|passw|pwd|auth|credential|jwt|key|
 
 
 def check_url(url: str) -> None:
-    """No message repeats the URL."""
+    """Refuse a URL that is malformed or holds credentials. No message repeats it."""
     try:
         parts = urlsplit(url)
         has_user, _ = "@" in parts.netloc, parts.port

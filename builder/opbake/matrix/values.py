@@ -50,7 +50,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def words(value: Any) -> list[str]:
-    """A list, or its items in one string."""
+    """Read a list, or its items in one string."""
     text = " ".join(word for item in as_list(value) for word in _text(item, "a name").split())
     return re.findall(r"[^\s,;]+", re.sub(r" ?\+ ?(?=ptx)", "+", text, flags=re.I))
 
@@ -127,15 +127,15 @@ def timeout(value: Any) -> int:
 
 
 def command(value: Any) -> tuple[str, ...]:
-    """A shell line, or a list of arguments that no shell reads."""
+    """Read a shell line, or a list of arguments that no shell reads."""
     arguments = value if isinstance(value, list) else ["sh", "-ec", _text(value, "a command")]
-    if not (value and all(isinstance(each, str) and "\0" not in each for each in arguments)):
+    if not (value and all(isinstance(word, str) and "\0" not in word for word in arguments)):
         raise InvalidValue("run: must be a shell line or a list of arguments.", 'Write it like [python3, -c, "pass"].')
     return tuple(arguments)
 
 
 def extension_entries(value: Any) -> list[Any]:
-    return [each if isinstance(each, dict) else {"requirement": each} for each in as_list(value)]
+    return [entry if isinstance(entry, dict) else {"requirement": entry} for entry in as_list(value)]
 
 
 def one_line(value: Any) -> str:
@@ -173,7 +173,7 @@ def label_name(value: Any) -> str:
 
 
 def assignments(value: Any) -> Any:
-    """A mapping, or the list of NAME=VALUE that Compose files use."""
+    """Read a mapping, or the list of NAME=VALUE that Compose files use."""
     if isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
         return dict(item.split("=", 1) for item in value)
     return value

@@ -34,20 +34,21 @@ class Located:
         return [child.plain() for child in self.value] if isinstance(self.value, list) else self.value
 
     def typed(self) -> Any:
-        """Like `plain`, but a number or a boolean that has no quotes gets its type."""
+        """Convert as `plain` does, but give its type to a number or a boolean that has no quotes."""
         if isinstance(self.value, dict):
             return {key: child.typed() for key, child in self.value.items()}
         if isinstance(self.value, list):
             return [child.typed() for child in self.value]
         if self.value is None or self.quoted:
             return self.value
-        for number in (int, float) if re.match(r"[-+.\d]", self.value) else ():
-            with suppress(ValueError):
-                return number(self.value)
+        if re.match(r"[-+.\d]", self.value):
+            for number in (int, float):
+                with suppress(ValueError):
+                    return number(self.value)
         return _BOOLEANS.get(self.value.lower(), self.value)
 
     def line_of(self, path: Sequence[str | int]) -> int:
-        """The line of the deepest part of `path` that exists."""
+        """Find the line of the deepest part of `path` that exists."""
         step = path[0] if path else None
         if isinstance(self.value, dict) and isinstance(step, str) and step in self.value:
             return self.value[step].line_of(path[1:])
@@ -57,7 +58,7 @@ class Located:
 
 
 def parse_yaml(text: str, problems: Problems, on_repeated_key: Callable[[str], None] | None = None) -> Located:
-    """A repeated key is a problem, unless `on_repeated_key` is given: then the last value wins."""
+    """Parse one document. A repeated key is a problem, unless `on_repeated_key` is given: then the last wins."""
     # YAML forbids a tab in most places where an editor leaves one unseen.
     text = re.sub(r"(?<=[:-])\t+|(?<!\s)[ \t]+(?=#|$)|^[ \t]+$", " ", text, flags=re.MULTILINE)
     try:
@@ -118,7 +119,8 @@ class _Converter:
         for key, value in node.value:
             child = self.convert(value, _line(key), depth)
             if str(key.tag).endswith(":merge"):
-                for source in child.value if isinstance(child.value, list) else [child]:
+                sources = child.value if isinstance(child.value, list) else [child]
+                for source in sources:
                     if isinstance(source.value, dict):
                         inherited = source.value | inherited
                     else:

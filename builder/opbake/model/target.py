@@ -82,20 +82,20 @@ class Target(Stack):
 
     @property
     def toolchain_requirements(self) -> tuple[str, ...]:
-        for_ops = (each for op in self.compiled_ops for each in op.build_requirements)
+        for_ops = (requirement for op in self.compiled_ops for requirement in op.build_requirements)
         return (*self.accelerator.toolchain_wheels(self), *for_ops)
 
     @property
     def local_sources(self) -> tuple[LocalPackage, ...]:
-        return (*self.local_packages, *(each.local for each in self.extensions if each.local))
+        return (*self.local_packages, *(extension.local for extension in self.extensions if extension.local))
 
     @property
     def requested_packages(self) -> tuple[str, ...]:
         """What the image must have, as requirements with no URL."""
-        named = [*map(Requirement, self.pip), *(Requirement(each.requirement) for each in self.extensions)]
+        named = [*map(Requirement, self.pip), *(Requirement(extension.requirement) for extension in self.extensions)]
         for requirement in named:
             requirement.url = None
-        return (*map(str, named), *(each.requirement for each in self.local_packages))
+        return (*map(str, named), *(package.requirement for package in self.local_packages))
 
     def settings(self) -> object:
         """Return every value of the matrix that shapes the image, as JSON."""
@@ -118,9 +118,9 @@ class Target(Stack):
 
 
 def _plain(value: object) -> object:
-    """Files count by their contents, so paths and line numbers are left out."""
+    """Convert to JSON's types. Files count by their contents, so paths and line numbers are left out."""
     if is_dataclass(value):
-        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.name != "line"}
+        return {part.name: _plain(getattr(value, part.name)) for part in fields(value) if part.name != "line"}
     if isinstance(value, Mapping):
         return {key: _plain(child) for key, child in value.items()}
     if isinstance(value, tuple):

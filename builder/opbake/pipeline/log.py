@@ -45,22 +45,23 @@ class _Stage:
         self.last_line = line.rstrip() or self.last_line
 
     def _goes_on_with(self, line: str) -> bool:
-        """uv says what failed on one line, and why on indented ones after it."""
+        """Tell whether a line continues the first error. uv gives its reasons on indented lines."""
         is_open = self.first_error[-1:] == [self.last_line] and len(self.first_error) < _MAX_ERROR_LINES
         return is_open and line.startswith(" ")
 
 
 def _fields(line: str, mark: str, *keys: str) -> dict[str, Any] | None:
-    """The JSON after a mark. Anything in a build can print a mark, so it may not be whole."""
+    """Parse the JSON after a mark. Anything in a build can print a mark, so it may not be whole."""
     with contextlib.suppress(ValueError):
-        if line.startswith(mark) and isinstance(fields := json.loads(line.removeprefix(mark)), dict):
-            return fields if fields.keys() >= set(keys) else None
+        fields = json.loads(line.removeprefix(mark)) if line.startswith(mark) else None
+        if isinstance(fields, dict) and fields.keys() >= set(keys):
+            return fields
     return None
 
 
 class BuildLog:
     def __init__(self, path: Path, progress: Progress, redact: Callable[[str], str], shown: Path | None = None) -> None:
-        """`shown` is where the log will be once the build has ended."""
+        """Prepare a log at `path`. `shown` is where the log will be once the build has ended."""
         self._shown = shown or path
         self._path = path
         self._progress = progress
@@ -105,7 +106,8 @@ class BuildLog:
             self._read(printable(line))
 
     def _read(self, line: str) -> None:
-        if self._failed or not (match := _BUILDKIT_LINE.match(line)):
+        match = _BUILDKIT_LINE.match(line)
+        if self._failed or not match:
             return
         # Marks are read before secrets are removed, as a secret may be a word such as `cache`.
         step, text = match.groups("")
@@ -116,7 +118,8 @@ class BuildLog:
             self._stages[step] = _Stage(self._redact(text.removeprefix(STAGE_MARK)))
             self._progress.stage(self._stages[step].name)
         elif text.startswith(NOTE_MARK):
-            if (note := self._redact(text.removeprefix(NOTE_MARK))) not in self.notes:
+            note = self._redact(text.removeprefix(NOTE_MARK))
+            if note not in self.notes:
                 self.notes.append(note)
                 self._progress.note(note)
         elif compiled := _fields(text, COMPILED_MARK, "files", "cached", "seconds"):
@@ -131,7 +134,7 @@ class BuildLog:
             self._stages.setdefault(step, _Stage("building")).read(self._redact(text))
 
     def first_error(self) -> OpbakeError:
-        """The first error of the stage that failed. Those after it only follow from it."""
+        """Return the first error of the stage that failed. Those after it only follow from it."""
         stage = self._failed or self._stages[""]
         if stage.refusal:
             return stage.refusal

@@ -18,9 +18,10 @@ from rich.console import Console
 
 from opbake.cli.output.causes import print_causes
 from opbake.explain import Cause, explain_file, explain_stream
+from opbake.explain.log_text import BLOCK_BYTES
 from opbake.explain.markdown import causes_markdown
-from opbake.explain.reading import BLOCK_BYTES
-from opbake.explain.scanner import MAX_MATCHES, REACH
+from opbake.explain.scanner import REACH
+from opbake.explain.searches import MAX_MATCHES
 from opbake.explain.window import MARGIN
 from tests.support.cli import COMMAND, opbake
 

@@ -15,7 +15,7 @@ from opbake.explain import explain_stream
 from opbake.explain.messages import Digest, Message
 from opbake.explain.signature import Kind
 from opbake.explain.signatures import SIGNATURES
-from opbake.explain.signatures.exceptions import FINAL_EXCEPTION
+from opbake.explain.signatures.tracebacks import FINAL_EXCEPTION
 from opbake.explain.surroundings import surroundings
 
 DATA = Path(__file__).with_name("data")

@@ -21,8 +21,13 @@ class Diagnosis:
             "ok": self.ok,
             "checks": [asdict(check) for check in self.checks],
             "toolkits": [
-                {"kind": each.title, "version": each.version, "home": str(each.home), "chosen": each is chosen}
-                for each in self.toolchain.toolkits
+                {
+                    "kind": toolkit.title,
+                    "version": toolkit.version,
+                    "home": str(toolkit.home),
+                    "chosen": toolkit is chosen,
+                }
+                for toolkit in self.toolchain.toolkits
             ],
             "exports": self.toolchain.export_lines(),
             "wheel_command": self.toolchain.wheel_command or None,

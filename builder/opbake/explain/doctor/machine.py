@@ -10,7 +10,7 @@ from opbake.model.checks import Check, Finding, failed, passed, skipped, warned
 
 
 def engine_checks(only: str | None) -> Iterator[Check]:
-    engines = [ENGINES[name]() for name in ([only] if only else ENGINES)]
+    engines = [kind() for name, kind in ENGINES.items() if not only or name == only]
     reasons = [engine.why_unusable(to_build=True) for engine in engines]
     for engine, reason in zip(engines, reasons, strict=True):
         if not reason:
@@ -37,8 +37,8 @@ def _disk(engine: Engine) -> Finding:
 
 
 def device_checks(torch_toolkits: Mapping[str, str], root: Path = Path("/")) -> list[Check]:
-    with_cards = (each for each in ACCELERATORS.values() if each.device_files)
-    findings = [finding for each in with_cards if (finding := _cards(each, torch_toolkits, root))]
+    with_cards = [accelerator for accelerator in ACCELERATORS.values() if accelerator.device_files]
+    findings = list(filter(None, (_cards(accelerator, torch_toolkits, root) for accelerator in with_cards)))
     none = skipped("No accelerator was found. Building and verifying need none.")
     return [Check.of("device", None, finding) for finding in findings or [none]]
 
@@ -51,7 +51,8 @@ def _cards(accelerator: Accelerator, torch_toolkits: Mapping[str, str], root: Pa
     driver = version_file.read_text().strip() if version_file.exists() else "of unknown version"
     message = f"{count} {accelerator.name} device(s), with the {accelerator.kernel_module} driver {driver}."
     toolkit, major = torch_toolkits.get(accelerator.torch_toolkit), driver.split(".")[0]
-    if toolkit and major.isdigit() and int(major) < (oldest := accelerator.oldest_driver(toolkit)):
+    oldest = accelerator.oldest_driver(toolkit) if toolkit else 0
+    if major.isdigit() and int(major) < oldest:
         fix = f"The installed torch is for {toolkit}, which needs driver {oldest}. Upgrade, or use an older build."
         return warned(message, fix)
     return passed(message)

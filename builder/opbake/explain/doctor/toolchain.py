@@ -41,8 +41,10 @@ class Toolchain:
     def of(cls, python: str) -> "Toolchain":
         # The answer goes to a file, because an environment may print anything when it starts or exits.
         with tempfile.NamedTemporaryFile() as answer:
-            if not capture([python, "-B", "-c", _DESCRIBE_PYTHON, answer.name]).ok or not (text := answer.read()):
-                raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
+            finished = capture([python, "-B", "-c", _DESCRIBE_PYTHON, answer.name])
+            text = answer.read()
+        if not (finished.ok and text):
+            raise BadInput("bad-option", f"{python} is not a Python 3 that runs.", "Name one with --python.")
         found = json.loads(text)
         torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
         toolkits = [toolkit for kind in TOOLKITS.values() for toolkit in kind.find_all(found["path"])]
@@ -57,7 +59,7 @@ class Toolchain:
         """torch's own version if it is here, else one of the same major version; a complete one first."""
         suitable = filter(self._suits, self.toolkits)
         exact = self.wanted.values()
-        return min(suitable, key=lambda each: (each.version not in exact, len(each.missing_headers())), default=None)
+        return min(suitable, key=lambda kit: (kit.version not in exact, len(kit.missing_headers())), default=None)
 
     @property
     def needs_compiler_wheels(self) -> bool:
@@ -104,7 +106,9 @@ class Toolchain:
                     f"{where} matches torch's major version only.",
                     "Older DeepSpeed may refuse it; `opbake wheel` accepts it.",
                 )
-        for kind, version in toolkit_releases(self.torch).items() if self.torch and not chosen else ():
+        if chosen or not self.torch:
+            return
+        for kind, version in toolkit_releases(self.torch).items():
             title = f"{TOOLKITS[kind].title} {version}"
             fix = _FETCH_NVCC if self.needs_compiler_wheels else f"Install {title}, or build an image."
             yield warned(f"No toolkit here matches torch's {title}.", fix)
@@ -115,14 +119,16 @@ class Toolchain:
             return
         if not (self.python_include / PYTHON_HEADERS.header).is_file():
             yield warned(f"{self.python} has no Python.h.", "Install its development package, such as python3-dev.")
-        if (chosen := self.chosen) and chosen.is_packed:
+        chosen = self.chosen
+        if chosen and chosen.is_packed:
             yield warned(f"{chosen.title}'s headers are still packed.", f"Run `{self.python} -m rocm_sdk init`.")
         elif chosen:
             yield _report(chosen.missing_headers(), f"{chosen.title}'s headers")
         yield _report(missing_on_host(SYSTEM_LIBRARIES.values()), "libaio, for NVMe offload")
 
     def export_lines(self) -> list[str]:
-        if not (chosen := self.chosen):
+        chosen = self.chosen
+        if not chosen:
             return []
         lines = [f"export {name}={shlex.quote(value)}" for name, value in chosen.exports().items()]
         lines.append(f'export PATH={shlex.quote(str(chosen.home / "bin"))}:"$PATH"')

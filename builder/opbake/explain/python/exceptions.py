@@ -58,11 +58,12 @@ def exception_starts(text: bytes, start: int, stop: int) -> list[int]:
     starts = {_start_of_name(text, found.end() - 2) for found in named}
     for heading in re.compile(re.escape(HEADING)).finditer(text, max(0, start - MARGIN), stop):
         starts.add(_below_the_frames(text, heading.start()))
-    return sorted(each for each in starts if start <= each < stop)
+    return sorted(position for position in starts if start <= position < stop)
 
 
 def read_exception(text: bytes, start: int) -> PythonException | None:
-    if not (head := _NAME.match(text, start)):
+    head = _NAME.match(text, start)
+    if not head:
         return None
     prefix = _prefix_at(text, start)
     first = _REST_OF_LINE.match(text, head.end())
@@ -79,7 +80,8 @@ def read_exception(text: bytes, start: int) -> PythonException | None:
             continue
         if _ENDS_A_MESSAGE.search(line) or not (starts_below or _continues(lines, line)):
             break
-        text_start = found.end() - len(line) if starts_below else text_start
+        if starts_below:
+            text_start = found.end() - len(line)
         lines.append(line)
         end = position
     module, name, *message = (part.decode(errors="replace").strip() for part in (head["module"], head["name"], *lines))
@@ -87,7 +89,7 @@ def read_exception(text: bytes, start: int) -> PythonException | None:
 
 
 def frames_before(text: bytes, start: int) -> tuple[Frame, ...]:
-    """The traceback that leads up to this point, without the lines that other ranks wrote into it."""
+    """Read the traceback that leads up to this point, without the lines that other ranks wrote into it."""
     prefix = _prefix_at(text, start)
     lines = text[max(0, start - MARGIN) : start].split(b"\n")
     before = b"\n".join(line for line in lines if not _is_another_ranks(line, prefix)).rpartition(HEADING)[2]
@@ -104,7 +106,7 @@ def _start_of_name(text: bytes, end: int) -> int:
 
 
 def _below_the_frames(text: bytes, heading: int) -> int:
-    """The exception is on the first line that is not indented, whatever its class is called."""
+    """Find the exception's line: the first that is not indented, whatever its class is called."""
     prefix = _prefix_at(text, heading)
     label = _prefix_pattern(prefix)
     for found in _LINE.finditer(text, heading, heading + _DEEPEST_TRACEBACK):
@@ -115,13 +117,14 @@ def _below_the_frames(text: bytes, heading: int) -> int:
 
 
 def _prefix_at(text: bytes, index: int) -> bytes:
-    """What a launcher, a scheduler or CI put at the start of this line."""
+    """Return what a launcher, a scheduler or CI put at the start of this line."""
     return re.split(rb"[\r\n]", text[max(0, index - _MAX_PREFIX) : index])[-1]
 
 
 def _prefix_pattern(prefix: bytes) -> re.Pattern[bytes]:
-    """Matches the same prefix on another line, where the time is later."""
-    return re.compile(b"^" + re.sub(rb"\d+", rb"\\d+", re.escape(prefix)).removesuffix(b"\\ ") + b" ?" * bool(prefix))
+    """Make a pattern for the same prefix on another line, where the time is later."""
+    any_numbers = re.sub(rb"\d+", rb"\\d+", re.escape(prefix)).removesuffix(b"\\ ")
+    return re.compile(b"^" + any_numbers + b" ?" if prefix else b"^")
 
 
 def _is_another_ranks(line: bytes, prefix: bytes) -> bool:
@@ -130,7 +133,7 @@ def _is_another_ranks(line: bytes, prefix: bytes) -> bool:
 
 
 def _continues(lines: list[bytes], line: bytes) -> bool:
-    """Nothing marks the end of a message, so a line belongs to it only if its layout says so."""
+    """Tell from its layout whether a line belongs to the message, whose end nothing marks."""
     so_far = b" ".join(lines).rstrip()
     is_unfinished = so_far.endswith((b":", b",")) or so_far.count(b"(") > so_far.count(b")")
     is_listed = line.startswith((b" ", b"\t", b"- ")) or bool(_LISTS_FIELDS.search(so_far))

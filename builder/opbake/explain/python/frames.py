@@ -69,7 +69,8 @@ def distribution_of(module: str) -> str:
 def frames_in(text: str) -> tuple[Frame, ...]:
     headings = list(_FRAME.finditer(text))
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
-    return tuple(
-        Frame(each["path"] or each["short_path"], int((each["line"] or each["short_line"])[:9]), text[each.end() : end])
-        for each, end in zip(headings, ends, strict=False)
-    )
+    frames = []
+    for heading, end in zip(headings, ends, strict=False):
+        line = heading["line"] or heading["short_line"]
+        frames.append(Frame(heading["path"] or heading["short_path"], int(line[:9]), text[heading.end() : end]))
+    return tuple(frames)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from opbake.explain.python.exceptions import PythonException
 from opbake.explain.python.frames import distribution_of
-from opbake.explain.python.settings import instructions_in, settings_in
+from opbake.explain.python.message_text import instructions_in, settings_in
 from opbake.explain.python.skew import skewed_pair
 
-#: The id of a signature in `signatures.exceptions`, and the values for its text.
+#: The id of a signature in `signatures.tracebacks`, and the values for its text.
 Meaning = tuple[str, dict[str, str]]
 
 _FRAMEWORKS = ("deepspeed", "accelerate", "transformers", "peft", "trl")
@@ -67,14 +67,16 @@ def _shadowed_module(exception: PythonException) -> Meaning | None:
 
 
 def _missing_module(exception: PythonException) -> Meaning | None:
-    if not (found := _MISSING.search(exception.message)):
+    found = _MISSING.search(exception.message)
+    if not found:
         return None
     module = found[1] or found[2] or found[3]
     return "module-missing", {"module": module, "distribution": distribution_of(module)}
 
 
 def _version_skew(exception: PythonException) -> Meaning | None:
-    if not (pair := skewed_pair(exception)):
+    pair = skewed_pair(exception)
+    if not pair:
         return None
     caller, module = pair
     provider = "Python" if module in sys.stdlib_module_names else distribution_of(module)
@@ -101,7 +103,8 @@ def _refusal(exception: PythonException) -> Meaning | None:
     by_source = origin is not None and origin.raises and not re.search(r"\braise(?: \w+)?\s*\n", origin.source)
     is_own_type = exception.name.endswith("AssertionError") or exception.module.startswith(package)
     is_bug = exception.name.endswith(("AttributeError", "KeyError", "IndexError"))
-    if is_bug or not (is_own_type or (by_source if has_source else by_type)):
+    is_deliberate = by_source if has_source else by_type
+    if is_bug or not (is_own_type or is_deliberate):
         return None
     values = {"framework": package, "advice": instructions_in(exception.message)}
     if origin and re.search(r"/(?:launcher|commands)/", origin.path):

@@ -34,20 +34,23 @@ _CLASSES = {
 
 
 def skewed_pair(exception: PythonException) -> tuple[str, str] | None:
-    """Who asked, and the package that no longer or not yet has it. The first is empty for the user's own code."""
+    """Name the caller and the package that lacks what it uses. The caller is empty for the user's own code."""
     message = exception.message
     is_of_that_type = exception.name.endswith(("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"))
     if not (is_of_that_type and _CHANGED_INTERFACE.search(message)) or _BUILT_IN.search(message):
         return None
-    if (source := _IMPORTED_FROM.search(message)) and Frame(source[1], 0, "").is_users:
+    source = _IMPORTED_FROM.search(message)
+    if source and Frame(source[1], 0, "").is_users:
         return None
     frames = [frame for frame in exception.frames if frame.package or frame.is_users]
     callers = [frame.package for frame in reversed(frames) if not _PASSES_THE_CALL_ON.match(frame.source)]
     if provider := _provider_in(message):
-        caller = next((each for each in callers if each != provider), "")
+        caller = next((package for package in callers if package != provider), "")
         return caller, provider
     packages = list(dict.fromkeys(filter(None, callers)))
-    return (packages[1], packages[0]) if len(packages) > 1 and callers[0] else None
+    if len(packages) > 1 and callers[0]:
+        return packages[1], packages[0]
+    return None
 
 
 def _provider_in(message: str) -> str:

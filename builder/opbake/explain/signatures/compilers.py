@@ -1,9 +1,7 @@
 """Compilers and toolkits that are present, but do not fit torch, the source or each other."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    program_not_found,
-)
+from opbake.explain.signatures.phrases import program_not_found
 
 # A shell says only this word, so it takes the build's next line to tell what was killed.
 _KILLED_IN_A_BUILD = r"Killed{:(?! process)[\s\S]{0,60}?}"

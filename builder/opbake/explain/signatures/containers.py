@@ -1,9 +1,7 @@
 """Container engines, NVIDIA's hook for them, and the limits that they set."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    IN_A_WARNING,
-)
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
     Signature(

@@ -1,10 +1,7 @@
 """NVIDIA's driver and NVML, and whether the process can reach a GPU at all."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    AFTER_A_DEVICE_ERROR,
-    IN_A_WARNING,
-)
+from opbake.explain.signatures.phrases import AFTER_A_DEVICE_ERROR, IN_A_WARNING
 
 SIGNATURES = (
     Signature(

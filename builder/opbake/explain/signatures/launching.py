@@ -1,10 +1,7 @@
 """Launchers, ssh, and the arguments and variables that they hand to a script."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    IN_A_WARNING,
-    program_not_found,
-)
+from opbake.explain.signatures.phrases import IN_A_WARNING, program_not_found
 
 SIGNATURES = (
     Signature(

@@ -12,7 +12,7 @@ IGNORED = f"Exception ignored(?:(?!Error: ).)*|--- Logging error(?:(?!Error: ).)
 
 
 def header_not_found(header: str) -> tuple[str, ...]:
-    """As gcc, clang, nvcc's own front end and MSVC say it."""
+    """List how gcc, clang, nvcc's own front end and MSVC report a missing header."""
     return (
         f"fatal error: {header}: No such file",
         f"fatal error: '{header}' file not found",
@@ -22,7 +22,7 @@ def header_not_found(header: str) -> tuple[str, ...]:
 
 
 def program_not_found(*programs: str) -> tuple[str, ...]:
-    """As Python, setuptools and shells say it. Scripts probe for programs, so a shell needs an error to follow."""
+    """List how tools report a missing program. Scripts probe for programs, so a shell needs an error to follow."""
     folder = r"{:(?:[\w/.+-]{0,200}[/-])?}"
     then_fails = r"{:(?=\s{0,9}\Z|[\s\S]{0,400}?(?:ninja: build stopped|[Ee]rror:|ERROR|FAILED|\*\*\*))}"
     messages: list[str] = []
@@ -40,7 +40,7 @@ def program_not_found(*programs: str) -> tuple[str, ...]:
 
 
 def death_by(number: int, name: str, description: str) -> tuple[str, ...]:
-    """A death by one signal, in the words of launchers, the soak, Python, shells, MPI, UCX and Slurm."""
+    """List how launchers, the soak, Python, shells, MPI, UCX and Slurm report a death by one signal."""
     return (
         rf"exits with return code = -{number}{{:(?!\d)}}",
         rf"(exitcode: -{number})",

@@ -1,9 +1,7 @@
 """Checkpoints, and offload to NVMe."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    IN_A_WARNING,
-)
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
     Signature(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opbake.matrix.configs.accelerate import deepspeed_config_of
+from opbake.matrix.configs.config import Config
 from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
 from opbake.matrix.configs.reading import is_accelerate, read_config
 from opbake.matrix.configs.rules import needed_ops
@@ -12,7 +13,7 @@ from opbake.matrix.configs.validation import flaws_of
 from opbake.model.accelerators import Accelerator
 from opbake.model.ops import implied_ops
 
-__all__ = ["Likelihood", "NeededOps", "read_needed_ops", "read_settings", "with_implied"]
+__all__ = ["Config", "Likelihood", "NeededOps", "is_accelerate", "read_config", "read_needed_ops", "read_settings"]
 
 
 def read_needed_ops(path: Path) -> NeededOps:
@@ -26,10 +27,10 @@ def read_needed_ops(path: Path) -> NeededOps:
 
 
 def read_settings(path: Path) -> list[dict[str, Any]]:
-    """What a config sets, with the file that it names, free of comments and layout."""
+    """Read what a config sets, with the file that it names, free of comments and layout."""
     config = read_config(path)
     named = deepspeed_config_of(config, path) if is_accelerate(config) else None
-    return [each.tree for each in (config, named) if each]
+    return [config.tree, named.tree] if named else [config.tree]
 
 
 def with_implied(needs: NeededOps, accelerator: Accelerator) -> NeededOps:

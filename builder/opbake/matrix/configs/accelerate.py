@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from opbake.matrix.configs.config import Config, Flaw
+from opbake.matrix.configs.known_keys import ZERO
 from opbake.matrix.configs.reading import errors_in, read_named_config
-from opbake.matrix.configs.schema import ZERO
 from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import InvalidValue
 
@@ -23,7 +23,7 @@ _INLINE_KEYS = {
 
 
 def deepspeed_config_of(accelerate: Config, path: Path) -> Config | None:
-    """None for FSDP and the other kinds of run that do not use DeepSpeed."""
+    """Find the run's DeepSpeed config. FSDP and some other kinds of run have none."""
     with errors_in(path):
         for setting in ("distributed_type", "deepspeed_config", *_INLINE_KEYS.values()):
             refuse_placeholder(accelerate, setting)
@@ -52,7 +52,7 @@ def _named(accelerate: Config, path: Path) -> Config:
 
 
 def _inline(accelerate: Config) -> Config:
-    """What Accelerate's DeepSpeedPlugin generates."""
+    """Make the config that Accelerate's DeepSpeedPlugin generates."""
 
     def value(key: str, default: Any) -> Any:
         word = accelerate.word(f"deepspeed_config.{key}")

@@ -42,7 +42,7 @@ class Config:
         return value
 
     def word(self, dotted: str) -> str:
-        """A scalar in lower case, which JSON and YAML then spell alike. Empty if it is absent."""
+        """Return a scalar in lower case, which JSON and YAML then spell alike. It is empty if absent."""
         value = self.get(dotted)
         return "" if value is None else str(value).strip().lower()
 

@@ -68,7 +68,7 @@ def _parse_hjson(text: str, problems: Problems, repeated: list[str]) -> Any:
 
 
 def _refuse_template(text: str, problems: Problems) -> None:
-    """A placeholder outside quotes breaks the syntax, and is a more useful thing to report."""
+    """Report a placeholder, which says more than the syntax error that it causes outside quotes."""
     if tag := _TEMPLATE_TAG.search(text):
         line = text.count("\n", 0, tag.start()) + 1
         problems.stop(line, f"{tag[0]} is a placeholder that was not filled in.", FILL_IT_IN)

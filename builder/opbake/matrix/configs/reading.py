@@ -8,7 +8,7 @@ from typing import Any
 
 from opbake.matrix.configs.config import Config, Flaw
 from opbake.matrix.configs.document import ACCELERATE_KEYS, Document, read_document
-from opbake.matrix.configs.schema import NUMBERS, ZERO, is_deepspeed_config
+from opbake.matrix.configs.known_keys import NUMBERS, ZERO, is_deepspeed_config
 from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import BadInput, InvalidValue
 
@@ -31,13 +31,14 @@ def is_accelerate(config: Config) -> bool:
 
 
 def read_config(path: Path) -> Config:
-    """An Accelerate config or a DeepSpeed config. For a recipe, it is the DeepSpeed config that the recipe names."""
+    """Read an Accelerate config or a DeepSpeed config. For a recipe, read the DeepSpeed config that it names."""
     document = read_document(path)
     flaws = _repeats(document, path)
     with errors_in(path):
         if setting := _recipe_setting(document.tree):
             return _of_recipe(Config(document.tree, flaws=flaws), setting, path)
-        if is_accelerate(config := Config(document.as_text, flaws=flaws)):
+        config = Config(document.as_text, flaws=flaws)
+        if is_accelerate(config):
             return config
         if document.repeated_keys and not document.is_yaml:
             message = f"The key {document.repeated_keys[0]!r} appears twice, which DeepSpeed refuses."
@@ -49,7 +50,7 @@ def read_config(path: Path) -> Config:
 
 
 def read_named_config(parent: Config, setting: str, parent_path: Path) -> Config:
-    """Accelerate and transformers load the file themselves, and keep the last value of a repeated key."""
+    """Read the config that another names. As in Accelerate and transformers, a repeated key's last value wins."""
     refuse_placeholder(parent, setting)
     path = _find(parent, setting, parent_path)
     document = read_document(path)
@@ -67,11 +68,11 @@ def _repeats(document: Document, path: Path) -> tuple[Flaw, ...]:
 
 
 def _recipe_setting(tree: dict[str, Any]) -> str | None:
-    """Where a recipe names its DeepSpeed config: at the top, or in a section such as `training_args`."""
+    """Find where a recipe names its DeepSpeed config: at the top, or in a section such as `training_args`."""
     if tree.keys() & {ZERO, "distributed_type", "compute_environment"}:
         return None
     sections = {"": tree} | {f"{name}.": value for name, value in tree.items() if isinstance(value, dict)}
-    found = {prefix + key: each[key] for prefix, each in sections.items() for key in _RECIPE_KEYS if key in each}
+    found = {prefix + key: keys[key] for prefix, keys in sections.items() for key in _RECIPE_KEYS if key in keys}
     for setting, value in found.items():
         if (isinstance(value, str) and value) or (isinstance(value, dict) and value.keys() & {ZERO, "optimizer"}):
             return setting
@@ -97,10 +98,12 @@ def _of_deepspeed(tree: dict[str, Any], flaws: tuple[Flaw, ...]) -> Config:
 
 
 def _largest_experiment(tree: dict[str, Any]) -> dict[str, Any]:
-    """The autotuner tries each value in a list. The highest stage, with offload, needs every op that the others do."""
+    """Choose from the autotuner's lists. The highest stage, with offload, needs every op that the others do."""
 
     def chosen(value: Any) -> Any:
-        return max(value, key=lambda each: (bool(each), str(each)), default=None) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return max(value, key=lambda choice: (bool(choice), str(choice)), default=None)
+        return value
 
     experiment = tree | {key: chosen(tree[key]) for key in NUMBERS if key in tree}
     if isinstance(tree.get(ZERO), dict):
@@ -110,7 +113,7 @@ def _largest_experiment(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _find(parent: Config, setting: str, parent_path: Path) -> Path:
-    """The path is relative to where training is launched, which is often the root of the file's repository."""
+    """Find a named file. Its path is relative to where training is launched, often the repository's root."""
     name = Path(str(parent.get(setting)))
     for candidate in (name, *(folder / name for folder in parent_path.absolute().parents)):
         # A name that is too long, or has an unknown user's `~`, is no file either.

@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opbake.matrix.configs.config import Config
+from opbake.matrix.configs.known_keys import DEVICES, OPTIMIZERS, STAGES, ZERO
 from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
-from opbake.matrix.configs.schema import DEVICES, OPTIMIZERS, STAGES
 from opbake.model.ops import OPS, optimizer_op
 
-_ZERO = "zero_optimization"
-_STAGE = f"{_ZERO}.stage"
-_OPTIMIZER_DEVICE = f"{_ZERO}.offload_optimizer.device"
-_PARAMETER_DEVICE = f"{_ZERO}.offload_param.device"
+_STAGE = f"{ZERO}.stage"
+_OPTIMIZER_DEVICE = f"{ZERO}.offload_optimizer.device"
+_PARAMETER_DEVICE = f"{ZERO}.offload_param.device"
 
 
 class _Run(NamedTuple):
@@ -26,7 +25,7 @@ class _Run(NamedTuple):
 
 
 def needed_ops(config: Config, *, by_accelerate: bool) -> NeededOps:
-    """An op is certain if the run needs it whatever each `auto` turns out to be."""
+    """List a config's ops. One is certain if the run needs it whatever each `auto` turns out to be."""
     outcomes = [_strongest(_needs_in(run, config, by_accelerate)) for run in _possible_runs(config)]
     needs = []
     for op, need in _strongest(need for outcome in outcomes for need in outcome.values()).items():
@@ -50,7 +49,7 @@ def _possible_runs(config: Config) -> Iterator[_Run]:
 
     choices = (
         values(_STAGE, STAGES, "0"),
-        values(_OPTIMIZER_DEVICE, DEVICES, "cpu" if config.is_on(f"{_ZERO}.cpu_offload") else "none"),
+        values(_OPTIMIZER_DEVICE, DEVICES, "cpu" if config.is_on(f"{ZERO}.cpu_offload") else "none"),
         values(_PARAMETER_DEVICE, DEVICES, "none"),
         values("optimizer.type", tuple(OPTIMIZERS), ""),
     )
@@ -67,25 +66,26 @@ def _needs_in(run: _Run, config: Config, by_accelerate: bool) -> Iterator[Needed
 
 def _optimizer(run: _Run, config: Config, by_accelerate: bool) -> Iterator[NeededOp]:
     offloads = run.optimizer_device != "none"
-    offload = config.quote(_OPTIMIZER_DEVICE if config.word(_OPTIMIZER_DEVICE) else f"{_ZERO}.cpu_offload")
-    uses_reflow = config.has_section(f"{_ZERO}.reflow") and not config.has_section(f"{_ZERO}.zenflow")
+    offload = config.quote(_OPTIMIZER_DEVICE if config.word(_OPTIMIZER_DEVICE) else f"{ZERO}.cpu_offload")
+    uses_reflow = config.has_section(f"{ZERO}.reflow") and not config.has_section(f"{ZERO}.zenflow")
     if run.optimizer:
         op = optimizer_op(run.optimizer, offloaded=offloads, reflow=uses_reflow)
         because = config.quote("optimizer.type") + (f" and {offload}" if offloads else "")
         if op and op.reflow:
-            yield NeededOp(op.name, f"{because}, with {_ZERO}.reflow")
+            yield NeededOp(op.name, f"{because}, with {ZERO}.reflow")
         elif op and not ("Adam" in op.optimizers and config.is_on("optimizer.params.torch_adam")):
             yield NeededOp(op.name, because)
     elif not offloads:
         yield NeededOp("fused_adam", "no optimizer is set, so the script chooses one", Likelihood.UP_TO_SCRIPT)
     elif uses_reflow:
-        yield NeededOp("reflow_cpu_adam", f"{offload}, with {_ZERO}.reflow")
+        yield NeededOp("reflow_cpu_adam", f"{offload}, with {ZERO}.reflow")
     elif not config.tree.get("zero_force_ds_cpu_optimizer", True):
         yield NeededOp("cpu_adam", f"{offload}, and the script chooses the optimizer", Likelihood.UP_TO_SCRIPT)
     else:
         yield NeededOp("cpu_adam", offload)
-        for name in ("Adagrad", "Lion") if by_accelerate else ():
-            yield NeededOp(f"cpu_{name.lower()}", f"{offload}, if the script uses {name}", Likelihood.UP_TO_SCRIPT)
+        if by_accelerate:
+            for name in ("Adagrad", "Lion"):
+                yield NeededOp(f"cpu_{name.lower()}", f"{offload}, if the script uses {name}", Likelihood.UP_TO_SCRIPT)
 
 
 def _storage(run: _Run, config: Config) -> Iterator[NeededOp]:
@@ -102,7 +102,7 @@ def _other(run: _Run, config: Config) -> Iterator[NeededOp]:
     for op in OPS.values():
         switches = (*op.switches, *(op.zero3_switches if run.stage == "3" else ()))
         yield from (NeededOp(op.name, config.quote(setting)) for setting in switches if config.is_on(setting))
-    if config.has_section(f"{_ZERO}.zenflow"):
-        yield NeededOp("cpu_adam", f"{_ZERO}.zenflow is set")
+    if config.has_section(f"{ZERO}.zenflow"):
+        yield NeededOp("cpu_adam", f"{ZERO}.zenflow is set")
     if config.is_on("compile.deepcompile"):
         yield NeededOp("dc", "compile.deepcompile is true, once the script calls engine.compile()", Likelihood.ALLOWED)

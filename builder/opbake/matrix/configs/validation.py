@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from opbake.matrix.configs import schema
+from opbake.matrix.configs import known_keys
 from opbake.matrix.configs.config import FALSE_WORDS, TRUE_WORDS, UNPARSED_SWITCHES, Config, Flaw
-from opbake.matrix.configs.schema import ZERO
+from opbake.matrix.configs.known_keys import ZERO
 from opbake.model.errors import InvalidValue
 from opbake.model.ops import OPS
 from opbake.model.text import suggest
@@ -43,17 +43,17 @@ def validate(config: Config) -> None:
             refuse_placeholder(config, setting)
     if not isinstance(config.get(ZERO), bool):
         _require_section(config, ZERO)
-    for setting in schema.SECTIONS:
+    for setting in known_keys.SECTIONS:
         _require_section(config, setting)
     for setting in _PARSED_SWITCHES:
         if config.word(setting) not in ("", "auto", *TRUE_WORDS, *FALSE_WORDS):
             raise InvalidValue(f"{config.quote(setting)}, but it must be true or false.", "Write one of them.")
-    for setting in schema.NUMBERS:
+    for setting in known_keys.NUMBERS:
         if not re.fullmatch(r"|auto|-?[\d.]+(e[-+]?\d+)?", config.word(setting)):
             raise InvalidValue(f"{config.quote(setting)}, but it must be a number.", 'Write a number, or "auto".')
-    _require_choice(config, f"{ZERO}.stage", schema.STAGES)
+    _require_choice(config, f"{ZERO}.stage", known_keys.STAGES)
     for setting in _OFFLOAD_DEVICES:
-        _require_choice(config, setting, schema.DEVICES)
+        _require_choice(config, setting, known_keys.DEVICES)
     _require_optimizer(config)
 
 
@@ -74,8 +74,8 @@ def flaws_of(config: Config) -> Iterator[Flaw]:
 
 
 def _settings(config: Config) -> Iterator[str]:
-    """The dotted name of each value. DeepSpeed ignores top-level keys that it does not know."""
-    pending = [(key, value) for key, value in config.tree.items() if key in schema.KEYS]
+    """Yield the dotted name of each value. DeepSpeed ignores top-level keys that it does not know."""
+    pending = [(key, value) for key, value in config.tree.items() if key in known_keys.KEYS]
     for name, value in pending:
         if isinstance(value, dict):
             pending += ((f"{name}.{key}", child) for key, child in value.items())
@@ -102,29 +102,31 @@ def _require_choice(config: Config, setting: str, known: tuple[str, ...]) -> Non
 
 def _require_optimizer(config: Config) -> None:
     of_class = re.fullmatch(r"(?:deepspeed)?(?:cpu|fused)_?(\w+)", config.word("optimizer.type"))
-    if of_class and (name := schema.OPTIMIZERS.get(of_class[1])):
+    if of_class and of_class[1] in known_keys.OPTIMIZERS:
+        name = known_keys.OPTIMIZERS[of_class[1]]
         hint = f"Write {name}. DeepSpeed uses its CPU version if the optimizer is offloaded, and else the fused one."
         raise InvalidValue(f"{config.quote('optimizer.type')}, which DeepSpeed does not know.", hint)
-    _require_choice(config, "optimizer.type", tuple(schema.OPTIMIZERS))
+    _require_choice(config, "optimizer.type", tuple(known_keys.OPTIMIZERS))
 
 
 def _removed(config: Config) -> Iterator[Flaw]:
-    for release, settings in schema.REMOVED.items():
+    for release, settings in known_keys.REMOVED.items():
         for setting in settings:
             section, _, key = setting.rpartition(".")
             parent = config.get(section) if section else config.tree
             if isinstance(parent, dict) and key in parent:
                 message = f"DeepSpeed removed {setting} in {release}, and refuses a config that has this key."
                 yield Flaw(message, f"Delete the key, or use a DeepSpeed older than {release}.", True, release)
-    if schema.OPTIMIZERS.get(config.word("optimizer.type")) in schema.ONE_BIT_OPTIMIZERS:
-        release = schema.ONE_BIT_REMOVED_IN
+    if known_keys.OPTIMIZERS.get(config.word("optimizer.type")) in known_keys.ONE_BIT_OPTIMIZERS:
+        release = known_keys.ONE_BIT_REMOVED_IN
         message = f"{config.quote('optimizer.type')}, which DeepSpeed removed in {release} and no longer supports."
         yield Flaw(message, f"Use Adam, AdamW or Lamb, or a DeepSpeed older than {release}.", True, release)
 
 
 def _wrong_case(config: Config) -> Iterator[Flaw]:
     spellings = {setting: config.word(setting) for setting in _OFFLOAD_DEVICES}
-    if (name := schema.OPTIMIZERS.get(config.word("optimizer.type"))) in schema.TORCH_OPTIMIZERS:
+    name = known_keys.OPTIMIZERS.get(config.word("optimizer.type"), "")
+    if name in known_keys.TORCH_OPTIMIZERS:
         spellings["optimizer.type"] = name
     for setting, right in spellings.items():
         if right and config.get(setting) != right:

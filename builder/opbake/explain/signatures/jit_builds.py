@@ -1,9 +1,7 @@
 """Code that torch, DeepSpeed and Triton compile at run time, and its caches."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    IGNORED,
-)
+from opbake.explain.signatures.phrases import IGNORED
 
 _CACHE = r"[^\s'\x22]{0,200}?(?:torch_extensions|\.triton|torchinductor|/\.cache)[^\s'\x22\\]{0,200}"
 _MOVE_THE_CACHES = (

@@ -1,9 +1,7 @@
 """Packages that are often installed beside DeepSpeed, and their own error messages."""
 
 from opbake.explain.signature import Kind, Signature, Where
-from opbake.explain.signatures.phrases import (
-    IN_A_WARNING,
-)
+from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
     Signature(

@@ -52,7 +52,10 @@ class LogText:
         if head.startswith((b"PK\x03\x04", b"7z\xbc\xaf")):
             fix = "Unpack it, or pipe its text in: `unzip -p logs.zip | opbake explain -`."
             raise BadInput("not-a-log", "This is an archive of files, not a log.", fix)
-        log = next((opener(saved) for magic, opener in _OPENERS.items() if head.startswith(magic)), saved)
+        log = saved
+        for magic, opener in _OPENERS.items():
+            if head.startswith(magic):
+                log = opener(saved)
         block = bytearray()
         with saved:
             try:
