@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from opbake.cli.output.json import dumps
 from opbake.model.choices import EngineName, Pull, Required
 from opbake.model.errors import BadInput
+from opbake.model.release import json_text
 
 if TYPE_CHECKING:
     from opbake.matrix import Matrix
@@ -78,4 +78,4 @@ def selected(path: Path | None, accelerators: list[str] | None, globs: list[str]
 
 
 def print_json(fields: Mapping[str, object]) -> None:
-    print(dumps(fields))
+    print(json_text(fields))

@@ -6,7 +6,6 @@ from rich.console import Console
 from rich.text import Text
 
 from opbake.explain import Cause
-from opbake.explain.markdown import causes_markdown as causes_markdown
 from opbake.explain.wording import advice_label, one_line, position_of, title_of
 
 

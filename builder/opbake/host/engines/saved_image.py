@@ -3,18 +3,22 @@
 import json
 import posixpath
 import subprocess
-import tarfile
+import sys
 import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-import zstandard
-
 from opbake.host.engines.protocol import Engine
 from opbake.host.logs import logged
 from opbake.host.threads import cancellable
 from opbake.model.errors import Unavailable
+
+# These read layers in zstd too.
+if sys.version_info >= (3, 14):
+    import tarfile
+else:
+    from backports.zstd import tarfile
 
 _CHUNK_BYTES = 1 << 20
 
@@ -46,7 +50,7 @@ def search_image(engine: Engine, image: str, texts: Collection[bytes]) -> Search
         try:
             with tarfile.open(fileobj=process.stdout, mode="r|", bufsize=_CHUNK_BYTES) as archive:
                 return _search_archive(archive, texts)
-        except (tarfile.TarError, zstandard.ZstdError, KeyError) as fault:
+        except (tarfile.TarError, KeyError) as fault:
             errors.seek(0)
             reason = errors.read().decode(errors="replace").strip() or repr(fault)
             message = f"The image's layers cannot be read with `{engine.name} save`: {reason}"
@@ -65,9 +69,6 @@ def _search_archive(archive: tarfile.TarFile, texts: Collection[bytes]) -> Searc
             start = blob.peek(tarfile.BLOCKSIZE)
             if start.startswith((b'{"', b"[{")) and b"\0" not in start:
                 documents[member.name] = blob.read()
-            elif start.startswith(zstandard.FRAME_HEADER):
-                layer = zstandard.ZstdDecompressor().stream_reader(blob, read_across_frames=True)
-                layers[member.name] = list(_search_layer(layer, texts))
             elif b"\0" in start:
                 layers[member.name] = list(_search_layer(blob, texts))
     manifest = json.loads(documents["manifest.json"])[0]
