@@ -1,6 +1,7 @@
 """The machine's settings in a real build step."""
 
 import hashlib
+import os
 import re
 import uuid
 from importlib.resources import files
@@ -67,7 +68,7 @@ def build_steps(engine, base, tmp_path, monkeypatch):
         lines = [f"FROM {base}", "COPY step.sh /", own, "ENV HOME=/home/opbake", steps[0]]
         lines += [f"RUN {SECRETS} --mount=type=secret,id=netrc . /step.sh; {line}" for line in commands]
         context = tmp_path / "context"
-        context.mkdir()
+        context.mkdir(exist_ok=True)
         (context / "step.sh").write_text(STEP["step.sh"])
         (context / "Containerfile").write_text("\n".join(lines))
         settings, hosts = Settings.of_machine(), hosts_used_by(target)
@@ -94,6 +95,17 @@ def test_a_secret_in_any_of_the_teams_layers_is_refused_by_its_file(build_steps)
         *("/root/.netrc", "/etc/pip.conf", "/header", "/named-***", "/large")
     }
     assert TOKEN not in refusal.value.message + refusal.value.fix
+
+
+def test_a_refused_layer_stays_refused_after_its_password_has_changed(build_steps, monkeypatch):
+    step = f'echo "$PIP_INDEX_URL" > /index-{uuid.uuid4().hex}'
+    with pytest.raises(Failed, match="from PIP_INDEX_URL"):
+        build_steps(step)
+    monkeypatch.setenv("PIP_INDEX_URL", "https://index.example/simple")
+    monkeypatch.setenv("NETRC", os.devnull)
+    with pytest.raises(Failed, match="from PIP_INDEX_URL"):
+        build_steps(step)
+    build_steps(f"{step} # built again")
 
 
 def test_a_sound_image_passes_and_its_steps_see_and_print_no_more_than_they_need(build_steps, tmp_path):

@@ -1,11 +1,12 @@
 """Refusing an image into which the team's steps wrote one of the secrets that they were given."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from opbake.host.engines import Engine, Image
 from opbake.host.engines.saved_image import Match, search_image
+from opbake.host.files import write_atomically
 from opbake.host.settings import Settings
 from opbake.host.settings.netrc import entries_for_build
 from opbake.host.settings.passwords import passwords_in
@@ -16,6 +17,7 @@ from opbake.pipeline.log import BuildLog
 
 _LAST_OWN_STAGE = "HOME=/home/opbake"
 """The `final` stage starts by setting this, and the team's steps follow it."""
+_REFUSED_LAYERS = "refused-layers.json"
 _MOST_SHOWN = 5
 _FIX = (
     "Change the step in {containerfile} so that it stores no login: each RUN already has the machine's indexes and "
@@ -30,29 +32,50 @@ def refuse_leaked_secrets(
     """Search the team's layers for the build's passwords and tokens. `hosts` are those that the build was given."""
     if not target.containerfile:
         return
+    sources = _sources_by_text(settings, hosts)
+    # The engine may reuse a refused layer after its token has changed, when no search would find the old one.
+    record = target.folder / "dist" / target.id / _REFUSED_LAYERS
+    refused: dict[str, list[str]] = json.loads(record.read_bytes()) if record.exists() else {}
+    if not (sources or refused):
+        return
+    log.stage("searching your steps' layers for secrets")
+    searched = search_image(engine, image.id, sources)
+    layers = list(zip(searched.config["rootfs"]["diff_ids"], searched.layers, strict=True))
+    leaks = []
+    for digest, matches in layers[_own_layer_count(searched.config) :]:
+        if matches:
+            refused[digest] = [_described(match, sources) for match in matches]
+        leaks += refused.get(digest, [])
+    config = json.dumps(searched.config, ensure_ascii=False).encode(errors="replace")
+    leaks += [_described(Match("its ENV, LABEL or history", text), sources) for text in sources if text in config]
+    if not leaks:
+        return
+    record.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(record, json.dumps(refused).encode())
+    leaks = list(dict.fromkeys(leaks))
+    shown = ", ".join(leaks[:_MOST_SHOWN])
+    if len(leaks) > _MOST_SHOWN:
+        shown += f" and {len(leaks) - _MOST_SHOWN} more"
+    message = f"Your steps wrote a password or a token into the image: {shown}."
+    raise Failed("secret-in-image", message, _FIX.format(containerfile=target.containerfile.path))
+
+
+def _sources_by_text(settings: Settings, hosts: Collection[str]) -> dict[bytes, str]:
+    """Map each text that would prove a leak to the setting that it comes from."""
     netrc = entries_for_build(settings.files.get("netrc"), settings.variables, hosts)
     sources: dict[bytes, str] = {}
     for password in passwords_in(settings.variables, netrc):
         for text in password.telltales:
             sources.setdefault(text.encode(errors="replace"), password.source)
-    if not sources:
-        return
-    log.stage("searching your steps' layers for secrets")
-    searched = search_image(engine, image.id, sources)
-    matches = [match for layer in searched.layers[_own_layer_count(searched.config) :] for match in layer]
-    config = json.dumps(searched.config, ensure_ascii=False).encode(errors="replace")
-    matches += [Match("the image's ENV, LABEL or history", text) for text in sources if text in config]
-    if not matches:
-        return
-    leaks = {match.path: f"{match.path} (from {sources[match.text]})" for match in matches}
-    shown = ", ".join(list(leaks.values())[:_MOST_SHOWN])
-    if len(leaks) > _MOST_SHOWN:
-        shown += f" and {len(leaks) - _MOST_SHOWN} more"
-    # A file's name can hold the secret too.
-    for secret in sources:
-        shown = shown.replace(secret.decode(), HIDDEN)
-    message = f"Your steps wrote a password or a token into the image: {shown}."
-    raise Failed("secret-in-image", message, _FIX.format(containerfile=target.containerfile.path))
+    return sources
+
+
+def _described(match: Match, sources: Mapping[bytes, str]) -> str:
+    """Name a match's file and setting. A file's name can hold a secret too."""
+    path = match.path
+    for text in sources:
+        path = path.replace(text.decode(), HIDDEN)
+    return f"{path} (from {sources[match.text]})"
 
 
 def _own_layer_count(config: dict[str, Any]) -> int:

@@ -89,7 +89,7 @@ def _search_layer(layer: IO[bytes], texts: Collection[bytes]) -> Iterator[Match]
 
 def _search_file(content: IO[bytes], texts: Collection[bytes]) -> set[bytes]:
     found: set[bytes] = set()
-    overlap, window = max(map(len, texts)), b""
+    overlap, window = max(map(len, texts), default=1), b""
     while chunk := content.read(_CHUNK_BYTES):
         window = window[-overlap:] + chunk
         found.update(text for text in texts if text in window)
