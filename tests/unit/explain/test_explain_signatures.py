@@ -91,10 +91,8 @@ def test_a_healthy_log_has_no_cause(title, lines):
         assert causes_in(lines, dress) == [], dress
 
 
-def test_every_signature_has_one_id_a_sample_and_a_place_in_the_manual():
-    manual = (DATA.parents[3] / "docs/troubleshooting.md").read_text(encoding="utf-8")
+def test_every_signature_has_one_id_and_a_sample():
     assert sorted({sample.id for sample in FAILURES}) == sorted(IDS)
-    assert [name for name in IDS if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.id)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbake.matrix.configs import read_needed_ops, read_settings, schema
+from opbake.matrix.configs import known_keys, read_needed_ops, read_settings
 from opbake.matrix.configs.accelerate import deepspeed_config_of
 from opbake.matrix.configs.reading import read_config
 from opbake.model.errors import BadInput
@@ -202,7 +202,7 @@ def test_an_op_that_the_release_lacks_fails():
     assert opbake("ops", path, "--deepspeed", "newest").status == 2
 
 
-KEYS = sorted({part for name in (*schema.SECTIONS, *schema.KEYS) for part in name.split(".")})
+KEYS = sorted({part for name in (*known_keys.SECTIONS, *known_keys.KEYS) for part in name.split(".")})
 TREES = st.recursive(
     st.sampled_from([None, True, 3, 0.5, "", "auto", "cpu", "Adam", "DEEPSPEED", "${X}"]),
     lambda inner: (
@@ -216,6 +216,6 @@ TREES = st.recursive(
 @given(TREES)
 def test_any_json_is_either_read_or_refused_with_its_name(tree):
     try:
-        assert set(read_needed_ops(saved(json.dumps(tree))).certain) <= set(schema.OPS)
+        assert set(read_needed_ops(saved(json.dumps(tree))).certain) <= set(known_keys.OPS)
     except BadInput as refusal:
         assert refusal.message.startswith("config")
