@@ -29,23 +29,24 @@ def run(
     from opbake.lock import LockFolder
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.render import plan_build, refresh_time
-    from opbake.pipeline.render.output import bake_file, write_context
+    from opbake.pipeline.render.output import write_rendering
+    from opbake.pipeline.team_files import left_out_note
 
-    chosen, bake = selected(matrix, accel, target), output / "docker-bake.json"
+    chosen = selected(matrix, accel, target)
     locks = LockPolicy(LockFolder.of(chosen), locked)
     locks.refuse_unusable(chosen.targets)
     refreshed = refresh_time() if refresh else ""
     contexts = {}
     for one in chosen.targets:
         lock = locks.choose(one, partial(_note, one.id)).lock
-        contexts[one.id] = output / one.id
-        write_context(contexts[one.id], plan_build(one, lock, refreshed=refreshed).files)
-    bake.write_text(bake_file(chosen.targets), encoding="utf-8")
+        if left_out := left_out_note(one):
+            _note(one.id, left_out)
+        contexts[one.id] = plan_build(one, lock, refreshed=refreshed).files
+    bake = write_rendering(output, contexts)
     if json:
-        listed = [{"id": name, "context": str(context)} for name, context in contexts.items()]
-        print_json({"targets": listed, "bake": str(bake)})
+        print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})
     else:
-        print(*(context / "Containerfile" for context in contexts.values()), bake, sep="\n")
+        print(*(output / name / "Containerfile" for name in contexts), bake, sep="\n")
 
 
 def _note(target_id: str, text: str) -> None:

@@ -41,6 +41,7 @@ def run(
 ) -> int:
     """Compile DeepSpeed's ops for a Python environment, with no container."""
     from opbake.cli.output.progress import Progress
+    from opbake.host.outputs import mark_output
     from opbake.host.settings import Settings
     from opbake.model.baselines import find_baseline
     from opbake.pipeline.cache.store import ObjectStore
@@ -66,7 +67,7 @@ def run(
         target = request.target(environment)
         ops, archs = ", ".join(op.name for op in target.ops), ", ".join(target.archs) or target.accelerator.name
         progress.note(f"DeepSpeed {target.deepspeed} with {ops}, for torch {environment.torch['version']} on {archs}")
-        output.mkdir(parents=True, exist_ok=True)
+        mark_output(output, "build.log", "deepspeed-*.whl")
         with BuildLog(output / "build.log", progress, settings.redact) as log:
             builder = WheelBuilder(environment, Installer(settings), ObjectStore.at(cache_dir), workspace, log)
             result = builder.build(target, request, output, install=install)

@@ -3,8 +3,8 @@
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import opbake
@@ -32,20 +32,12 @@ class Inputs:
     """opbake's own source, which both builds and checks the image."""
 
     @classmethod
-    def of(
-        cls,
-        target: Target,
-        lock: Lock | None,
-        wheels: Mapping[str, Path] | None = None,
-        *,
-        without: Callable[[Path], bool] = lambda path: False,
-    ) -> "Inputs":
-        """`without` picks those of the team's files that do not count."""
+    def of(cls, target: Target, lock: Lock | None, wheels: Mapping[str, Path] | None = None) -> "Inputs":
         return cls(
             matrix=_hash(target.settings()),
             configs=_hash([read_settings(path) for path in target.configs]),
             lock=_hash(lock and lock.model_dump(exclude_defaults=True)),
-            files=_hash(hash_of({place: path for place, path in team_files(target).items() if not without(path)})),
+            files=_hash(hash_of(team_files(target))),
             wheels=_hash({place: sha256_of(path) for place, path in wheels.items()} if wheels and not lock else {}),
             opbake=_own_source(),
         )
@@ -59,9 +51,6 @@ class Inputs:
     @property
     def label(self) -> str:
         return ",".join(f"{part}:{digest}" for part, digest in vars(self).items())
-
-    def built_by(self, recipe: str) -> "Inputs":
-        return replace(self, opbake=_hash(recipe))
 
     def differences(self, other: "Inputs") -> list[str]:
         return [part for part, digest in vars(self).items() if digest != getattr(other, part)]

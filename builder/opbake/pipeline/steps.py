@@ -30,6 +30,7 @@ from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import BuildOptions, Sharing
 from opbake.pipeline.render import plan_build, refresh_time
 from opbake.pipeline.render.labels import source_repository
+from opbake.pipeline.team_files import left_out_note
 from opbake.verify import verify_image
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
@@ -83,6 +84,8 @@ class Steps:
 
     def _build_or_reuse(self, lock: Lock | None, done: Done) -> None:
         target, options = self.target, self.options
+        if left_out := left_out_note(target):
+            self.log.note(left_out)
         done.bases = acquire_bases(target, lock, self.engine, options.pull, self.log, exact=options.for_release)
         tagged = self.engine.inspect(target.image)
         refreshed = self._refresh_time(tagged)
