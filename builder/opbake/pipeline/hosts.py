@@ -51,7 +51,7 @@ def _team_steps(target: Target) -> Iterator[str]:
     # Such as the file in `RUN pip install -r requirements.txt`, or a script.
     words = set(re.findall(r"[\w.-]+", " ".join(commands)))
     for path in team_files(target).values():
-        if path.name in words and path.is_file():
+        if isinstance(path, Path) and path.name in words and path.is_file():
             yield _without_comments(path)
 
 

@@ -21,6 +21,7 @@ macdef init
 machine macro.example login no password no
 
 machine git.example port 443 login machine password default
+machin mistyped.example login other password other-h0st
 machine api.wandb.ai login user password 0123456789abcdef0123
 machine pypi.org login __token__ password pypi-AgEIcHlwaS5vcmc
 machine old.example login test password test

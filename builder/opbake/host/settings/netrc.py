@@ -10,6 +10,7 @@ from opbake.host.files import read_text
 from opbake.host.settings import addresses
 
 _DEFAULT = "default"
+_NO_HOST = "?"
 _WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|\S+')
 _REST_OF_LINE = re.compile(".*")
 _MACRO = re.compile(r".*?(\n[ \t]*\n|\Z)", re.DOTALL)
@@ -52,10 +53,11 @@ def read_netrc(path: Path | None) -> list[NetrcEntry]:
     for key, value in _pairs(read_text(path)):
         if key in ("machine", _DEFAULT):
             entries.append(NetrcEntry(value))
-        elif entries and key in ("login", "user"):
-            entries[-1] = replace(entries[-1], login=value)
-        elif entries and key == "password":
-            entries[-1] = replace(entries[-1], password=value)
+        elif key in ("login", "password"):
+            # After a mistyped `machine`, a login must not become that of the host above it.
+            if not entries or getattr(entries[-1], key):
+                entries.append(NetrcEntry(_NO_HOST))
+            entries[-1] = replace(entries[-1], **{key: value})
     return [entry for entry in entries if entry.credentials]
 
 
@@ -73,7 +75,7 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
         elif word.lower() == _DEFAULT:
             yield _DEFAULT, _DEFAULT
         elif word.lower() in ("machine", "login", "user", "password", "account"):
-            key = word.lower()
+            key = word.lower().replace("user", "login")
 
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
