@@ -8,6 +8,7 @@ import pytest
 
 from opbake.host.engines import Sandbox, pick_engine
 from opbake.host.engines.pulling import ensure_image
+from opbake.host.process import LineWatcher
 from opbake.model.choices import Pull
 from opbake.model.errors import Unavailable
 from opbake.pipeline.render.quoting import assignments
@@ -74,9 +75,12 @@ def test_the_strict_sandbox_is_locked_down(engine, base):
     assert "/open" in shell(engine, image.id, writable, Sandbox.AS_ROOT)
 
 
-def test_the_call_that_async_io_waits_with_is_allowed(engine, base):
+def test_the_default_seccomp_profile_applies_unless_the_call_of_a_stock_async_io_is_asked_for(engine, base):
     io_pgetevents = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
-    assert shell(engine, base, io_pgetevents) == "Invalid argument"
+    assert shell(engine, base, io_pgetevents, allow_pgetevents=True) == "Invalid argument"
+    assert shell(engine, base, "grep ^Seccomp: /proc/self/status", allow_pgetevents=True).split()[1] == "2"
+    if engine.name == "podman":
+        assert shell(engine, base, io_pgetevents) != "Invalid argument"
 
 
 def test_run_passes_over_the_entrypoint_and_carries_bytes(engine, base):
@@ -94,7 +98,7 @@ def test_no_container_is_left(engine, base, command):
 
 
 def test_a_watcher_gets_lines_as_they_come_while_stdin_stays_open(engine, base):
-    class Lines(list):
+    class Lines(list, LineWatcher):
         read = list.append
 
         def why_stop(self):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from opbake.host.engines import ENGINES, Sandbox
+from opbake.host.engines import ENGINES
 from opbake.host.engines.docker_api import DockerApi
 from opbake.host.engines.podman import has_hybrid_cgroups, limits_within_own
 from opbake.model.errors import Unavailable
@@ -17,8 +17,6 @@ from tests.support.daemon import private_dockerd
 from tests.support.images import build_image, debian, shell
 from tests.support.ports import free_port
 from tests.support.processes import containers_of, wait_until
-
-IO_PGETEVENTS = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
 
 
 @pytest.fixture
@@ -37,19 +35,18 @@ def remote(podman, monkeypatch):
                 monkeypatch.setenv("CONTAINER_HOST", f"unix://{socket}")
                 yield ENGINES["podman"]()
             finally:
-                for leftover in (["volume", "rm", "opbake-seccomp"], ["rmi", "localhost/opbake-empty:1"]):
-                    subprocess.run(["podman", *leftover], capture_output=True)
                 service.terminate()
 
 
 @pytest.mark.slow
-def test_a_remote_podman_builds_and_allows_the_call_that_async_io_needs(remote, tmp_path):
+def test_a_remote_podman_builds_runs_and_pushes(remote, registry):
     image = build_image(remote, f"FROM {debian(remote, 'bookworm')}\nRUN touch /built")
-    assert shell(remote, image.id, IO_PGETEVENTS) == "Invalid argument"
-    assert remote.run(image.id, ["grep", "-q", "^Seccomp:.2", "/proc/self/status"], Sandbox.STRICT).ok
+    assert shell(remote, image.id, "ls /built", allow_pgetevents=True) == "/built"
     assert containers_of(remote, os.getpid()) == []
-    # The server cannot read this machine's files.
-    assert all(str(tmp_path) not in flag for flag in remote.aio_flags(tmp_path / "seccomp.json"))
+    small = build_image(remote, "FROM scratch\nCOPY Containerfile /")
+    registry.log_in(remote)
+    assert remote.push(small.id, f"{registry.host}/team:small").ok
+    assert (list(registry.tags("team")), remote.inspect(small.id)) == (["small"], small)
 
 
 def test_the_sdk_follows_dockers_current_context(docker, tmp_path, monkeypatch):

@@ -120,6 +120,7 @@ class CommandLineEngine(ABC):
         timeout: float = 120,
         device_flags: Sequence[str] = (),
         watcher: Watcher | None = None,
+        allow_pgetevents: bool = False,
     ) -> Finished:
         self._clear_once()
         container = leases.new_name(timeout)
@@ -128,7 +129,7 @@ class CommandLineEngine(ABC):
         flags += [f"--name={container}", f"--entrypoint={program}"]
         flags += ["--interactive", "--sig-proxy=false", "--pull=never", "--log-driver=none"]
         with tempfile.NamedTemporaryFile("w", prefix=f"{container}.") as profile:
-            if self.aio_profile:
+            if allow_pgetevents and self.aio_profile:
                 print(self.aio_profile, file=profile, flush=True)
                 flags += self.aio_flags(Path(profile.name))
             run = self._command("run", *flags, image, *arguments)

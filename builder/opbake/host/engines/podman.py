@@ -93,24 +93,11 @@ class Podman(CommandLineEngine):
         runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
         return [*runtime, *limits_within_own()] if self._is_local else []
 
-    @property
-    def _default_profile(self) -> str:
-        return str(self._info["host"]["security"]["seccompProfilePath"])
-
-    @cached_property
-    def _profile_on_server(self) -> tuple[str, str] | None:
-        is_needed = self._default_profile and not self._is_local
-        return seccomp.install_on_server(self._ask, Path(self._default_profile)) if is_needed else None
-
     @cached_property
     def aio_profile(self) -> str | None:
-        if self._profile_on_server:
-            return self._profile_on_server[0]
-        default = Path(self._default_profile)
-        return seccomp.allowing_aio(default.read_bytes()) if self._is_local and default.is_file() else None
-
-    def aio_flags(self, saved_profile: Path) -> Sequence[str]:
-        return super().aio_flags(Path(self._profile_on_server[1]) if self._profile_on_server else saved_profile)
+        default = Path(self._info["host"]["security"]["seccompProfilePath"])
+        # A remote Podman reads profiles only from its own disk.
+        return seccomp.allowing_pgetevents(default) if self._is_local and default.is_file() else None
 
     def inspect(self, reference: str) -> Image | None:
         result = capture(self._command("image", "inspect", "--", reference))

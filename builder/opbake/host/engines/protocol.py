@@ -91,6 +91,7 @@ class Engine(Protocol):
         timeout: float = 120,
         device_flags: Sequence[str] = (),
         watcher: Watcher | None = None,
+        allow_pgetevents: bool = False,
     ) -> Finished:
         """Run a command in place of the entrypoint. The container is gone afterwards, whatever happens.
 
