@@ -34,6 +34,15 @@ def test_a_pushed_stage_stays_in_the_store(engine, registry, may_push):
     subprocess.run([engine.name, "rmi", "--force", stage.id], check=True, capture_output=True)
 
 
+def test_an_image_stays_in_the_store_when_its_only_tag_moves_on(engine, unique):
+    old, new = (
+        build_image(engine, "FROM scratch\nCOPY file /", {"file": uuid.uuid4().hex}, tag=f"localhost/opbake:{unique}")
+        for _ in range(2)
+    )
+    assert (engine.inspect(old.id), engine.inspect(f"localhost/opbake:{unique}")) == (old, new)
+    subprocess.run([engine.name, "rmi", old.id], check=True, capture_output=True)
+
+
 @pytest.fixture
 def store(podman, monkeypatch):
     """Give Podman an empty store, and return the file that lists its images."""

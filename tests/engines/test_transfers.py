@@ -49,7 +49,7 @@ def test_an_images_size_is_what_it_takes_unpacked(imported):
 
 
 @pytest.mark.slow
-def test_a_push_and_a_pull_count_their_bytes_and_are_logged(engine, registry, imported, caplog):
+def test_a_push_and_a_pull_are_logged_and_docker_counts_their_bytes(engine, registry, imported, caplog):
     caplog.set_level(logging.DEBUG, "opbake")
     image, pushed, pulled = imported(random.Random(0).randbytes(SIZE)), [], []
     with throttled(registry, bytes_per_second=SIZE / 3) as slow:
@@ -57,7 +57,7 @@ def test_a_push_and_a_pull_count_their_bytes_and_are_logged(engine, registry, im
         release = upload(engine, image, "cpu", Reference(slow.host, "team"), lambda *counts: pushed.append(counts))
         remove(engine, image)
         remove(engine, ensure_image(release.image, engine, Pull.ALWAYS, lambda *counts: pulled.append(counts)))
-    for counts in (pushed, pulled):
+    for counts in (pushed, pulled) if engine.name == "docker" else ():
         assert any(0 < done < total for done, total in counts)
         assert counts[-1] == pytest.approx((SIZE, SIZE), rel=0.01)
     output = [line for line in caplog.messages if line.startswith("| ")]

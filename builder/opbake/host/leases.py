@@ -21,7 +21,7 @@ BUILD_SECONDS = 7 * 24 * 3600
 
 @functools.cache
 def _place() -> str:
-    """A process id means something only on one machine, in one boot and in one namespace."""
+    """Identify this machine, boot and namespace, outside which a process id means nothing."""
     marks = [socket.gethostname()]
     with contextlib.suppress(OSError):
         marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
@@ -29,23 +29,28 @@ def _place() -> str:
 
 
 def new_name(seconds: float) -> str:
-    """For something that this process will use for at most that long."""
+    """Name something that this process will use for at most that long."""
     return f"{PREFIX}{_place()}-{os.getpid()}-{int(time.time() + seconds)}-{uuid.uuid4().hex[:6]}"
 
 
 def is_abandoned(name: str) -> bool:
-    if not (lease := NAME.fullmatch(name)):
+    lease = NAME.fullmatch(name)
+    if not lease:
         return False
     expired = time.time() > int(lease["until"]) + _SLACK_SECONDS
     return expired or (lease["place"] == _place() and not _exists(int(lease["pid"])))
 
 
 def remove_abandoned_files() -> None:
-    """Temporary files and folders whose prefix is such a name and a dot."""
+    """Remove the temporary files and folders whose prefix is an abandoned name and a dot."""
     for path in Path(tempfile.gettempdir()).glob(f"{PREFIX}*.*"):
         with contextlib.suppress(OSError):
-            if is_abandoned(path.name.partition(".")[0]) and path.lstat().st_uid == os.geteuid():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if not is_abandoned(path.name.partition(".")[0]) or path.lstat().st_uid != os.geteuid():
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def _exists(pid: int) -> bool:

@@ -4,11 +4,9 @@ import contextlib
 import io
 import os
 import re
-import select
 import selectors
 import signal
 import subprocess
-import termios
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -254,24 +252,3 @@ def stream_status(
             logger.debug("| %s", text)
             on_line(text)
         return process.wait()
-
-
-def stream_from_terminal(command: Sequence[str], on_line: Callable[[str], None], timeout: float) -> Finished:
-    """For a command that shows its progress only on a terminal. The result holds no output."""
-    deadline, partial, stop_reason = time.monotonic() + timeout, b"", ""
-    ours, theirs = os.openpty()
-    with io.FileIO(ours) as screen, io.FileIO(theirs) as terminal:
-        termios.tcsetwinsize(terminal, (200, 200))
-        with _owned(command, stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal) as process:
-            while not stop_reason:
-                exited = process.poll() is not None
-                if select.select([screen], [], [], 0.05)[0]:
-                    *lines, partial = (partial + screen.read(64 << 10)).split(b"\n")
-                    for line in lines:
-                        on_line(line.decode(errors="replace"))
-                elif exited:
-                    break
-                if time.monotonic() > deadline:
-                    stop_reason = f"no answer within {timeout:.0f} s"
-    on_line(partial.decode(errors="replace"))
-    return Finished(process.returncode, b"", "", stop_reason)

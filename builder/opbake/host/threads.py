@@ -37,7 +37,7 @@ def check_cancelled() -> None:
 
 @contextlib.contextmanager
 def cancellable(stop: Callable[[], None]) -> Iterator[None]:
-    """`stop` is called from another thread, and must make the block end soon."""
+    """Run a block that can be cancelled. `stop` is then called from another thread, and must end it soon."""
     groups = _groups.get()
     try:
         for group in groups:
@@ -53,12 +53,12 @@ def cancellable(stop: Callable[[], None]) -> Iterator[None]:
 
 
 def uncancellable(work: Callable[[], T]) -> T:
-    """For cleaning up, which must go on after a cancellation."""
+    """Run work that must go on after a cancellation, such as cleaning up."""
     return contextvars.Context().run(work)
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]], limit: int | None = None) -> list[T]:
-    """The jobs start in order, and their results come in order."""
+    """Run up to `limit` jobs at once. They start in order, and their results come in order."""
     if limit == 1 or len(jobs) < 2:
         return [job() for job in jobs]
     group = _Group()

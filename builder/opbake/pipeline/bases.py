@@ -24,9 +24,11 @@ _REMEDY = "Make sure that the base can be pulled, or push your own base to a reg
 
 
 def debian_suite(reference: str) -> str | None:
-    """A dated tag or a digest names exact contents, which a bootstrap cannot reproduce."""
+    """Return the suite to bootstrap for this image. A dated tag or a digest has none, as it names exact contents."""
     match = _DEBIAN.fullmatch(reference)
-    suite = _SUITES.get(match[1], match[1]) if match else None
+    if not match:
+        return None
+    suite = _SUITES.get(match[1], match[1])
     return suite if suite in _SUITES.values() else None
 
 
@@ -39,7 +41,7 @@ def acquire_bases(
     *,
     exact: bool = False,
 ) -> dict[str, str]:
-    """The local image to use for each one that the target names."""
+    """Return the local image to use for each one that the target names."""
     log.stage("getting the base image")
     pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
     return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
@@ -63,7 +65,8 @@ def acquire(
     try:
         ensure_image(wanted, engine, pull, log.transfer)
     except Unavailable as unavailable:
-        if not (suite := debian_suite(reference)) or engine.inspect(wanted):
+        suite = debian_suite(reference)
+        if not suite or engine.inspect(wanted):
             raise
         if exact:
             raise Unavailable("bootstrapped-base", f"{unavailable.message} {_RULE}", _REMEDY) from None

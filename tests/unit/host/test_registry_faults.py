@@ -2,7 +2,7 @@
 
 import pytest
 
-from opbake.host.registry import Repository, errors
+from opbake.host.registry import Repository, push_error
 from opbake.host.registry.retrying import ATTEMPTS
 from opbake.model.errors import Unavailable
 from opbake.model.references import Reference
@@ -87,5 +87,5 @@ def test_a_write_that_lands_unseen_is_rolled_back_or_named(hosted, gateway, rele
     ],
 )
 def test_an_engines_reason_for_a_failed_push_is_classified_and_kept(reason, code):
-    error = errors.from_push(reason, Reference("r.example", "denied-timeout", "cpu"), "docker")
+    error = push_error(reason, Reference("r.example", "denied-timeout", "cpu"), "docker")
     assert (error.code, error.message.endswith(reason)) == (code, True)

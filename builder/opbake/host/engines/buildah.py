@@ -20,8 +20,8 @@ _CONTAINER_STATES = "*-containers/*/userdata/buildah.json"
 _TEMPORARY_NAME = re.compile(r"docker\.io/library/[0-9a-f]{64}-tmp:latest")
 
 
-def mark_flag(name: str, any_file: Path) -> str:
-    return f"--secret=id={name},src={any_file}"
+def mark_flag(name: str) -> str:
+    return f"--secret=id={name},src={os.devnull}"
 
 
 def removal_command(storage: Path, runtime: str, name: str) -> list[str]:

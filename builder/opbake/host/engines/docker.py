@@ -6,23 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opbake.host.engines.command_line import CommandLineEngine
-from opbake.host.engines.protocol import Image
-from opbake.host.engines.transfers import OnProgress
+from opbake.host.engines.engine import Engine
+from opbake.host.engines.image import Image, OnProgress
 from opbake.host.process import Finished, capture
 
 if TYPE_CHECKING:
     from opbake.host.engines.docker_api import DockerApi
 
 
-class Docker(CommandLineEngine):
+class Docker(Engine):
     name = "docker"
     overlaps_stages = True
 
     def why_unusable(self, *, to_build: bool) -> str:
         if not shutil.which("docker"):
             return "docker is not installed"
-        result = capture(self._command("version"), timeout=60)
+        result = capture(["docker", "version"], timeout=60)
         if not result.ok:
             return result.error_line
         return "its buildx plugin is not installed" if to_build and not self._buildx else ""
@@ -46,9 +45,6 @@ class Docker(CommandLineEngine):
     def history(self, image: str) -> list[tuple[str, int]]:
         return self._api.history(image)
 
-    def tag(self, image: str, reference: str) -> None:
-        self._api.tag(image, reference)
-
     def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
         return self._api.transfer("pull", reference, on_progress)
 
@@ -57,18 +53,15 @@ class Docker(CommandLineEngine):
         self.tag(image, reference)
         return self._api.transfer("push", reference, on_progress)
 
-    def _command(self, *arguments: str) -> list[str]:
-        return ["docker", *arguments]
-
     @cached_property
     def _buildx(self) -> list[str]:
-        if capture(self._command("buildx", "version")).ok:
-            return self._command("buildx")
+        if capture(["docker", "buildx", "version"]).ok:
+            return ["docker", "buildx"]
         return ["docker-buildx"] if shutil.which("docker-buildx") else []
 
-    def _build_command(self, result_file: Path) -> list[str]:
+    def _build_command(self, name: str, result_file: Path, *, fixed_times: bool) -> list[str]:
         # Only the daemon's own builder, which is named after the context, sees its local images.
-        context = capture(self._command("context", "show"))
+        context = capture(["docker", "context", "show"])
         builder = context.stdout.decode().strip() if context.ok else "default"
         flags = ["--progress=plain", "--provenance=false", "--load", f"--metadata-file={result_file}"]
         return [*self._buildx, "build", f"--builder={builder}", *flags]

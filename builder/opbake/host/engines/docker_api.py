@@ -8,12 +8,10 @@ from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException
-from docker.utils import parse_repository_tag
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import HTTPError
 
-from opbake.host.engines.protocol import Image
-from opbake.host.engines.transfers import TRANSFER_SECONDS, LayerProgress, OnProgress
+from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
 from opbake.host.logs import logged, logger
 from opbake.host.process import Finished
 from opbake.model.errors import Unavailable
@@ -30,7 +28,7 @@ class DockerApi:
 
     @contextlib.contextmanager
     def _call(self, *arguments: str, timeout: int = 600) -> Iterator[docker.APIClient]:
-        """A new client each time, because a client reads the saved logins only once."""
+        """Open a new client, because a client reads the saved logins only once."""
         try:
             with (
                 logged(["docker-sdk", *arguments]),
@@ -47,11 +45,12 @@ class DockerApi:
             return None
         with self._call("inspect", reference) as api:
             try:
-                image = Image.from_inspect(details := api.inspect_image(reference))
+                details = api.inspect_image(reference)
             except APIError as error:
                 if error.is_client_error():
                     return None
                 raise
+            image = Image.from_inspect(details)
             # The containerd store gives the compressed size of an image, but the unpacked size of each layer.
             size = sum(layer["Size"] for layer in api.history(image.id) or ())
             return replace(image, size=size, amd64_digest=_amd64_digest(api, details))
@@ -60,22 +59,18 @@ class DockerApi:
         with self._call("history", image) as api:
             return [(step["CreatedBy"], step["Size"]) for step in reversed(api.history(image) or ())]
 
-    def tag(self, image: str, reference: str) -> None:
-        with self._call("tag", image, reference) as api:
-            api.tag(image, *parse_repository_tag(reference))
-
     def transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
         with self._call(direction, reference, timeout=TRANSFER_SECONDS) as api:
             start = api.push if direction == "push" else api.pull
             try:
-                error = _follow(start(reference, stream=True, decode=True), LayerProgress(on_progress))
+                error = _follow(start(reference, stream=True, decode=True), on_progress)
             except DockerException as refusal:
                 error = str(getattr(refusal, "explanation", None) or refusal)
         return Finished(1 if error else 0, b"", " ".join(error.split()))
 
 
 def _trust_as_docker_does(api: docker.APIClient) -> None:
-    """With TLS, REQUESTS_CA_BUNDLE would replace the daemon's CA, and Python 3.13's strict checks refuse many."""
+    """Trust only the daemon's CA, in place of REQUESTS_CA_BUNDLE, and without Python 3.13's strict checks."""
     context, adapter = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), HTTPAdapter()
     # urllib3 then checks the host name itself, unless the Docker context turns verification off.
     context.check_hostname = False
@@ -85,27 +80,34 @@ def _trust_as_docker_does(api: docker.APIClient) -> None:
 
 
 def _amd64_digest(api: docker.APIClient, details: Any) -> str:
-    """The SDK has no option for listing an index's manifests. Only the containerd store keeps indexes."""
+    """Find the x86-64 manifest of an index. Only the containerd store keeps indexes."""
     if not details.get("Descriptor"):
         return ""
+    # The SDK has no option for listing manifests.
     answer = api.get(f"{api.base_url}/v{api.api_version}/images/{details['Id']}/json?manifests=1", timeout=api.timeout)
-    images = (each for each in answer.json().get("Manifests") or () if each["Kind"] == "image" and each["Available"])
-    return next((each["ID"] for each in images if each["ImageData"]["Platform"]["architecture"] == "amd64"), "")
+    for manifest in answer.json().get("Manifests") or ():
+        is_here = manifest["Kind"] == "image" and manifest["Available"]
+        if is_here and manifest["ImageData"]["Platform"]["architecture"] == "amd64":
+            return str(manifest["ID"])
+    return ""
 
 
-def _follow(events: Iterable[Any], layers: LayerProgress) -> str:
-    """Returns the daemon's error, if there is one."""
-    shown = set()
+def _follow(events: Iterable[Any], on_progress: OnProgress | None) -> str:
+    """Log a transfer's events and add up its layers' bytes. Return the daemon's error, if there is one."""
+    shown, done, sizes = set(), {}, {}
     for event in events:
         layer, status, counts = event.get("id", ""), event.get("status", ""), event.get("progressDetail") or {}
         if error := (event.get("errorDetail") or {}).get("message"):
             logger.debug("| %s", error)
             return str(error)
-        if status and (line := f"{layer} {status}".strip()) not in shown:
-            shown.add(line)
-            logger.debug("| %s", line)
+        if status and (layer, status) not in shown:
+            shown.add((layer, status))
+            logger.debug("| %s", f"{layer} {status}".strip())
         if status in _MOVING and counts.get("total"):
-            layers.update(layer, counts.get("current", 0), counts["total"])
-        elif status in _ARRIVED:
-            layers.finish(layer)
+            sizes[layer] = counts["total"]
+            done[layer] = min(counts.get("current", 0), sizes[layer])
+        elif status in _ARRIVED and layer in sizes:
+            done[layer] = sizes[layer]
+        if on_progress and sizes:
+            on_progress(sum(done.values()), sum(sizes.values()))
     return ""

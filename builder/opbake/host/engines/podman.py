@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,10 @@ from typing import Any
 from opbake.guest.protocol import FIXED_TIME
 from opbake.host import leases
 from opbake.host.engines import buildah, seccomp
-from opbake.host.engines.command_line import SHARED_MEMORY, CommandLineEngine
-from opbake.host.engines.podman_output import TransferOutput
-from opbake.host.engines.protocol import Image, Sandbox
-from opbake.host.engines.transfers import TRANSFER_SECONDS, OnProgress
-from opbake.host.process import STORE_LOCK_SECONDS, Finished, capture, stream_from_terminal
+from opbake.host.engines.engine import SHARED_MEMORY, Engine, Sandbox
+from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
+from opbake.host.logs import logger
+from opbake.host.process import STORE_LOCK_SECONDS, Finished, capture
 from opbake.model.references import Reference
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
@@ -28,7 +26,7 @@ _MOUNTS = Path("/proc/self/mounts")
 
 
 def has_hybrid_cgroups(mounts: Path = _MOUNTS) -> bool:
-    """Both cgroup versions mounted at once, which crun refuses."""
+    """Return whether both cgroup versions are mounted, which crun refuses."""
     kinds = {line.split()[2] for line in mounts.read_text().splitlines()} if mounts.exists() else set()
     return {"cgroup", "cgroup2"} <= kinds
 
@@ -45,26 +43,27 @@ def limits_within_own() -> list[str]:
     return flags
 
 
-class Podman(CommandLineEngine):
+class Podman(Engine):
     name = "podman"
     overlaps_stages = False
-    _fixed_time_flags = (f"--timestamp={FIXED_TIME}",)
+    # Newer releases make their own /dev/shm read-only under --read-only-tmpfs=false.
+    _shared_memory_flag = f"--tmpfs=/dev/shm:rw,mode=1777,size={SHARED_MEMORY}"
+    _removal = ("rm", "--force", "--volumes", "--time=0")
     _printed_info = b""
 
     @staticmethod
     def missing_packages() -> list[str]:
-        programs = {"podman": "podman"}
-        if has_hybrid_cgroups():
-            programs["runc"] = "runc"
-        missing = [package for program, package in programs.items() if not shutil.which(program)]
-        # Debian only recommends what a user other than root needs.
-        rootless = ["uidmap", "slirp4netns", "fuse-overlayfs"] if os.geteuid() and shutil.which("apt-get") else []
-        return missing + rootless if missing else []
+        programs = ["podman", "runc"] if has_hybrid_cgroups() else ["podman"]
+        missing = [program for program in programs if not shutil.which(program)]
+        if missing and os.geteuid() and shutil.which("apt-get"):
+            # Debian only recommends what a user other than root needs.
+            missing += ["uidmap", "slirp4netns", "fuse-overlayfs"]
+        return missing
 
     def why_unusable(self, *, to_build: bool) -> str:
         if missing := self.missing_packages():
             return f"{missing[0]} is not installed"
-        result = capture(self._command("info", "--format=json"), timeout=STORE_LOCK_SECONDS)
+        result = capture(["podman", "info", "--format=json"], timeout=STORE_LOCK_SECONDS)
         if not result.ok:
             return result.error_line
         # Kept for `_info`, because this is Podman's slowest query.
@@ -90,17 +89,21 @@ class Podman(CommandLineEngine):
         return not self._info["host"]["serviceIsRemote"]
 
     def run_flags(self) -> Sequence[str]:
+        if not self._is_local:
+            return []
         runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
-        return [*runtime, *limits_within_own()] if self._is_local else []
+        return [*runtime, *limits_within_own()]
 
-    @cached_property
-    def aio_profile(self) -> str | None:
+    def _pgetevents_flags(self, profile: Path) -> list[str]:
         default = Path(self._info["host"]["security"]["seccompProfilePath"])
         # A remote Podman reads profiles only from its own disk.
-        return seccomp.allowing_pgetevents(default) if self._is_local and default.is_file() else None
+        if not (self._is_local and default.is_file()):
+            return []
+        profile.write_text(seccomp.allowing_pgetevents(default), encoding="utf-8")
+        return [f"--security-opt=seccomp={profile}"]
 
     def inspect(self, reference: str) -> Image | None:
-        result = capture(self._command("image", "inspect", "--", reference))
+        result = capture(["podman", "image", "inspect", "--", reference])
         if result.ok:
             return Image.from_inspect(json.loads(result.stdout)[0])
         if "image not known" not in result.stderr:
@@ -111,51 +114,43 @@ class Podman(CommandLineEngine):
         steps = json.loads(self._ask("history", "--no-trunc", "--format=json", image))
         return [(step.get("CreatedBy", ""), step.get("size", 0)) for step in reversed(steps)]
 
-    def tag(self, image: str, reference: str) -> None:
-        self._ask("tag", image, reference)
-
     def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._transfer("pull", [reference], on_progress)
+        return self._transfer("pull", reference)
 
     def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._transfer("push", [image.removeprefix("sha256:"), reference], on_progress)
+        return self._transfer("push", image.removeprefix("sha256:"), reference)
 
-    def _transfer(self, direction: str, names: list[str], on_progress: OnProgress | None) -> Finished:
+    def _transfer(self, verb: str, *names: str) -> Finished:
+        """Pull or push. There is no progress to pass on, as Podman counts bytes only on a terminal."""
         # Docker allows plain HTTP on loopback by itself.
         flags = ["--tls-verify=false"] if Reference.parse(names[-1]).is_on_loopback else []
-        output = TransferOutput(on_progress)
-        finished = stream_from_terminal(self._command(direction, *flags, "--", *names), output.read, TRANSFER_SECONDS)
-        return replace(finished, stderr="\n".join(output.messages))
+        finished = capture(["podman", verb, *flags, "--", *names], timeout=TRANSFER_SECONDS)
+        for line in finished.stderr.splitlines():
+            logger.debug("| %s", line)
+        return finished
 
-    def _command(self, *arguments: str) -> list[str]:
-        return ["podman", *arguments]
-
-    def _build_command(self, result_file: Path) -> list[str]:
+    def _build_command(self, name: str, result_file: Path, *, fixed_times: bool) -> list[str]:
         flags = ["--layers", "--force-rm", "--pull-never", "--http-proxy=false", f"--iidfile={result_file}"]
-        return self._command("build", *self.run_flags(), *flags, _WITHOUT_SELINUX_LABEL)
+        if fixed_times:
+            flags.append(f"--timestamp={FIXED_TIME}")
+        if self._is_local:
+            flags.append(buildah.mark_flag(name))
+        return ["podman", "build", *self.run_flags(), *flags, _WITHOUT_SELINUX_LABEL]
 
     def _built_id(self, result_file: Path) -> str:
         return result_file.read_text().strip()
 
-    def _mark_build(self, name: str, context: Path) -> tuple[list[str], list[str]]:
-        if not self._is_local:
-            return [], []
-        removal = buildah.removal_command(self.storage_folder(), self._runtime, name)
-        return [buildah.mark_flag(name, context / "Containerfile")], removal
+    def _build_cleanup(self, name: str) -> list[str]:
+        return buildah.removal_command(self.storage_folder(), self._runtime, name) if self._is_local else []
 
     def _clear_abandoned(self) -> None:
         super()._clear_abandoned()
         if self._is_local:
             buildah.clean_up(self.storage_folder(), self._runtime, leases.is_abandoned)
 
-    def _shared_memory_flag(self) -> str:
-        # Newer releases make their own /dev/shm read-only under --read-only-tmpfs=false.
-        return f"--tmpfs=/dev/shm:rw,mode=1777,size={SHARED_MEMORY}"
-
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
         flags = [*super()._sandbox_flags(sandbox), "--http-proxy=false", "--image-volume=ignore"]
-        # Podman would supply an account and more scratch space, hiding faults that Docker and Kubernetes show.
-        return [*flags, "--passwd=false", "--read-only-tmpfs=false"] if sandbox is Sandbox.STRICT else flags
-
-    def _remove_container(self) -> list[str]:
-        return [*super()._remove_container(), "--time=0"]
+        if sandbox is Sandbox.STRICT:
+            # Podman would supply an account and more scratch space, hiding faults that Docker and Kubernetes show.
+            flags += ["--passwd=false", "--read-only-tmpfs=false"]
+        return flags

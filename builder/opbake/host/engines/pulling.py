@@ -1,7 +1,7 @@
 """When to ask a registry for an image."""
 
-from opbake.host.engines.protocol import Engine, Image
-from opbake.host.engines.transfers import OnProgress
+from opbake.host.engines.engine import Engine
+from opbake.host.engines.image import Image, OnProgress
 from opbake.model.choices import Pull
 from opbake.model.errors import Unavailable
 from opbake.model.references import Reference

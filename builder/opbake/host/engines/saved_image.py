@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from opbake.host.engines.protocol import Engine
+from opbake.host.engines.engine import Engine
 from opbake.host.logs import logged
 from opbake.host.threads import cancellable
 from opbake.model.errors import Unavailable

@@ -36,7 +36,7 @@ def config_home() -> Path:
 
 
 def saved_logins(reference: Reference, engine: str | None) -> Iterator[Login]:
-    """Those in the files that this engine reads. With no engine, those of both."""
+    """Yield the logins in the files that this engine reads. With no engine, those of both."""
     for file in dict.fromkeys(_auth_files(engine)):
         with contextlib.suppress(OSError, ValueError, AttributeError, KeyError, TypeError):
             if login := _login_in(json.loads(file.read_bytes()), reference):
@@ -71,13 +71,16 @@ def _login_in(config: dict[str, Any], reference: Reference) -> Login | None:
 
 
 def _host_of(key: str) -> str:
-    """Older logins are saved under a URL."""
+    """Return the host of a key, which for older logins is a URL."""
     return re.sub(r"^https?://([^/]+).*", r"\1", key)
 
 
 def _ask_helper(helper: str, server: str) -> Login | None:
     program = shutil.which(f"docker-credential-{helper}")
-    if not (program and (answer := capture([program, "get"], stdin=server.encode(), timeout=60)).ok):
+    if not program:
+        return None
+    answer = capture([program, "get"], stdin=server.encode(), timeout=60)
+    if not answer.ok:
         return None
     saved = json.loads(answer.stdout)
     if saved["Username"] == _TOKEN_USER:

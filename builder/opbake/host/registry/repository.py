@@ -14,8 +14,8 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from opbake.host.logs import logged
-from opbake.host.registry import errors
 from opbake.host.registry.credentials import Login, saved_logins
+from opbake.host.registry.faults import answer_error, connection_error
 from opbake.host.registry.retrying import ATTEMPTS, TemporaryError, retrying
 from opbake.host.registry.tls import tls_context
 from opbake.model.errors import Unavailable
@@ -49,10 +49,10 @@ class Manifest:
     @property
     def amd64_digest(self) -> str | None:
         """In an index, the manifest that an x86-64 machine pulls."""
-        listed = json.loads(self.content).get("manifests", ())
-        return next(
-            (each["digest"] for each in listed if each.get("platform", {}).get("architecture") == "amd64"), None
-        )
+        for listed in json.loads(self.content).get("manifests", ()):
+            if listed.get("platform", {}).get("architecture") == "amd64":
+                return str(listed["digest"])
+        return None
 
 
 class Repository:
@@ -84,7 +84,8 @@ class Repository:
             except TemporaryError:
                 # A gateway may time out although the registry behind it has made the change.
                 with contextlib.suppress(Unavailable):
-                    if (now := self._exchange(tag, None)) and now.digest == manifest.digest:
+                    now = self._exchange(tag, None)
+                    if now and now.digest == manifest.digest:
                         return
                 raise
 
@@ -100,10 +101,10 @@ class Repository:
                         raise self._error(answer) from None
                 return self._send_logged_in(name, upload, answer.headers.get("WWW-Authenticate", ""))
         except (OSError, HTTPException, ValueError) as fault:
-            raise errors.from_connection(fault, self._reference) from None
+            raise connection_error(fault, self._reference) from None
 
     def _send_logged_in(self, name: str, upload: Manifest | None, challenge: str) -> Manifest | None:
-        """Tries each login, as one may be stale, and then none. The first refusal is the one to report."""
+        """Try each login, as one may be stale, and then none. The first refusal is the one to report."""
         refusals = []
         for login in itertools.chain(saved_logins(self._reference, self._engine), [_ANONYMOUS]):
             try:
@@ -145,7 +146,7 @@ class Repository:
             return answer.headers.get("Content-Type", ""), answer.read(_MAX_ANSWER_BYTES)
 
     def _authorize(self, login: Login, challenge: str, *, to_push: bool) -> str:
-        """The Authorization header that answers a challenge."""
+        """Return the Authorization header that answers a challenge."""
         basic = login.basic and f"Basic {login.basic}"
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.get("realm", "")
@@ -162,10 +163,10 @@ class Repository:
         return f"Bearer {answer.get('token') or answer.get('access_token')}"
 
     def _is_safe(self, realm: str) -> bool:
-        """A password is sent over plain HTTP only within this machine."""
+        """Return whether a password may go there. Plain HTTP is allowed only within this machine."""
         url = urlsplit(realm)
         is_local = self._reference.is_on_loopback and Reference(url.netloc, "").is_on_loopback
         return url.scheme == "https" or (url.scheme == "http" and is_local)
 
     def _error(self, answer: HTTPError) -> Unavailable:
-        return errors.from_answer(answer, self._reference, self._engine)
+        return answer_error(answer, self._reference, self._engine)

@@ -9,7 +9,7 @@ from opbake.model.errors import Unavailable
 
 
 def tls_context(registry: str) -> ssl.SSLContext:
-    """The system's authorities, and the authorities and client certificates in the engines' `certs.d`."""
+    """Trust the system's authorities, and the authorities and client certificates in the engines' `certs.d`."""
     context = ssl.create_default_context()
     # Python 3.13's strict checks refuse many company CAs. The engines accept those, and an intermediate CA as a root.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN

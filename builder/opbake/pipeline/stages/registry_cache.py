@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from opbake.host.engines import Engine, Image
 from opbake.host.engines.pulling import ensure_image
-from opbake.host.registry import Repository, errors
+from opbake.host.registry import Repository, push_error
 from opbake.model.choices import Pull
 from opbake.model.errors import OpbakeError
 from opbake.model.references import Reference
@@ -44,7 +44,7 @@ class RegistryCache:
         with self._noting_faults():
             pushed = self._engine.push(image.id, str(self._name(key)))
             if not pushed.ok:
-                raise errors.from_push(pushed.error_line, self._name(key), self._engine.name)
+                raise push_error(pushed.error_line, self._name(key), self._engine.name)
 
     def _name(self, key: str) -> Reference:
         return replace(self._repository, tag=f"cache-{key}")
