@@ -98,14 +98,15 @@ def test_no_container_is_left(engine, base, command):
 
 
 def test_a_watcher_gets_lines_as_they_come_while_stdin_stays_open(engine, base):
-    class Lines(list, LineWatcher):
-        read = list.append
+    class Lines(LineWatcher):
+        def read(self, line):
+            lines.append(line)
 
         def why_stop(self):
-            return "seen enough" if len(self) >= 2 else ""
+            return "seen enough" if len(lines) >= 2 else ""
 
-    lines, script = Lines(), "head -c 300000 | wc -c; timeout 2 cat; echo $?; sleep 3600"
-    finished = engine.run(base, ["sh", "-c", script], Sandbox.STRICT, stdin=bytes(300_000), timeout=600, watcher=lines)
+    lines, script = [], "head -c 300000 | wc -c; timeout 2 cat; echo $?; sleep 3600"
+    finished = engine.run(base, ["sh", "-c", script], Sandbox.STRICT, stdin=bytes(300_000), timeout=60, watcher=Lines())
     assert (lines, finished.stop_reason) == ([b"300000", b"124"], "seen enough")
     assert containers_of(engine, os.getpid()) == []
 

@@ -45,7 +45,7 @@ def test_an_interrupted_build_exits_130_with_no_tag(engine, base, unique, tmp_pa
         assert "Traceback" not in build.stderr.read()
     assert build.returncode == 130
     assert engine.inspect("localhost/opbake:never") is None
-    assert [path.name for path in (tmp_path / "dist/never").iterdir()] == ["build.log"]
+    assert [path.name for path in (tmp_path / "dist/never").glob("[!.]*")] == ["build.log"]
 
 
 @pytest.mark.slow

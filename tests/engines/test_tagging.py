@@ -24,7 +24,7 @@ def test_a_failed_check_leaves_no_new_tag(engine, base, unique, tmp_path, monkey
         engine.tag(base, name)
     # A stand-in for the minutes of building.
     candidate = build_image(engine, f"FROM {base}\nLABEL candidate={unique}")
-    monkeypatch.setattr(Builder, "build", lambda *_: Built(candidate, {}))
+    monkeypatch.setattr(Builder, "build", lambda *_, **__: Built(candidate, {}))
 
     assert run(["build", "--engine", engine.name, "--matrix", str(write_matrix(tmp_path, **{unique: CPU}))]) == 1
     assert engine.inspect(name) == (last_good if was_tagged else None)

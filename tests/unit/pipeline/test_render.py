@@ -11,24 +11,24 @@ from opbake.matrix.values import one_line
 from opbake.model.errors import InvalidValue
 from opbake.model.labels import recorded_labels
 from opbake.model.target import DeepSpeed
-from opbake.pipeline.render import context_files
+from opbake.pipeline.render import plan_build
 from opbake.pipeline.render.output import write_context
 from opbake.verify.expectation import Expectation
 from tests.support.pinned import TARGETS
 
 
 def instructions(target):
-    joined = context_files(target)["Containerfile"].replace("\\\n", "")
+    joined = plan_build(target).files["Containerfile"].replace("\\\n", "")
     return [line for line in joined.split("\n") if line and not line.startswith("#")]
 
 
 def compile_request(target):
-    return json.loads(context_files(target)["steps/compile.json"])
+    return json.loads(plan_build(target).files["steps/compile.json"])
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_every_file_that_is_copied_is_in_the_context(target):
-    files = context_files(target)
+    files = plan_build(target).files
     copies = [line.split()[1:-1] for line in instructions(target) if re.match("COPY (?!--from)", line)]
     assert {source for sources in copies for source in sources} - files.keys() == {"guest", "guest/indexes"}
 
@@ -47,7 +47,7 @@ def test_rocm_compiles_as_cuda_in_the_vendors_image_and_ships_without_it():
 @pytest.mark.parametrize(("release", "index"), [("7.14", "whl-multi-arch"), ("10.0", "whl-next")])
 def test_rocms_wheels_come_from_the_index_that_has_their_release(release, index):
     target = replace(TARGETS["rocm"], toolkit=release, toolchain="wheels", build_base="")
-    assert json.loads(context_files(target)["steps/toolchain.json"])["toolkit_index"].endswith(index)
+    assert json.loads(plan_build(target).files["steps/toolchain.json"])["toolkit_index"].endswith(index)
 
 
 def test_gaudi_leaves_fused_adam_to_the_vendor():
@@ -56,7 +56,7 @@ def test_gaudi_leaves_fused_adam_to_the_vendor():
 
 def test_a_deepspeed_bump_changes_only_its_source_and_the_labels():
     before, after = TARGETS["cuda"], replace(TARGETS["cuda"], deepspeed=DeepSpeed("0.20.2"))
-    changed = {name for name, text in context_files(after).items() if context_files(before)[name] != text}
+    changed = {name for name, text in plan_build(after).files.items() if plan_build(before).files[name] != text}
     assert changed == {"Containerfile", "steps/source.json"}
     assert [line.split()[0] for line in instructions(after) if line not in instructions(before)] == ["LABEL", "LABEL"]
 
@@ -83,7 +83,7 @@ def test_only_usable_find_links_files_reach_the_context(id, gets_torch, tmp_path
     usable = {"six-1.17.0-py3-none-any.whl", "deepspeed-0.20.3.tar.gz"}
     for name in (torch, *usable, "a-1-cp312-cp312-linux_x86_64.whl", "a-1-cp311-cp311-win_amd64.whl", "notes.txt"):
         (tmp_path / name).touch()
-    write_context(tmp_path / "context", context_files(target))
+    write_context(tmp_path / "context", plan_build(target).files)
     stage(usable_files(target, [tmp_path]), tmp_path / "context")
     staged = {path.name for path in tmp_path.glob("context/find-links/*/*")} - {"README"}
     assert staged == usable | ({torch} if gets_torch else set())

@@ -151,11 +151,6 @@ class Engine(ABC):
         """Write a seccomp profile that allows the call, if the engine needs one, and return the flags for it."""
         return []
 
-    aio_profile: str | None = None
-
-    def aio_flags(self, saved_profile: Path) -> Sequence[str]:
-        return []
-
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
         flags = ["--network=none", "--security-opt=no-new-privileges", self._shared_memory_flag, "--no-healthcheck"]
         if sandbox is Sandbox.AS_ROOT:

@@ -10,7 +10,6 @@ from pathlib import Path
 import jinja2
 
 from opbake import guest
-from opbake.host.trees import OUTPUT_MARK
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock import Lock
 from opbake.model.target import VENV, Target
@@ -84,7 +83,6 @@ def plan_build(
         **{f"steps/{name}.json": request.to_json() + "\n" for name, request in requests.items()},
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
-        OUTPUT_MARK: "",
         **own_files,
     }
     return Plan({stage.name: stage for stage in stages}, contents, wheels, "\n".join(header) + "\n")

@@ -111,15 +111,15 @@ class Plan:
         keys: dict[str, str] = {}
         for name, stage in self.stages.items():
             earlier = [keys[needed] for needed in self.needs(name)]
-            parts = [stage.text, stage.has_fixed_times, self._copied(stage), base_ids.get(stage.parent), earlier]
+            files = hash_of(self._copied(stage))
+            parts = [stage.text, stage.has_fixed_times, files, base_ids.get(stage.parent), earlier]
             keys[name] = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
         return keys
 
-    def _copied(self, stage: Stage) -> object:
-        """Describe the files that a stage copies. Mounted wheels are not among them: its requests hold their hashes."""
-        copied = {}
-        for pattern in (pattern for step in stage.steps for pattern in step.files):
-            for place in fnmatch.filter(self.contents, pattern) + fnmatch.filter(self.contents, f"{pattern}/*"):
-                copied[place] = self.contents[place]
-        texts = sorted((place, text) for place, text in copied.items() if isinstance(text, str))
-        return texts, hash_of({place: path for place, path in copied.items() if isinstance(path, Path)})
+    def _copied(self, stage: Stage) -> dict[str, str | Path]:
+        """Return the files that a stage copies. Mounted wheels are not among them: its requests hold their hashes."""
+        places = []
+        for step in stage.steps:
+            for pattern in step.files:
+                places += fnmatch.filter(self.contents, pattern) + fnmatch.filter(self.contents, f"{pattern}/*")
+        return {place: self.contents[place] for place in places}
