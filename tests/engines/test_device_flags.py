@@ -8,7 +8,7 @@ import pytest
 from opbake.host.engines import Sandbox
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Unavailable
-from opbake.verify.device import attach_device
+from opbake.verify.cards import attach_device
 from opbake.verify.runners import ImageRunner
 from tests.support.images import shell
 from tests.support.processes import containers_of

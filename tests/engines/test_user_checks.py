@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 
 from opbake.host.engines import Sandbox
 from opbake.model.packages import UserCheck
-from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
 from opbake.verify.judge import judge
 from opbake.verify.junit import junit_xml
+from opbake.verify.observations import Evidence
 from opbake.verify.runners import ImageRunner
 from opbake.verify.user_checks import run_user_checks
 

@@ -9,9 +9,8 @@ import pytest
 
 import opbake
 from opbake.model.accelerators import ACCELERATORS
-from opbake.verify.device import device_request
-from opbake.verify.facts import DeviceFacts
-from opbake.verify.rules.device import KERNEL_TOLERANCES, TOLERANCES
+from opbake.verify.cards import probe_device
+from opbake.verify.rules.on_cards import KERNEL_TOLERANCES, TOLERANCES
 from opbake.verify.runners import LocalRunner
 from tests.support.builds import BASES
 from tests.support.environments import packages, virtualenv, wheel, with_torch
@@ -65,9 +64,7 @@ def test_the_offloaded_optimizers_in_three_precisions(pytestconfig, tmp_path):
     wheel(environment, tmp_path, "--op", ",".join(OFFLOADED), "--install")
 
     def failures():
-        request = device_request(ACCELERATORS["cpu"]) | {"ops": OFFLOADED, "seconds": 600}
-        finished = LocalRunner(environment / "bin/python").run("probe.on_device:main", request, 1800)
-        computed = DeviceFacts.parse(finished.stdout, finished.error_line).computed
+        computed = probe_device(LocalRunner(environment / "bin/python"), ACCELERATORS["cpu"], OFFLOADED).computed
         assert all((computed[op].value or {}).keys() == TOLERANCES.keys() for op in OFFLOADED), computed
         return {(op, precision) for op in OFFLOADED for precision in beyond(TOLERANCES, computed[op].value)}
 

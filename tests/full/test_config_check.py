@@ -70,5 +70,5 @@ def findings(builder, cpu, tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_deepspeed_gives_its_own_reason(findings, name):
     _, status, told = CASES[name]
-    (found,) = (each for each in findings if f" {name}" in f" {each['message']}")
+    found, *_ = (check for check in findings if check["message"].startswith(f"{name}: "))
     assert (found["status"], told in found["message"]) == (status, True), found

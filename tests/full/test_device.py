@@ -9,7 +9,7 @@ import pytest
 
 from opbake.host.engines import Sandbox
 from opbake.model.accelerators.rocm import Rocm
-from opbake.verify.device import attach_device, device_request
+from opbake.verify.cards import attach_device, find_nodes
 from opbake.verify.facts import DeviceFacts
 from opbake.verify.runners import ImageRunner
 from tests.support.builds import verify
@@ -75,5 +75,5 @@ def test_the_group_of_a_device_is_found_and_joined(builder, cpu, tmp_path):
 
     runner = attach_device(ImageRunner(builder, builder.inspect(cpu["image"]), "python3", Sandbox.STRICT), StandIn())
     assert runner.device_flags == (f"--device={node}:/dev/kfd", "--group-add=4242")
-    nodes = DeviceFacts.parse(runner.run("probe.on_device:find_nodes", device_request(StandIn()), 120).stdout, "").nodes
+    nodes = DeviceFacts.parse(find_nodes(runner, StandIn()).stdout, "").nodes
     assert (nodes.present, nodes.closed) == (True, [])

@@ -13,15 +13,17 @@ from pathlib import Path
 import pytest
 
 from opbake.host.engines import Sandbox, pick_engine
+from opbake.pipeline.evidence.report import Report
 from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceOptions, DeviceRun
-from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
 from opbake.verify.judge import judge
-from opbake.verify.probing import probe_image
-from opbake.verify.rules.soak import summary
+from opbake.verify.observations import Evidence
+from opbake.verify.probing import probe
+from opbake.verify.rules.soak_checks import summary
 from opbake.verify.runners import ImageRunner
 from opbake.verify.soaking import soak
+from opbake.verify.training_config import TrainingConfig
 from tests.full.stacks import with_accelerate_alone, with_transformers
 from tests.support.cli import checks, failing
 from tests.support.images import build_image
@@ -89,7 +91,7 @@ def blamed_on_rank_1(report, since=None):
     assert report["told"].startswith("rank 1 failed first")
     assert (failing(report), report["soak"]["failed_first"]) == ({"soak"}, [1])
     assert "soaked" not in report["proof"].values()
-    assert all("training.py" in (folder / f"rank-{rank}.stack").read_text() for rank in (0, 1))
+    assert all("step_loop.py" in (folder / f"rank-{rank}.stack").read_text() for rank in (0, 1))
     return checks(report)["soak"]["message"]
 
 
@@ -125,7 +127,7 @@ def endless(builder, hooked, tmp_path):
 @pytest.fixture(scope="module")
 def probed(builder, hooked):
     expected = Expectation.of_labels(hooked.labels)
-    facts = probe_image(builder, hooked, "python3", expected, Sandbox.STRICT)
+    facts = probe(ImageRunner(builder, hooked, "python3", Sandbox.STRICT), expected)
     return Evidence(facts, expected, facts)
 
 
@@ -140,17 +142,17 @@ def soaked(builder, hooked, probed, tmp_path):
 
     def report(seconds=1, config='{"zero_optimization": {"stage": 2}}', whole_trial=False, **fault):
         (tmp_path / "config").write_text(config)
-        device_run = DeviceRun(
-            DeviceOptions(False, seconds, 2, STALL), tmp_path / "evidence", (tmp_path / "config",), tell
-        )
+        device_run = DeviceRun(DeviceOptions(False, seconds, 2, STALL), tmp_path / "evidence", on_stage=tell)
+        expected = replace(probed.expected, configs=(TrainingConfig.read(tmp_path / "config"),))
+        evidence = replace(probed, expected=expected)
         variables = tuple(f"--env={name.upper()}={value}" for name, value in fault.items())
         place = ImageRunner(builder, hooked, "python3", Sandbox.STRICT, variables)
         if whole_trial:
-            verdict = conclude(place, probed, device_run)
+            verdict = conclude(place, evidence, device_run)
         else:
-            facts = soak(place, probed, device_run)
-            verdict = replace(judge(replace(probed, soak=facts)), soak=summary(facts))
-        result = verdict.as_json() | told | {"ended": time.time()}
+            facts = soak(place, evidence, device_run)
+            verdict = replace(judge(replace(evidence, soak=facts)), soak=summary(facts))
+        result = Report.of_verdict(verdict).as_json() | told | {"ended": time.time()}
         print(log_in(device_run.folder), checks(result)["soak"])
         assert_nothing_is_left(builder, os.getpid())
         return result
@@ -169,7 +171,7 @@ def test_a_sound_run_passes_and_proves_only_the_op_that_it_used(builder, cpu, tm
     assert report["proof"] == {"fused_adam": "soaked", "cpu_adam": "computed", "deepspeed_shm_comm": "computed"}
     assert [each["title"] for each in report["soak"]["runs"]] == ["ZeRO 2 with AdamW", "ZeRO 3 with AdamW"]
     assert checks(report)["soak cpu_adam"]["status"] == "skip"
-    assert [path.name for path in run.evidence.iterdir()] == ["soak.log"]
+    assert {path.name for path in run.evidence.iterdir()} == {"soak.log", ".opbake-output"}
 
 
 def test_requiring_soaked_adds_what_each_op_needs(builder, cpu, tmp_path):

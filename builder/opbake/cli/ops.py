@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -22,24 +23,22 @@ def run(
 ) -> int:
     """Say which ops a run needs, and which setting asks for each."""
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
-    from opbake.matrix.configs import read_needed_ops, with_implied
+    from opbake.matrix.configs import with_implied
     from opbake.model.accelerators import find_accelerator
-    from opbake.verify.rules.configs import checks_on, flaw_checks
+    from opbake.verify.rules.config_checks import NEWEST, judge_config
+    from opbake.verify.training_config import TrainingConfig
     from opbake.verify.verdict import Verdict
 
-    release = _release(deepspeed) if deepspeed else None
-    needs = read_needed_ops(config)
-    checks = list(flaw_checks(needs, release))
-    if accel:
-        accelerator = find_accelerator(accel)
-        needs = with_implied(needs, accelerator)
-        checks += checks_on(needs, accelerator, release)
-    verdict = Verdict({}, tuple(checks))
+    release = _release(deepspeed) if deepspeed else NEWEST
+    accelerator = find_accelerator(accel) if accel else None
+    training = TrainingConfig.read(config)
+    needs = with_implied(training.needs, accelerator) if accelerator else training.needs
+    verdict = Verdict({}, tuple(judge_config(training, accelerator, release)))
     reasons = {need.op: need.because for need in needs.every}
     if json:
         found = {"ops": needs.certain, "maybe": needs.maybe, "reasons": reasons}
         error = {"error": verdict.error.as_json()} if verdict.error else {}
-        print_json({"ok": verdict.ok, **found, "checks": verdict.as_json()["checks"], **error})
+        print_json({"ok": verdict.ok, **found, "checks": list(map(asdict, verdict.checks)), **error})
     else:
         console = plain_console()
         rows = [(op, "yes" if op in needs.certain else "maybe", reasons[op]) for op in needs.certain + needs.maybe]

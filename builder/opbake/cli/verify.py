@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from opbake.cli.device_options import DeviceOption, RanksOption, SoakOption, StallOption, device_options
+from opbake.cli.device_flags import DeviceOption, RanksOption, SoakOption, StallOption, device_options
 from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
 from opbake.model.choices import Pull, Required
 from opbake.model.errors import BadInput, Failed
 
 if TYPE_CHECKING:
     from opbake.host.engines import Engine, Image
+    from opbake.model.contents import Contents
     from opbake.verify.verdict import Verdict
 
 
@@ -51,46 +52,45 @@ def run(
     from opbake.cli.output.progress import pull_with_progress
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
     from opbake.host.engines import pick_engine
-    from opbake.matrix.configs import read_needed_ops
     from opbake.model.accelerators import find_accelerator
     from opbake.model.baselines import find_baseline
     from opbake.model.ops import find_op
+    from opbake.pipeline.evidence.report import Report
     from opbake.verify import verify_image, verify_python
     from opbake.verify.device_options import DeviceRun
-    from opbake.verify.expectation import Expectation, Overrides
-    from opbake.verify.filled_config import FilledConfig
+    from opbake.verify.expectation import Expectation
     from opbake.verify.junit import junit_xml
     from opbake.verify.soak.runs import check_soak_configs
+    from opbake.verify.training_config import TrainingConfig
 
     on_device = device_options(device, soak, ranks, stall, require)
-    overrides = Overrides(
+    options = Expectation(
         ops=tuple(map(find_op, separate(op))),
-        runs=tuple(map(read_needed_ops, config or ())),
         archs=tuple(separate(arch)),
         cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
         accelerator=find_accelerator(accel) if accel else None,
         required=require,
-        configs=tuple(map(FilledConfig.read, config or ())),
+        configs=tuple(map(TrainingConfig.read, config or ())),
     )
     if on_device.soak_seconds:
         check_soak_configs(config or ())
     folder = evidence or Path("dist/verify", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    device_run = DeviceRun(on_device, folder, tuple(config or ()), plain_console(stderr=True).print)
+    device_run = DeviceRun(on_device, folder, on_stage=plain_console(stderr=True).print)
     if image:
         holder = pick_engine(engine, to_build=False, holding=image)
         found = pull_with_progress(image, holder, pull)
-        verdict = verify_image(holder, found, python, overrides.over(Expectation.of_labels(found.labels)), device_run)
-        contents = _contents(holder, found, python, verdict) if json else None
+        expected = Expectation.of_labels(found.labels).with_options(options)
+        verdict = verify_image(holder, found, python, expected, device_run)
+        contents = _contents(holder, found, python or expected.interpreter, verdict) if json else None
     elif python:
-        verdict, contents = verify_python(interpreter(python), overrides.over(Expectation()), device_run), None
+        verdict, contents = verify_python(interpreter(python), options, device_run), None
     else:
         raise BadInput("bad-option", "There is nothing to verify.", "Name an image, or use --python PATH.")
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(junit_xml(image or python or "", verdict.checks))
     if json:
-        error = {"error": verdict.error.as_json()} if verdict.error else {}
-        print_json({**verdict.as_json(), **error, "contents": contents})
+        print_json(Report.of_verdict(verdict, contents).as_json())
     else:
         console = plain_console()
         print_checks(console, verdict.checks)
@@ -103,13 +103,13 @@ def run(
     return 0 if verdict.ok else 1
 
 
-def _contents(engine: "Engine", image: "Image", python: str | None, verdict: "Verdict") -> dict[str, object] | None:
-    """With these, `diff` can read the saved output."""
+def _contents(engine: "Engine", image: "Image", python: str | None, verdict: "Verdict") -> "Contents | None":
+    """List what the image holds, so that `diff` can read the saved output."""
     from opbake.verify.inventory import read_contents
 
     if any(check.id == "import" and check.status == "fail" for check in verdict.checks):
         return None
     try:
-        return read_contents(engine, image, python).model_dump()
+        return read_contents(engine, image, python)
     except Failed:
         return None

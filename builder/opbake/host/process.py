@@ -49,7 +49,8 @@ class Finished:
     @property
     def error_line(self) -> str:
         lines = [line for line in self.stderr.splitlines() if line.strip() and not _SEE_HELP.match(line)]
-        return self.stop_reason or (lines[-1].strip() if lines else f"exit status {self.status}")
+        last = lines[-1].strip() if lines else f"exit status {self.status}"
+        return self.stop_reason or last
 
 
 class Watcher:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from opbake.explain import explain_file
 from opbake.model.checks import Check, Status
 from opbake.model.errors import Unavailable
-from opbake.verify.device import NO_DEVICE, examine_device
+from opbake.verify.cards import NO_DEVICE, examine_device
 from opbake.verify.device_options import DeviceRun
-from opbake.verify.evidence import Evidence
 from opbake.verify.judge import judge
-from opbake.verify.rules.soak import summary
+from opbake.verify.observations import Evidence
+from opbake.verify.rules.soak_checks import summary
 from opbake.verify.runners import ImageRunner, Runner
 from opbake.verify.soaking import LOG_NAME, soak
 from opbake.verify.user_checks import causes_in, run_user_checks
@@ -17,17 +17,12 @@ from opbake.verify.verdict import Verdict
 
 # An image that is not the version asked for, or needs root, can still show how it trains.
 _DO_NOT_PREVENT_TRAINING = (
-    "versions",
-    "unprivileged",
-    "device-code",
-    "cpu-baseline",
-    "import-with-device",
-    "packages",
-    "user",
-)
+    "labels", "versions", "unprivileged", "device-code", "cpu-baseline", "import-with-device", "packages", "user",
+)  # fmt: skip
 
 
 def conclude(runner: Runner, evidence: Evidence, device_run: DeviceRun | None) -> Verdict:
+    """Run the device checks and the soak, if they were asked for, and judge everything."""
     if device_run and device_run.options.uses_device:
         evidence = _with_device(runner, evidence, device_run)
     verdict = replace(judge(evidence), causes=tuple(causes_in(evidence.user_checks.values())))
@@ -39,7 +34,7 @@ def conclude(runner: Runner, evidence: Evidence, device_run: DeviceRun | None) -
 
 
 def _failures(evidence: Evidence) -> list[Check]:
-    """What is required may be reached only later."""
+    """List the checks that have failed so far. What is required may still be reached."""
     return [check for check in judge(evidence).checks if check.status is Status.FAIL and check.id != "require"]
 
 
@@ -63,6 +58,7 @@ def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> E
         evidence = replace(evidence, user_checks={**evidence.user_checks, **results})
     if not device_run.options.soak_seconds:
         return evidence
-    if obstacle := next((check for check in _failures(evidence) if check.id not in _DO_NOT_PREVENT_TRAINING), None):
-        return replace(evidence, why_no_soak=f"the check `{obstacle.title}` failed.")
+    for check in _failures(evidence):
+        if check.id not in _DO_NOT_PREVENT_TRAINING:
+            return replace(evidence, why_no_soak=f"the check `{check.title}` failed.")
     return replace(evidence, soak=soak(runner, evidence, device_run))

@@ -25,6 +25,4 @@ class DeviceRun:
     options: DeviceOptions
     folder: Path
     """Where a soak leaves its log, and what its watchdog saves. It is made when the soak starts."""
-    configs: tuple[Path, ...] = ()
-    """The configs to soak under, in place of ZeRO 2 and 3."""
     on_stage: Callable[[str], None] = lambda stage: None

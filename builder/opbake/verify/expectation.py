@@ -1,41 +1,61 @@
-"""What an image should be. Whatever is left empty here is taken from the image itself, or not checked."""
+"""What an image must prove. It is made from a target, stored in the image, and read back by `verify`."""
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
 from packaging.requirements import Requirement
-from pydantic import AfterValidator, BaseModel, TypeAdapter
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from opbake.matrix.configs import NeededOps, with_implied
+from opbake.matrix.configs import with_implied
 from opbake.model.accelerators import Accelerator, find_accelerator
 from opbake.model.baselines import Baseline, find_baseline
 from opbake.model.choices import Required
 from opbake.model.errors import BadInput
 from opbake.model.labels import recorded_in
 from opbake.model.ops import DEFAULT_OPS, OPS, Op, find_op
-from opbake.model.packages import Extension, UserCheck
-from opbake.model.target import DeepSpeed, Target
-from opbake.verify.filled_config import FilledConfig
+from opbake.model.packages import UserCheck
+from opbake.model.target import LABEL_PREFIX, DeepSpeed, Target
+from opbake.verify import record
+from opbake.verify.training_config import TrainingConfig
 
 
-class _LabelledExtension(BaseModel):
+@dataclass(frozen=True)
+class ExpectedExtension:
+    """An extension without its source and its variables, which may be private."""
+
     name: str
-    imports: tuple[str, ...]
-    device_code: bool
+    imports: tuple[str, ...] = ()
+    device_code: bool = True
 
 
-_PACKAGES: TypeAdapter[tuple[str, ...] | None] = TypeAdapter(
-    tuple[Annotated[str, AfterValidator(lambda text: str(Requirement(text)))], ...] | None
-)
-_EXTENSIONS = TypeAdapter(list[_LabelledExtension])
-_CHECKS = TypeAdapter(tuple[UserCheck, ...])
+class _Stored(BaseModel):
+    """The record's format. Images of 0.1 and 0.2 lack the later fields."""
+
+    accelerator: str = ""
+    ops: str = ""
+    archs: str = ""
+    cpu_baseline: str = Field("", alias="cpu-baseline")
+    deepspeed: str = ""
+    commit: str = Field("", alias="deepspeed-commit")
+    torch: str = ""
+    toolkit: str = ""
+    packages: tuple[Annotated[str, AfterValidator(lambda text: str(Requirement(text)))], ...] | None = None
+    extensions: tuple[ExpectedExtension, ...] = ()
+    checks: tuple[UserCheck, ...] = ()
+    python: str = ""
+    interpreter: str | None = None
+    exact: bool = False
+    configs: tuple[TrainingConfig, ...] = ()
 
 
 @dataclass(frozen=True)
 class Expectation:
-    ops: tuple[Op, ...] = DEFAULT_OPS[:1]
+    """Whatever is left empty is taken from the image itself, or not checked."""
+
+    ops: tuple[Op, ...] = ()
     accelerator: Accelerator | None = None
     archs: tuple[str, ...] = ()
     cpu_baseline: Baseline | None = None
@@ -43,91 +63,111 @@ class Expectation:
     torch: str = ""
     toolkit: str = ""
     python: str = ""
+    interpreter: str | None = None
+    """The command that must start the Python with DeepSpeed."""
     exact: bool = False
-    """opbake has just built it, so the ops and archs must be these very ones, not merely enough."""
-    runs: tuple[NeededOps, ...] = ()
-    """The configs that must work."""
-    configs: tuple[FilledConfig, ...] = ()
+    """The ops and archs must be these very ones, not merely enough."""
+    configs: tuple[TrainingConfig, ...] = ()
     packages: tuple[str, ...] | None = None
     """The requirements that the matrix asked for. None for an image that does not record them."""
-    extensions: tuple[Extension, ...] = ()
+    extensions: tuple[ExpectedExtension, ...] = ()
     checks: tuple[UserCheck, ...] = ()
     required: Required = Required.LOADED
-
-    def ops_on(self, *accelerators: Accelerator) -> tuple[Op, ...]:
-        names = [op.name for op in self.ops]
-        for needs, accelerator in itertools.product(self.runs, accelerators):
-            names += with_implied(needs, accelerator).certain
-            names += [name for name in needs.allowed if OPS[name].exists(accelerator.name, None)]
-        # A config may need no op, and a report with nothing proved must not pass.
-        return tuple(OPS[name] for name in dict.fromkeys(names)) or Expectation.ops
+    missing_labels: tuple[str, ...] = ()
+    changed_labels: tuple[str, ...] = ()
+    runs: object = None
 
     @classmethod
-    def of_target(cls, target: Target, required: Required) -> "Expectation":
-        return cls(
-            ops=target.ops,
-            accelerator=target.accelerator,
-            archs=target.archs,
-            cpu_baseline=target.cpu_baseline,
-            deepspeed=target.deepspeed,
-            torch=target.torch,
-            toolkit=target.toolkit,
-            python=target.python,
-            exact=True,
-            configs=tuple(map(FilledConfig.read, target.configs)),
-            packages=target.requested_packages,
-            extensions=target.extensions,
-            checks=target.checks,
-            required=required,
-        )
+    def of_target(cls, target: Target, required: Required = Required.LOADED) -> "Expectation":
+        """Make the expectation by way of its stored form, so that `verify` cannot read back another."""
+        return replace(cls._of_record(record.Found(_record_of(target))), required=required)
 
     @classmethod
     def of_labels(cls, labels: Mapping[str, str]) -> "Expectation":
-        recorded = recorded_in(labels)
         try:
-            return cls(
-                ops=tuple(map(find_op, recorded["ops"].split(","))),
-                accelerator=find_accelerator(recorded["accelerator"]),
-                archs=tuple(filter(None, recorded["archs"].split(","))),
-                cpu_baseline=find_baseline(recorded["cpu-baseline"]),
-                deepspeed=DeepSpeed(version=recorded["deepspeed"], ref=recorded["deepspeed-commit"]),
-                torch=recorded["torch"],
-                toolkit=recorded["toolkit"],
-                packages=_PACKAGES.validate_json(recorded.get("packages", "null")),
-                extensions=tuple(
-                    Extension(each.name, each.name, imports=each.imports, device_code=each.device_code)
-                    for each in _EXTENSIONS.validate_json(recorded.get("extensions", "[]"))
-                ),
-                checks=_CHECKS.validate_json(recorded.get("checks", "[]")),
-            )
-        except KeyError:
-            return cls()
-        except ValueError as invalid:
-            message = f"The image's labels cannot be read: {str(invalid).splitlines()[0]}"
-            raise BadInput("unreadable-labels", message, "Upgrade opbake if a newer one built it.") from invalid
+            return cls._of_record(record.read(recorded_in(labels)))
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except (ValueError, TypeError, RecursionError) as invalid:
+            reason = str(invalid)
+        fix = "Upgrade opbake if a newer one built the image. If not, build it again and leave its labels alone."
+        raise BadInput("unreadable-labels", f"The image's labels cannot be read: {reason}", fix)
 
-
-@dataclass(frozen=True)
-class Overrides:
-    """What the options of `verify` ask for. Each one replaces what the labels say, but a config adds to it."""
-
-    ops: tuple[Op, ...]
-    runs: tuple[NeededOps, ...]
-    archs: tuple[str, ...]
-    cpu_baseline: Baseline | None
-    accelerator: Accelerator | None
-    required: Required
-    configs: tuple[FilledConfig, ...] = ()
-
-    def over(self, labelled: Expectation) -> Expectation:
-        if self.accelerator not in (None, labelled.accelerator):
-            labelled = replace(labelled, accelerator=self.accelerator, archs=(), toolkit="")
-        return replace(
-            labelled,
-            ops=self.ops or (() if self.runs and labelled.deepspeed is None else labelled.ops),
-            configs=self.configs,
-            runs=self.runs,
-            archs=self.archs or labelled.archs,
-            cpu_baseline=self.cpu_baseline or labelled.cpu_baseline,
-            required=self.required,
+    @classmethod
+    def _of_record(cls, found: record.Found) -> "Expectation":
+        stored = _Stored.model_validate(found.values)
+        return cls(
+            ops=tuple(find_op(name) for name in stored.ops.split(",") if name),
+            accelerator=find_accelerator(stored.accelerator) if stored.accelerator else None,
+            archs=tuple(arch for arch in stored.archs.split(",") if arch),
+            cpu_baseline=find_baseline(stored.cpu_baseline) if stored.cpu_baseline else None,
+            deepspeed=DeepSpeed(version=stored.deepspeed, ref=stored.commit) if found.values else None,
+            torch=stored.torch,
+            toolkit=stored.toolkit,
+            python=stored.python,
+            interpreter=stored.interpreter,
+            exact=stored.exact,
+            configs=stored.configs,
+            packages=stored.packages,
+            extensions=stored.extensions,
+            checks=stored.checks,
+            missing_labels=tuple(LABEL_PREFIX + name for name in found.missing),
+            changed_labels=tuple(LABEL_PREFIX + name for name in found.changed),
         )
+
+    def ops_on(self, *accelerators: Accelerator, release: Version | None = None) -> tuple[Op, ...]:
+        """List the ops to prove: those asked for, and those that the configs lead to on these accelerators."""
+        names = [op.name for op in self.ops]
+        for config, accelerator in itertools.product(self.configs, accelerators):
+            names += with_implied(config.needs, accelerator).certain
+            names += [name for name in config.needs.allowed if OPS[name].exists(accelerator.name, release)]
+        # A config may need no op, and a report with nothing proved must not pass.
+        return tuple(OPS[name] for name in dict.fromkeys(names)) or DEFAULT_OPS[:1]
+
+    def with_options(self, options: "Expectation") -> "Expectation":
+        """Replace each part that the options of `verify` give."""
+        expected = replace(
+            self,
+            ops=options.ops or self.ops,
+            archs=options.archs or self.archs,
+            cpu_baseline=options.cpu_baseline or self.cpu_baseline,
+            exact=self.exact and not (options.ops or options.archs),
+            configs=options.configs or self.configs,
+            required=options.required,
+        )
+        if options.accelerator in (None, self.accelerator):
+            return expected
+        return replace(expected, accelerator=options.accelerator, archs=options.archs, toolkit="", exact=False)
+
+
+def expectation_labels(target: Target) -> dict[str, str]:
+    """Return the labels that hold a target's expectation."""
+    values = _record_of(target)
+    try:
+        return {LABEL_PREFIX + name: text for name, text in record.write(values).items()}
+    except ValueError as too_long:
+        message = f"The checks, packages and configs of {target.id} do not fit into an image's labels: {too_long}."
+        fix = "Copy a long script into the image and let the check call it, or list fewer configs."
+        raise BadInput("invalid-matrix", message, fix) from None
+
+
+def _record_of(target: Target) -> dict[str, object]:
+    extensions = [ExpectedExtension(built.name, built.imports, built.device_code) for built in target.extensions]
+    return {
+        "accelerator": target.accelerator.name,
+        "ops": ",".join(op.name for op in target.ops),
+        "archs": ",".join(target.archs),
+        "cpu-baseline": target.cpu_baseline.name,
+        "deepspeed": target.deepspeed.version,
+        "deepspeed-commit": target.deepspeed.ref,
+        "torch": target.torch,
+        "toolkit": target.toolkit,
+        "packages": target.requested_packages,
+        "extensions": list(map(asdict, extensions)),
+        "checks": list(map(asdict, target.checks)),
+        "python": target.python,
+        "interpreter": "python3",
+        "exact": True,
+        "configs": [asdict(TrainingConfig.read(path)) for path in target.configs],
+    }

@@ -74,6 +74,7 @@ class OpFacts(_Fact):
     loaded: Answer[Module] = Answer()
     computed: Answer[float] = Answer()
     cpuinfo_fails: bool = False
+    would_hang: bool = False
     jit_lacks: Answer[list[str]] = Answer()
     vendor: dict[str, Answer[bool]] = {}
 
@@ -164,15 +165,18 @@ class Facts(_Fact):
 
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "Facts":
-        """`ending` says what became of a probe that stopped before its last fact."""
+        """Read the probe's output. `ending` says what became of a probe that stopped before its last fact."""
         return _parse(cls, output, "session", ending)
 
     @property
     def import_failure(self) -> str:
-        return next((str(each) for each in (self.session, self.imported) if each.broke), "")
+        return next((str(answer) for answer in (self.session, self.imported) if answer.broke), "")
+
+    def hanging_ops(self) -> frozenset[str]:
+        return frozenset(name for name, op in self.ops.items() if op.would_hang)
 
     def failures(self) -> dict[str, str]:
-        """What broke, by subject. JIT is left out, as no privilege cures it."""
+        """List what broke, by subject. JIT is left out, as no privilege cures it."""
         outcomes: dict[str, Answer[Any]] = {
             "starting Python and torch": self.session,
             "importing DeepSpeed": self.imported,
@@ -184,8 +188,8 @@ class Facts(_Fact):
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
         for package in self.packages.value.examined.values() if self.packages.value else ():
-            outcomes |= {f"importing {name}": each for name, each in package.imports.items() if each.was_denied}
-        return {subject: str(each) for subject, each in outcomes.items() if each.broke and not each.tried_jit}
+            outcomes |= {f"importing {name}": answer for name, answer in package.imports.items() if answer.was_denied}
+        return {subject: str(answer) for subject, answer in outcomes.items() if answer.broke and not answer.tried_jit}
 
 
 class Nodes(_Fact):
@@ -248,7 +252,7 @@ def _parse(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
 
 
 def told_facts(output: bytes) -> Iterator[Any]:
-    """Parsed JSON takes some 30 times the room of its text, so values are counted first. A library is one value."""
+    """Parse each fact. Its values are counted first, as parsed JSON takes some 30 times the room of its text."""
     room = MAX_VALUES
     for line in _FACT_LINE.finditer(output):
         room -= 1 + sum(output.count(mark, *line.span(1)) for mark in (b",", b"[", b"{"))

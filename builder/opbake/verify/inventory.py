@@ -2,8 +2,7 @@
 
 import contextlib
 
-from packaging.utils import canonicalize_name
-
+from opbake.guest.protocol import Request
 from opbake.host.engines import Engine, Image, Sandbox
 from opbake.model.contents import Contents, Software
 from opbake.model.errors import Failed
@@ -20,17 +19,14 @@ class _Inventory(Software, frozen=True):
 
 def read_contents(engine: Engine, image: Image, python: str | None = None) -> Contents:
     runner = ImageRunner(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
-    finished = runner.run("probe.inventory:main", {}, probe_timeout())
+    finished = runner.run("probe.listing:main", Request(), probe_timeout())
     try:
         inventory = _Inventory.model_validate(dict(told_facts(finished.stdout))["inventory"])
     except (ValueError, TypeError, KeyError):
         message = f"The image's packages cannot be listed: {finished.error_line}"
         raise Failed("inventory-failed", message, "Check that its Python 3.8 or later starts.") from None
-    packages = {str(canonicalize_name(name)): version for name, version in inventory.python_packages.items()}
     return Contents(
-        **inventory.model_dump(exclude={"libraries", "python_packages", "licenses"}),
-        licenses={canonicalize_name(name): text for name, text in sorted(inventory.licenses.items())},
-        python_packages=dict(sorted(packages.items())),
+        **inventory.model_dump(exclude={"libraries"}),
         ops={library.path.partition("_op.")[0]: _archs(library) for library in inventory.libraries},
         env=dict(image.env),
         labels=dict(image.labels),

@@ -1,84 +1,94 @@
 """From evidence to a verdict."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opbake.guest.probe.numerics import COMPARISONS
 from opbake.model.accelerators import Accelerator
-from opbake.model.checks import Check, Status, failed
+from opbake.model.checks import Check, Finding, Status, failed
 from opbake.model.choices import Required
 from opbake.model.ops import Op
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 from opbake.verify.rules import (
-    binaries,
-    device,
-    extensions,
-    loading,
-    packages,
-    request,
+    as_asked,
+    config_checks,
+    extension_checks,
+    frameworks_check,
+    machine_code,
+    on_cards,
+    op_loading,
+    other_packages,
     running,
     runtime_jit,
-    soak,
-    training,
+    soak_checks,
+    team_checks,
 )
 from opbake.verify.verdict import Proof, Verdict
 
+_Rules = Sequence[tuple[str, Callable[..., Finding | None]]]
+
 # Causes come before their effects, as the first failure is the one that a summary shows.
-_IMAGE_RULES = (
-    ("accelerator", loading.accelerator),
+_IMAGE_RULES: _Rules = (
+    ("labels", as_asked.labels),
+    ("accelerator", op_loading.accelerator),
     ("import", running.imports),
-    ("abi", loading.abi),
-    ("versions", request.versions),
+    ("abi", op_loading.abi),
+    ("versions", as_asked.versions),
     ("unprivileged", running.unprivileged),
     ("import-with-device", running.import_with_device),
-    ("device-code", binaries.torch_device_code),
-    ("driver", device.driver),
-    ("card", device.torch_card),
+    ("device-code", machine_code.torch_device_code),
+    ("driver", on_cards.driver),
+    ("card", on_cards.torch_card),
 )
-_OP_RULES = (
-    ("prebuilt", loading.prebuilt),
-    ("vendor", loading.vendor),
-    ("device-code", binaries.device_code),
-    ("cpu-baseline", binaries.cpu_baseline),
-    ("card", device.card),
-    ("numerics", device.numerics),
-    ("soak", soak.use),
+_OP_RULES: _Rules = (
+    ("prebuilt", op_loading.prebuilt),
+    ("vendor", op_loading.vendor),
+    ("device-code", machine_code.device_code),
+    ("cpu-baseline", machine_code.cpu_baseline),
+    ("card", on_cards.card),
+    ("seccomp", running.seccomp),
+    ("numerics", on_cards.numerics),
+    ("soak", soak_checks.use),
 )
-_EXTENSION_RULES = (
-    ("prebuilt", extensions.prebuilt),
-    ("device-code", extensions.device_code),
-    ("cpu-baseline", extensions.cpu_baseline),
+_EXTENSION_RULES: _Rules = (
+    ("prebuilt", extension_checks.prebuilt),
+    ("device-code", extension_checks.device_code),
+    ("cpu-baseline", extension_checks.cpu_baseline),
 )
-_TRAINING_RULES = (
+_TRAINING_RULES: _Rules = (
     ("runtime-jit", runtime_jit.runtime_jit),
-    ("packages", packages.packages),
-    ("frameworks", training.frameworks),
+    ("packages", other_packages.packages),
+    ("frameworks", frameworks_check.frameworks),
 )
 # An op that loads into the wrong torch, or for the wrong accelerator, has proved nothing.
 _BINDS_EVERY_OP = ("accelerator", "abi")
 
 
 def judge(evidence: Evidence) -> Verdict:
-    checks = [Check.of(id, None, finding) for id, rule in _IMAGE_RULES if (finding := rule(evidence))]
+    """Apply every rule, and work out how far each op and extension is proved."""
+    checks = _apply(_IMAGE_RULES, None, evidence)
     binding = [check for check in checks if check.id in _BINDS_EVERY_OP]
     proof = {}
     for op in evidence.ops:
-        own = [Check.of(id, op.name, finding) for id, rule in _OP_RULES if (finding := rule(evidence, op))]
+        own = _apply(_OP_RULES, op.name, evidence, op)
         proof[op.name] = _level(evidence, op, binding + own)
         checks += own
     shortfalls = list(_shortfalls(proof, evidence.expected.required))
     for extension in evidence.expected.extensions:
-        own = [
-            Check.of(id, extension.name, found) for id, test in _EXTENSION_RULES if (found := test(evidence, extension))
-        ]
+        own = _apply(_EXTENSION_RULES, extension.name, evidence, extension)
         is_sound = own[0].status is not Status.SKIP and all(check.status is not Status.FAIL for check in own)
         proof[extension.name] = Proof.LOADED if is_sound else Proof.NONE
         checks += own
-    checks += [Check.of(id, None, finding) for id, rule in _TRAINING_RULES if (finding := rule(evidence))]
-    checks += [Check.of("config", None, finding) for finding in training.configs(evidence)]
-    checks += [Check.of("user", None, finding) for finding in training.user_checks(evidence)]
-    if finding := soak.soak(evidence):
-        checks.append(Check.of("soak", None, finding))
+    checks += _apply(_TRAINING_RULES, None, evidence)
+    checks += config_checks.configs(evidence)
+    checks += [Check.of("user", None, team_checks.user_check(evidence, check)) for check in evidence.expected.checks]
+    checks += _apply([("soak", soak_checks.soak)], None, evidence)
     return Verdict(proof, (*checks, *shortfalls))
+
+
+def _apply(rules: _Rules, subject: str | None, *arguments: object) -> list[Check]:
+    """Make a check of each rule's finding. A rule that does not apply returns None."""
+    findings = {id: rule(*arguments) for id, rule in rules}
+    return [Check.of(id, subject, finding) for id, finding in findings.items() if finding]
 
 
 def _level(evidence: Evidence, op: Op, checks: list[Check]) -> Proof:
@@ -102,5 +112,5 @@ def _shortfalls(proof: dict[str, Proof], required: Required) -> Iterator[Check]:
 
 
 def unreachable_without_device(ops: Iterable[Op], accelerator: Accelerator) -> list[str]:
-    """The ops that cannot be proved `computed` on a machine with no card."""
+    """List the ops that cannot be proved `computed` on a machine with no card."""
     return [op.name for op in ops if op.name not in COMPARISONS or (op.kernels and accelerator.device_nodes)]

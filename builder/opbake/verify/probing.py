@@ -5,74 +5,54 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opbake.guest.probe.locate import MARK
+from opbake.guest.probe.probe_requests import FilesRequest, OpQuestion, ProbeRequest
 from opbake.host.engines import Engine, Image, Sandbox
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
 from opbake.model.packages import name_of
+from opbake.verify.auto_values import fill_in
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts, FileParts
-from opbake.verify.runners import GUEST, ImageRunner, LocalRunner, Runner, probe_timeout
+from opbake.verify.runners import GUEST, Runner, probe_timeout
 
 MAX_EXTENSION_BYTES = 4 << 30
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
-def _probe(runner: Runner, expected: Expectation) -> Facts:
-    seconds = probe_timeout()
+def probe(runner: Runner, expected: Expectation) -> Facts:
+    """Gather every fact that needs no card."""
     # Only the probe's answer may tell which accelerator this is.
     ops = expected.ops_on(*ACCELERATORS.values())
-    questions = [
-        {
-            "name": op.name,
-            "kernels": op.kernels,
-            "libraries": op.libraries,
-            "vendor_kernels": [*op.vendor_kernels.values()],
-        }
-        for op in ops
-    ]
-    accelerator = expected.accelerator.deepspeed_name if expected.accelerator else None
-    packages: dict[str, tuple[str, ...]] = dict.fromkeys(map(name_of, expected.packages or ()), ()) | {
-        e.name: e.imports for e in expected.extensions
-    }
-    configs = [{"config": each.filled, "ranks": each.ranks} for each in expected.configs]
-    request = {
-        "ops": questions,
-        "packages": packages,
-        "configs": configs,
-        "accelerator": accelerator,
-        "seconds": seconds,
-    }
-    finished = runner.run("probe.main:main", request, seconds * (5 + 3 * len(ops) + len(packages) + len(configs)))
+    packages: dict[str, tuple[str, ...]] = {name_of(requirement): () for requirement in expected.packages or ()}
+    packages |= {extension.name: extension.imports for extension in expected.extensions}
+    request = ProbeRequest(
+        seconds=probe_timeout(),
+        accelerator=expected.accelerator.deepspeed_name if expected.accelerator else None,
+        ops=tuple(OpQuestion(op.name, op.kernels, op.libraries, tuple(op.vendor_kernels.values())) for op in ops),
+        packages=packages,
+        configs=tuple(None if config.deepspeed is None else fill_in(config.settings) for config in expected.configs),
+    )
+    questions = 5 + 3 * len(ops) + len(packages) + len(request.configs)
+    finished = runner.run("probe.main:main", request, request.seconds * questions)
     return Facts.parse(finished.stdout, finished.error_line)
 
 
-def probe_image(engine: Engine, image: Image, python: str, expected: Expectation, sandbox: Sandbox) -> Facts:
-    return _probe(ImageRunner(engine, image, python, sandbox), expected)
-
-
-def probe_python(python: Path, expected: Expectation) -> Facts:
-    return _probe(LocalRunner(python), expected)
-
-
 def read_extension_libraries(runner: Runner, facts: Facts, expected: Expectation) -> dict[str, bytes]:
-    """By path. One that cannot be read, or is over the limit, is left out."""
+    """Fetch the extensions' libraries, by path. One that cannot be read, or is over the limit, is left out."""
     examined = facts.packages.value.examined if facts.packages.value else {}
-    wanted = (examined[each.name] for each in expected.extensions if each.name in examined)
-    unfinished: dict[str, bytes] = {library.path: b"" for each in wanted for library in each.libraries}
-    libraries = {}
-    while unfinished:
-        request = {"files": {path: len(data) for path, data in unfinished.items()}}
-        parts = FileParts.parse(runner.run("probe.files:send", request, probe_timeout()).stdout, "").parts
-        if not (
-            arrived := [path for path, part in parts.items() if path in unfinished and (part.data or part.is_last)]
-        ):
+    wanted = [examined[extension.name] for extension in expected.extensions if extension.name in examined]
+    unfinished = {library.path: b"" for package in wanted for library in package.libraries}
+    libraries: dict[str, bytes] = {}
+    while unfinished and sum(map(len, (libraries | unfinished).values())) <= MAX_EXTENSION_BYTES:
+        request = FilesRequest({path: len(data) for path, data in unfinished.items()})
+        parts = FileParts.parse(runner.run("probe.sending:send", request, probe_timeout()).stdout, "").parts
+        arrived = [path for path, part in parts.items() if path in unfinished and (part.data or part.is_last)]
+        if not arrived:
             break
         for path in arrived:
             unfinished[path] += parts[path].data
             if parts[path].is_last:
                 libraries[path] = unfinished.pop(path)
-        if sum(map(len, (*libraries.values(), *unfinished.values()))) > MAX_EXTENSION_BYTES:
-            break
     return libraries
 
 
@@ -90,7 +70,8 @@ def find_python(engine: Engine, image: Image) -> str:
     errors = []
     for python in _first_guesses(image):
         finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=probe_timeout())
-        if found := re.search(f"^{re.escape(MARK)}(.+)$", finished.stdout.decode(errors="replace"), re.MULTILINE):
+        found = re.search(f"^{re.escape(MARK)}(.+)$", finished.stdout.decode(errors="replace"), re.MULTILINE)
+        if found:
             return found[1]
         if finished.ok:
             fix = "Install DeepSpeed in it, or name its interpreter with --python."

@@ -2,14 +2,13 @@
 
 import functools
 import io
-import json
 import os
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from opbake import guest
+from opbake.guest.protocol import Request
 from opbake.host.engines import Engine, Image, Sandbox
 from opbake.host.process import Finished, Watcher, capture
 from opbake.model.errors import BadInput
@@ -17,13 +16,14 @@ from opbake.model.errors import BadInput
 GUEST = Path(guest.__file__).parent
 # Replacing sys.path[0] also keeps a stray `op_builder` or `accelerator` folder from being imported.
 BOOT = """
-import json, sys, tempfile
+import sys, tempfile
 with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
     bundle.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
     bundle.flush()
     sys.path[:] = [bundle.name] + [entry for entry in sys.path if entry]
-    from opbake_guest.{} import {} as entry
-    entry(json.loads(sys.stdin.buffer.readline()))
+    from opbake_guest.{module} import {function} as entry
+    from opbake_guest.{request_module} import {request_class} as Request
+    entry(Request.from_json(sys.stdin.buffer.readline()))
 """
 
 
@@ -37,7 +37,7 @@ def probe_timeout() -> int:
 
 @functools.cache
 def bundle() -> bytes:
-    """Its length comes first, as a soak's stdin stays open."""
+    """Pack the guest's code as a zip. Its length comes first, as a soak's stdin stays open."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
         for path in GUEST.rglob("*.py"):
@@ -45,13 +45,17 @@ def bundle() -> bytes:
     return b"%d\n%b" % (len(archive.getvalue()), archive.getvalue())
 
 
-def _stdin(request: Mapping[str, object]) -> bytes:
-    return bundle() + json.dumps(request).encode() + b"\n"
+def _stdin(request: Request) -> bytes:
+    return bundle() + request.to_json().encode() + b"\n"
 
 
-def _command(python: str, entry: str) -> list[str]:
-    """`entry` names a function under guest/, as in `probe.main:main`."""
-    return [python, "-B", "-c", BOOT.format(*entry.split(":"))]
+def _command(python: str, entry: str, request: Request) -> list[str]:
+    """Return the command that calls `entry`, a function under guest/ such as `probe.main:main`."""
+    module, function = entry.split(":")
+    kind = type(request)
+    request_module = kind.__module__.removeprefix(f"{guest.__name__}.")
+    boot = BOOT.format(module=module, function=function, request_module=request_module, request_class=kind.__name__)
+    return [python, "-B", "-c", boot]
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,12 @@ class ImageRunner:
     python: str
     sandbox: Sandbox
     device_flags: tuple[str, ...] = ()
+    allow_pgetevents: bool = False
 
-    def run(
-        self, entry: str, request: Mapping[str, object], timeout: float, watcher: Watcher | None = None
-    ) -> Finished:
+    def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
         return self.engine.run(
             self.image.id,
-            _command(self.python, entry),
+            _command(self.python, entry, request),
             self.sandbox,
             stdin=_stdin(request),
             timeout=timeout,
@@ -80,12 +83,10 @@ class ImageRunner:
 class LocalRunner:
     python: Path
 
-    def run(
-        self, entry: str, request: Mapping[str, object], timeout: float, watcher: Watcher | None = None
-    ) -> Finished:
+    def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
         # As activating the environment would, so that its ninja counts.
         env = os.environ | {"PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-        command = _command(str(self.python), entry)
+        command = _command(str(self.python), entry, request)
         return capture(command, stdin=_stdin(request), timeout=timeout, env=env, watcher=watcher)
 
 

@@ -1,44 +1,39 @@
 """Running a soak, one container for each run."""
 
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
 
 from opbake.guest.soak.events import FEWEST_STEPS, MAX_TEXT_BYTES, MONITOR_SECONDS
+from opbake.guest.soak.soak_request import Size, SoakRequest
 from opbake.host.files import write_atomically
+from opbake.host.outputs import mark_output
 from opbake.host.process import STORE_LOCK_SECONDS, capture
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.errors import Unavailable
 from opbake.model.text import printable
-from opbake.verify.device import NO_DEVICE, device_request, with_locked_memory
+from opbake.verify.cards import NO_DEVICE, device_of, with_locked_memory
 from opbake.verify.device_options import DeviceRun
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 from opbake.verify.runners import Runner, probe_timeout
-from opbake.verify.soak.facts import RunFacts, SoakFacts
 from opbake.verify.soak.health import fault_in
+from opbake.verify.soak.measurements import RunFacts, SoakFacts
 from opbake.verify.soak.recording import Recorder, vendor_file
-from opbake.verify.soak.runs import SOAKABLE_OPS, Run, plan_runs
+from opbake.verify.soak.runs import SOAKABLE_OPS, plan_runs
 
 LOG_NAME = "soak.log"
 
 _RANKS_ON_CPU = 2
 # About 50 million parameters on a card, and 100,000 on a CPU.
-_ON_CARDS = {"width": 1024, "depth": 4, "rows": 16, "length": 256}
-_ON_CPU = {"width": 64, "depth": 2, "rows": 8, "length": 32}
+_ON_CARDS = Size(width=1024, depth=4, rows=16, length=256)
+_ON_CPU = Size(width=64, depth=2, rows=8, length=32)
 
 
 def soak(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> SoakFacts:
+    """Train under each config, or else under ZeRO 2 and 3, until a run fails."""
     accelerator, names = evidence.accelerator, [op.name for op in evidence.ops]
     ranks = count_ranks(device_run.options.ranks, evidence)
-    runs = plan_runs(device_run.configs, names, accelerator, evidence.expected.required)
-    request = device_request(accelerator) | {
-        "ranks": ranks,
-        "stall": device_run.options.stall_seconds,
-        "seconds": device_run.options.soak_seconds / len(runs),
-        "size": _ON_CARDS if accelerator.device_nodes else _ON_CPU,
-        "ops": [name for name in names if name in SOAKABLE_OPS],
-    }
+    runs = plan_runs(evidence.expected.configs, names, accelerator, evidence.expected.required)
     if any(run.locks_memory for run in runs):
         runner = with_locked_memory(runner, accelerator)
     done, start_seconds = [], probe_timeout() + STORE_LOCK_SECONDS
@@ -47,8 +42,18 @@ def soak(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> SoakFacts
             device_run.on_stage(f"soaking {ranks} rank(s) under {run.title}")
             print(f"[opbake] {run.title}, on {ranks} rank(s)", file=log)
             recorder = Recorder(device_run, log, ranks, _vendor_names(accelerator), start_seconds)
-            done.append(_run(runner, run, request, recorder, device_run))
-            if fault := fault_in(done[-1]):
+            request = SoakRequest(
+                device=device_of(accelerator),
+                run=run,
+                size=_ON_CARDS if accelerator.device_nodes else _ON_CPU,
+                ranks=ranks,
+                seconds=device_run.options.soak_seconds / len(runs),
+                stall_seconds=device_run.options.stall_seconds,
+                counted_ops=tuple(name for name in names if name in SOAKABLE_OPS),
+            )
+            done.append(_run(runner, request, recorder, device_run))
+            fault = fault_in(done[-1])
+            if fault:
                 print(printable(f"[opbake] {fault.message}"), file=log)
                 _ask_monitors_here(accelerator, device_run.folder)
                 break
@@ -65,14 +70,14 @@ def count_ranks(asked: int | None, evidence: Evidence) -> int:
     return asked or cards
 
 
-def _run(runner: Runner, run: Run, request: dict[str, object], recorder: Recorder, device_run: DeviceRun) -> RunFacts:
+def _run(runner: Runner, request: SoakRequest, recorder: Recorder, device_run: DeviceRun) -> RunFacts:
     options = device_run.options
     # A slow run may go past its time to reach its fewest steps. The watchdog ends one that stands still.
     timeout = options.soak_seconds + 5 * probe_timeout() + FEWEST_STEPS * options.stall_seconds
-    finished = runner.run("soak.watchdog:main", request | {"run": asdict(run)}, timeout, recorder)
+    finished = runner.run("soak.watchdog:main", request, timeout, recorder)
     for line in finished.stderr.splitlines():
         recorder.write_log(line)
-    return RunFacts(run, options.stall_seconds, recorder.samples, recorder.outcome, finished.error_line)
+    return RunFacts(request.run, options.stall_seconds, recorder.samples, recorder.outcome, finished.error_line)
 
 
 def _vendor_names(accelerator: Accelerator) -> set[str]:
@@ -80,19 +85,22 @@ def _vendor_names(accelerator: Accelerator) -> set[str]:
 
 
 def _fresh_log(folder: Path) -> TextIO:
-    """An earlier soak's files would pass for this one's."""
-    folder.mkdir(parents=True, exist_ok=True)
-    vendors = (vendor_file(folder, name) for each in ACCELERATORS.values() for name in _vendor_names(each))
-    for earlier in (folder / LOG_NAME, *folder.glob("rank-*.stack"), *vendors):
-        earlier.unlink(missing_ok=True)
+    """Open a new log, and remove an earlier soak's files, which would pass for this one's."""
+    vendors = [vendor_file(folder, name).name for known in ACCELERATORS.values() for name in _vendor_names(known)]
+    patterns = (LOG_NAME, "rank-*.stack", *sorted(vendors))
+    mark_output(folder, *patterns)
+    for pattern in patterns:
+        for earlier in folder.glob(pattern):
+            earlier.unlink()
     return (folder / LOG_NAME).open("x", encoding="utf-8")
 
 
 def _ask_monitors_here(accelerator: Accelerator, folder: Path) -> None:
-    """A ROCm image, for one, has no monitor of its own. One is asked, to stay within the watchdog's time."""
+    """Run one of the vendor's monitors on this machine, if the image has none, as a ROCm image does not."""
     if any(vendor_file(folder, program).exists() for program, *_ in accelerator.monitors):
         return
-    if command := next((command for command in accelerator.monitors if shutil.which(command[0])), None):
+    command = next((command for command in accelerator.monitors if shutil.which(command[0])), None)
+    if command:
         finished = capture(command, timeout=MONITOR_SECONDS, max_output=MAX_TEXT_BYTES)
         heading = f"$ {' '.join(command)}  # on the machine that runs opbake, after the ranks had ended\n"
         ending = "" if finished.ok else f"\n[{finished.error_line}]\n"

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from typing import Any
 
 from opbake.explain import Cause
 from opbake.model.checks import Check, Status
@@ -30,11 +29,6 @@ class Verdict:
     soak: Mapping[str, object] | None = None
     causes: tuple[Cause, ...] = ()
     """What `explain` finds in the output of a soak, or of one of `checks:`, that failed."""
-
-    @classmethod
-    def of_json(cls, fields: Mapping[str, Any]) -> "Verdict":
-        checks = (Check(**{**check, "status": Status(check["status"])}) for check in fields["checks"])
-        return cls({op: Proof(level) for op, level in fields["proof"].items()}, tuple(checks), fields.get("soak"))
 
     @property
     def error(self) -> Failed | None:

@@ -1,6 +1,6 @@
 import pytest
 
-from opbake.cli.device_options import device_options
+from opbake.cli.device_flags import device_options
 from opbake.model.choices import Required
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.verify.device_options import DeviceOptions

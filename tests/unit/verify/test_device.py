@@ -9,10 +9,10 @@ from opbake.host.engines import Image, Sandbox
 from opbake.host.process import Finished
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Unavailable
-from opbake.verify.device import attach_device, examine_device
-from opbake.verify.evidence import Evidence
+from opbake.verify.cards import attach_device, examine_device
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
+from opbake.verify.observations import Evidence
 from opbake.verify.runners import ImageRunner
 
 CUDA, ROCM, GAUDI = (ACCELERATORS[name] for name in ("cuda", "rocm", "gaudi"))

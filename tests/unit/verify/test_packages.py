@@ -6,19 +6,19 @@ import sys
 
 import pytest
 
-from opbake.verify.evidence import Evidence
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
-from opbake.verify.rules.packages import packages
+from opbake.verify.observations import Evidence
+from opbake.verify.rules.other_packages import packages
 
 PROBE = """
 import json, sys
 from functools import partial
 from opbake.guest.probe.isolation import isolated
-from opbake.guest.probe.packages import examine_packages
+from opbake.guest.probe.distributions import examine_packages
 standard = [entry for entry in sys.path if entry.startswith(sys.base_prefix)]
 sys.path[:] = [sys.argv[1], *(entry for entry in standard if "site-packages" not in entry)]
-print(json.dumps(examine_packages({"packages": json.loads(sys.argv[2])}, partial(isolated, seconds=60))))
+print(json.dumps(examine_packages(json.loads(sys.argv[2]), partial(isolated, seconds=60))))
 """
 
 
@@ -117,3 +117,16 @@ def test_whose_conflict_it_is_decides_how_bad_it_is(install, judged, requirer, o
     install(requirer, {}, "old>=2")
     install("old", {})
     assert judged(**options).status == status
+
+
+@pytest.mark.parametrize(("requirement", "status"), [("triton>=3.0", "pass"), ("triton>=9", "fail")])
+def test_the_vendors_triton_stands_for_triton(install, judged, requirement, status):
+    install("triton-rocm", {}, version="3.7.0+gitabc")
+    install("p", {}, requirement)
+    assert judged("p", "triton").status == status
+
+
+def test_two_tritons_have_overwritten_each_other(install, judged):
+    install("triton-rocm", {})
+    install("triton", {})
+    assert judged("triton").status == "fail"

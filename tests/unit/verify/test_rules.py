@@ -10,18 +10,18 @@ from xml.etree import ElementTree
 import pytest
 
 from opbake.guest.probe.isolation import FACT_MARK
-from opbake.matrix.configs import read_needed_ops
 from opbake.model.checks import passed
 from opbake.model.choices import Required
 from opbake.model.errors import Unavailable
 from opbake.model.ops import OPS
-from opbake.verify.device import require_card
-from opbake.verify.evidence import Evidence
-from opbake.verify.expectation import Expectation, Overrides
+from opbake.verify.cards import require_card
+from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts
 from opbake.verify.judge import _OP_RULES, judge
 from opbake.verify.junit import junit_xml
+from opbake.verify.observations import Evidence
 from opbake.verify.soaking import count_ranks
+from opbake.verify.training_config import TrainingConfig
 from tests.support.compilers import cpu_library, cuda_library
 from tests.support.pinned import TARGETS
 
@@ -134,10 +134,10 @@ def test_a_second_deepspeed_is_named(sound):
 
 def test_a_config_adds_to_the_labels_ops_and_never_leaves_none(tmp_path):
     (tmp_path / "config.json").write_text('{"zero_optimization": {"stage": 2}}')
-    overrides = Overrides((), (read_needed_ops(tmp_path / "config.json"),), (), None, None, Required.COMPUTED)
+    options = Expectation(configs=(TrainingConfig.read(tmp_path / "config.json"),))
     cuda = TARGETS["cuda"]
-    assert overrides.over(Expectation.of_target(cuda, Required.LOADED)).ops_on(cuda.accelerator) == cuda.ops
-    assert overrides.over(Expectation()).ops_on(cuda.accelerator) == (OPS["fused_adam"],)
+    assert Expectation.of_target(cuda).with_options(options).ops_on(cuda.accelerator) == cuda.ops
+    assert options.ops_on(cuda.accelerator) == (OPS["fused_adam"],)
 
 
 def test_an_op_whose_numbers_were_not_compared_is_not_soaked(sound, monkeypatch):

@@ -15,10 +15,11 @@ from opbake.model.errors import BadInput
 from opbake.verify.device_options import DeviceOptions, DeviceRun
 from opbake.verify.soak import recording
 from opbake.verify.soak.blame import blame
-from opbake.verify.soak.facts import RankState, RunEnd, RunFacts, Sample
 from opbake.verify.soak.health import fault_in
+from opbake.verify.soak.measurements import RankState, RunEnd, RunFacts, Sample
 from opbake.verify.soak.recording import Recorder
 from opbake.verify.soak.runs import plan_runs
+from opbake.verify.training_config import TrainingConfig
 
 MIB = 1 << 20
 RESET = {"error": "RuntimeError: Connection reset by peer", "failed_at": 1}
@@ -93,7 +94,7 @@ def test_warming_up_one_jump_and_a_sawtooth_are_no_creep(sizes):
 def plan(tmp_path, config=None, ops=("fused_adam", "cpu_adam"), required=Required.LOADED):
     if config:
         (tmp_path / "config").write_text(config if isinstance(config, str) else json.dumps(config))
-    return plan_runs([tmp_path / "config"] if config else [], ops, ACCELERATORS["cuda"], required)
+    return plan_runs([TrainingConfig.read(tmp_path / "config")] if config else [], ops, ACCELERATORS["cuda"], required)
 
 
 @pytest.mark.parametrize(

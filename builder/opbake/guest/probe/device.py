@@ -11,12 +11,12 @@ GAUDI_BRIDGE = "habana_frameworks"
 
 
 def hide_gpus() -> None:
-    """No question needs one, and a process that has touched one cannot fork."""
+    """Hide the GPUs. No question needs one, and a process that has touched one cannot fork."""
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
 
 
 def import_with_simulated_gpu() -> None:
-    """Several releases take paths on import that they skip when they see no GPU."""
+    """Import DeepSpeed as if there were a GPU, which makes several releases take other paths."""
     import torch
 
     card = SimpleNamespace(name="simulated", major=8, minor=0, total_memory=1 << 36, multi_processor_count=108)
@@ -34,7 +34,8 @@ def hide_triton() -> None:
 
 
 def has_hpu_kernel(kernel: str, lazy_mode: str) -> bool:
-    """The bridge reads its mode when torch is imported. `hasattr` on `torch.ops` would prove nothing."""
+    """Ask torch's dispatcher for a kernel. `hasattr` on `torch.ops` would prove nothing."""
+    # The bridge reads its mode when torch is imported.
     os.environ["PT_HPU_LAZY_MODE"] = lazy_mode
     import torch
 

@@ -12,9 +12,10 @@ from functools import partial
 from typing import Any, Callable
 
 from ..huggingface import random_llama, start_accelerate, training_arguments
-from ..protocol import Request
 from .isolation import Facts, isolated
-from .loading import forbid_jit
+from .on_device import start_torch
+from .prebuilt import forbid_jit
+from .probe_requests import Device, DeviceRequest
 
 _VOCABULARY, _WIDTH, _DEPTH, _ROWS, _LENGTH = 64, 64, 2, 2, 16
 _SAVE_AT, _STEPS = 2, 3
@@ -22,7 +23,7 @@ _AUTO = "auto"
 
 
 def installed_frameworks() -> dict[str, str]:
-    """A mere folder of that name, such as one of configs, has no origin."""
+    """Find the frameworks' versions. A mere folder of that name, such as one of configs, has no origin."""
     specs = map(importlib.util.find_spec, ("transformers", "accelerate"))
     return {spec.name: _version(spec.name) for spec in specs if spec and spec.origin}
 
@@ -37,11 +38,11 @@ def _version(name: str) -> str:
 class _Exercise:
     """`begin` is told each step before it starts, so that the host knows how far this got."""
 
-    def __init__(self, request: Request, folder: str, begin: Callable[[str], None]) -> None:
-        self.request, self.folder, self.begin = request, folder, begin
+    def __init__(self, device: Device, folder: str, begin: Callable[[str], None]) -> None:
+        self.device, self.folder, self.begin = device, folder, begin
 
     def config(self) -> dict[str, Any]:
-        """As people write it, with the optimizer that the image has an op for."""
+        """Write a config as people do, with the optimizer that the image has an op for."""
         built = importlib.import_module("deepspeed.git_version_info").installed_ops
         fused, offloads = built.get("fused_adam"), built.get("cpu_adam")
         offload = {"offload_optimizer": {"device": "cpu"}} if offloads and not fused else {}
@@ -67,14 +68,14 @@ class _Exercise:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         rendezvous = {"init_method": f"file://{self.folder}/rendezvous-{os.getpid()}", "rank": 0, "world_size": 1}
         deepspeed.init_distributed(auto_mpi_discovery=False, **rendezvous)
-        start_accelerate(has_cards=self.request["has_cards"], with_deepspeed=True)
+        start_accelerate(has_cards=self.device.has_cards, with_deepspeed=True)
 
     def forward(self) -> Any:
         self.begin("building a Llama")
         model = random_llama(_VOCABULARY, _WIDTH, _DEPTH)
         self.begin("one forward pass")
-        device = self.request["device"] if self.request["can_train"] else "cpu"
-        _require_finite(model.to(device)(**{k: v[None].to(device) for k, v in self.rows()[0].items()}).loss.item())
+        batch = {name: row[None].to(self.device.name) for name, row in self.rows()[0].items()}
+        _require_finite(model.to(self.device.name)(**batch).loss.item())
         return model
 
     def fill_in(self) -> None:
@@ -84,10 +85,8 @@ class _Exercise:
 
         model = self.forward()
         self.begin('filling in "auto"')
-        arguments, config = (
-            TrainingArguments(self.folder, use_cpu=True, report_to=[]),
-            HfTrainerDeepSpeedConfig(self.config()),
-        )
+        arguments = TrainingArguments(self.folder, use_cpu=True, report_to=[])
+        config = HfTrainerDeepSpeedConfig(self.config())
         config.trainer_config_process(arguments)
         config.trainer_config_finalize(arguments, model, _STEPS)
         importlib.import_module("deepspeed.runtime.config").DeepSpeedConfig(config.config)
@@ -105,7 +104,7 @@ class _Exercise:
         first, last = (_SAVE_AT, _STEPS) if resume else (0, _SAVE_AT)
         settings = {"max_steps": last, "save_steps": _SAVE_AT, "per_device_train_batch_size": _ROWS}
         arguments = training_arguments(
-            self.folder, has_cards=self.request["has_cards"], deepspeed=self.config(), **settings
+            self.folder, has_cards=self.device.has_cards, deepspeed=self.config(), **settings
         )
         model, losses = random_llama(_VOCABULARY, _WIDTH, _DEPTH), []
         model.register_forward_hook(lambda _, __, output: losses.append(output.loss.item()))
@@ -132,24 +131,26 @@ def _require_finite(loss: float) -> None:
 
 
 def _require_steps(engine: Any, steps: int) -> None:
-    """A framework that falls back to plain torch would pass every other test."""
+    """Count the engine's steps, as a framework that falls back to plain torch would pass every other test."""
     taken = getattr(engine, "global_steps", 0)
     if taken != steps:
         raise RuntimeError(f"DeepSpeed's engine took {taken} steps, not {steps}")
 
 
-def exercise(request: Request, facts: Facts, prepare: Callable[[], None] = lambda: None) -> None:
-    """`request["can_train"]` is false for a GPU image with no card. `prepare` starts each new process."""
+def exercise(
+    device: Device, seconds: int, facts: Facts, *, can_train: bool, prepare: Callable[[], None] = lambda: None
+) -> None:
+    """Try the frameworks. `can_train` is false for a GPU image with no card. `prepare` starts each new process."""
     found = installed_frameworks()
     facts.tell("frameworks", "versions", found)
     with tempfile.TemporaryDirectory() as folder:
-        run = _Exercise(request, folder, lambda step: facts.tell("frameworks", "steps", step, True))
+        run = _Exercise(device, folder, lambda step: facts.tell("frameworks", "steps", step, True))
         phases: list[Callable[[], object]]
         if "accelerate" not in found:
             phases = [run.forward] if found else []
         elif "transformers" not in found:
             phases = [run.select_plugin]
-        elif request["can_train"]:
+        elif can_train:
             # A run resumes in a new process, and Accelerate allows nothing else.
             phases = [partial(run.with_trainer, resume=resume) for resume in (False, True)]
         else:
@@ -157,16 +158,16 @@ def exercise(request: Request, facts: Facts, prepare: Callable[[], None] = lambd
 
         def run_phases() -> None:
             for phase in phases:
-                answer = isolated(partial(_in_order, prepare, phase), request["seconds"])
+                answer = isolated(partial(_in_order, prepare, phase), seconds)
                 facts.tell("frameworks", "result", answer)
                 if answer["status"] != "ok":
                     break
 
-        if len(phases) < 2 or request["has_cards"]:
+        if len(phases) < 2 or device.has_cards:
             run_phases()
             return
         # Importing is most of the time. It is shared only without a card, as a fork cannot use one that is open.
-        imported = isolated(partial(_in_order, prepare, run.import_trainer, run_phases), request["seconds"])
+        imported = isolated(partial(_in_order, prepare, run.import_trainer, run_phases), seconds)
         if imported["status"] != "ok":
             facts.tell("frameworks", "result", imported)
 
@@ -176,11 +177,10 @@ def _in_order(*calls: Callable[[], object]) -> None:
         call()
 
 
-def on_device(request: Request) -> None:
-    def start_torch() -> None:
-        for module in ("torch", *request["plugins"]):
-            importlib.import_module(module)
+def on_device(request: DeviceRequest) -> None:
+    def prepare() -> None:
+        start_torch(request.device)
         forbid_jit()
 
-    os.environ.setdefault("DS_ACCELERATOR", request["device"])
-    exercise(request, Facts(), start_torch)
+    os.environ.setdefault("DS_ACCELERATOR", request.device.name)
+    exercise(request.device, request.seconds, Facts(), can_train=True, prepare=prepare)

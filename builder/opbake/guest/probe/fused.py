@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .formulas import Lamb, Lion
 from .kernels import DTYPES
 from .numerics import STEPS
-from .references import Lamb, Lion
 
 # Below a warp, odd, one past a chunk of the multi-tensor kernels, and past a whole grid of LAMB's.
 SIZES = (1, 31, 4099, 65537, 262147)
@@ -42,7 +42,7 @@ OPTIMIZERS = {
 
 
 def _gradient(optimizer: _Optimizer, size: int) -> Any:
-    """Never near zero, where fp16 loses the square. Signs alone keep a sum off zero, where rounding would flip it."""
+    """Draw values away from zero, where fp16 loses the square. Signs alone keep Lion's sum from rounding across it."""
     signs = torch.randint(2, (size,)) * 2.0 - 1
     return signs if optimizer.steps_by_sign else signs * (0.5 + torch.rand(size))
 
@@ -50,12 +50,11 @@ def _gradient(optimizer: _Optimizer, size: int) -> Any:
 def _difference(optimizer: _Optimizer, device: str, dtype: Any) -> float:
     stored = torch.float32 if optimizer.keeps_fp32_weights else dtype
     expected = [torch.nn.Parameter((torch.rand(size) - 0.5).to(stored).float()) for size in SIZES]
-    actual = [torch.nn.Parameter(each.detach().clone().to(stored).to(device)) for each in expected]
-    references = [optimizer.reference([each], **optimizer.settings) for each in expected]
+    actual = [torch.nn.Parameter(weights.detach().clone().to(stored).to(device)) for weights in expected]
+    references = [optimizer.reference([weights], **optimizer.settings) for weights in expected]
     # All sizes go through one call, as a model's tensors do.
-    tested = getattr(importlib.import_module(f"deepspeed.ops.{optimizer.module}"), optimizer.name)(
-        actual, **optimizer.settings
-    )
+    module = importlib.import_module(f"deepspeed.ops.{optimizer.module}")
+    tested = getattr(module, optimizer.name)(actual, **optimizer.settings)
     for _ in range(STEPS):
         gradients = [_gradient(optimizer, size).to(dtype) for size in SIZES]
         for parameter, reference, gradient in zip(expected, references, gradients):
@@ -74,7 +73,7 @@ def _difference(optimizer: _Optimizer, device: str, dtype: Any) -> float:
 
 
 def compare(op: str, device: str, usable: list[str]) -> dict[str, float]:
-    """The largest absolute difference in each precision that the op has, of those that are usable."""
+    """Return the largest absolute difference in each precision that the op has, of those that are usable."""
     optimizer = OPTIMIZERS[op]
     precisions = [name for name in optimizer.precisions if name in usable]
     return {name: _difference(optimizer, "cpu" if optimizer.offloads else device, DTYPES[name]) for name in precisions}

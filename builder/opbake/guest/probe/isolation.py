@@ -47,7 +47,7 @@ class Question:
                 os._exit(0)
 
     def answer(self) -> dict[str, Any]:
-        """The caller's own time limit is paused while it waits."""
+        """Wait for the answer. The caller's own time limit is paused meanwhile."""
         remaining = signal.alarm(0)
         status = os.waitpid(self._child, 0)[1]
         signal.alarm(remaining)
@@ -66,7 +66,7 @@ def isolated(question: Callable[[], Any], seconds: int) -> dict[str, Any]:
 
 
 def _describe(error: BaseException) -> str:
-    """A lazy import wraps the real error in one of its own."""
+    """Name the first cause too, as a lazy import wraps the real error in one of its own."""
     root = error
     while root.__cause__:
         root = root.__cause__

@@ -27,7 +27,7 @@ def _toolkit_lacks(kind: str, version: str, libraries: set[str], has_compiler: b
 
 
 def what_jit_lacks(toolkits: dict[str, str], libraries: Iterable[str]) -> list[str]:
-    """`toolkits` is empty for an op that needs no device compiler."""
+    """List the missing tools and headers. `toolkits` is empty for an op that needs no device compiler."""
     linked, has_compiler = set(libraries), bool(shutil.which("c++"))
     lacks = [] if shutil.which("ninja") else ["ninja on PATH"]
     if has_compiler:
@@ -35,7 +35,8 @@ def what_jit_lacks(toolkits: dict[str, str], libraries: Iterable[str]) -> list[s
     else:
         lacks.append("a C++ compiler")
         missing = [] if has_python_headers() else [PYTHON_HEADERS]
-    lacks += [describe(missing)] if missing else []
+    if missing:
+        lacks.append(describe(missing))
     for kind, version in toolkits.items():
         lacks += _toolkit_lacks(kind, version, linked, has_compiler)
     return lacks

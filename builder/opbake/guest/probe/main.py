@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 import os
 import shutil
 import sys
@@ -10,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..protocol import Request
 from ..versions import package_folder, read_literals, torch_build
-from . import configs, device, frameworks, loading, runtime_jit
+from . import config_parsing, device, frameworks, numerics, prebuilt, triton_build
+from .distributions import examine_packages
 from .isolation import Facts, Question, isolated
 from .jit import has_python_headers, what_jit_lacks
-from .packages import examine_packages
+from .probe_requests import Device, OpQuestion, ProbeRequest
 
 
 def _through_triton(outcome: dict[str, Any]) -> bool:
@@ -23,11 +24,9 @@ def _through_triton(outcome: dict[str, Any]) -> bool:
 
 
 class Probe:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ProbeRequest) -> None:
         self.request = request
-        self.ops = request["ops"]
-        self.accelerator = request["accelerator"]
-        self.ask = partial(isolated, seconds=request["seconds"])
+        self.ask = partial(isolated, seconds=request.seconds)
         self.facts = Facts()
         self.toolkits: dict[str, str] = {}
         self.record: dict[str, Any] = {}
@@ -46,11 +45,11 @@ class Probe:
         archs = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
         self.facts.tell("torch_archs", archs.split())
         # These need only torch, so they run beside the questions about DeepSpeed.
-        packages = Question(partial(examine_packages, self.request, self.ask), self.request["seconds"])
+        packages = Question(partial(examine_packages, self.request.packages, self.ask), self.request.seconds)
         build = None
         if package_folder("triton"):
-            self.facts.tell("triton", "routed", self.ask(runtime_jit.routed_to_triton))
-            build = Question(runtime_jit.build_with_triton, self.request["seconds"])
+            self.facts.tell("triton", "routed", self.ask(triton_build.routed_to_triton))
+            build = Question(triton_build.build_with_triton, self.request.seconds)
         if self.toolkits and os.environ.get("DS_ACCELERATOR") == "cuda":
             self.import_with_device()
         imported = self.ask(self.ask_ops)
@@ -79,17 +78,18 @@ class Probe:
             self.facts.tell("deepspeed_folder", str(deepspeed))
 
     def choose_accelerator(self) -> None:
-        """Do what DeepSpeed's detection would do if the card were here."""
-        if self.accelerator or self.toolkits:
-            os.environ.setdefault("DS_ACCELERATOR", self.accelerator or "cuda")
+        """Choose as DeepSpeed's detection would if the card were here."""
+        if self.request.accelerator or self.toolkits:
+            os.environ.setdefault("DS_ACCELERATOR", self.request.accelerator or "cuda")
 
     def ask_vendor(self) -> None:
-        if importlib.util.find_spec(device.GAUDI_BRIDGE):
-            self.facts.tell("bridges", [device.GAUDI_BRIDGE])
-            for name, kernel in ((op["name"], kernel) for op in self.ops for kernel in op["vendor_kernels"]):
-                for mode in ("0", "1"):
-                    answer = self.ask(partial(device.has_hpu_kernel, kernel, mode))
-                    self.facts.tell("ops", name, "vendor", f"PT_HPU_LAZY_MODE={mode}", answer)
+        if not importlib.util.find_spec(device.GAUDI_BRIDGE):
+            return
+        self.facts.tell("bridges", [device.GAUDI_BRIDGE])
+        for op in self.request.ops:
+            for kernel, mode in itertools.product(op.vendor_kernels, ("0", "1")):
+                answer = self.ask(partial(device.has_hpu_kernel, kernel, mode))
+                self.facts.tell("ops", op.name, "vendor", f"PT_HPU_LAZY_MODE={mode}", answer)
 
     def import_with_device(self) -> None:
         def without_triton() -> None:
@@ -105,44 +105,42 @@ class Probe:
         self.facts.tell("imported_with_device", outcome)
 
     def ask_ops(self) -> None:
-        importlib.import_module("deepspeed")
-        loading.forbid_jit()
+        import deepspeed
+
+        prebuilt.forbid_jit()
         # torch's optimizers import much of the compiler stack; once here is cheaper than once in each fork.
         importlib.import_module("torch._dynamo")
-        for op in self.ops:
-            if loading.builder_of(op["name"]):
+        for op in self.request.ops:
+            if prebuilt.builder_of(op.name):
                 self.ask_op(op)
-        for number, config in enumerate(self.request["configs"]):
-            if config["config"] is not None:
-                self.facts.tell("configs", str(number), self.ask(partial(configs.parse, **config)))
-        self.ask_frameworks()
+        for number, config in enumerate(self.request.configs):
+            if config:
+                self.facts.tell("configs", str(number), self.ask(partial(config_parsing.parse, config)))
+        is_for_cpu = deepspeed.get_accelerator()._name == "cpu"
+        frameworks.exercise(Device(), self.request.seconds, self.facts, can_train=is_for_cpu)
 
-    def ask_frameworks(self) -> None:
-        from deepspeed import get_accelerator
-
-        on_cpu = {"device": "cpu", "has_cards": False, "can_train": get_accelerator()._name == "cpu"}
-        frameworks.exercise({**self.request, **on_cpu}, self.facts)
-
-    def ask_op(self, op: Request) -> None:
-        from .numerics import compare, compare_without_cpuinfo
-
-        name = op["name"]
-        tell = partial(self.facts.tell, "ops", name)
-        tell("library", self.ask(partial(loading.read_library, name)))
-        loaded = self.ask(partial(loading.load, name))
+    def ask_op(self, op: OpQuestion) -> None:
+        tell = partial(self.facts.tell, "ops", op.name)
+        tell("library", self.ask(partial(prebuilt.read_library, op.name)))
+        loaded = self.ask(partial(prebuilt.load, op.name))
         tell("loaded", loaded)
-        if loaded["status"] == "ok":
-            computed = self.ask(partial(compare, name))
-            if computed.get("detail", "").startswith("JSONDecodeError"):
-                tell("cpuinfo_fails", True)
-                computed = self.ask(partial(compare_without_cpuinfo, name))
-            tell("computed", computed)
-        elif not self.record.get("installed_ops", {}).get(name):
-            toolkits = self.toolkits if op["kernels"] else {}
-            tell("jit_lacks", self.ask(partial(what_jit_lacks, toolkits, op["libraries"])))
+        if loaded["status"] != "ok":
+            if not self.record.get("installed_ops", {}).get(op.name):
+                toolkits = self.toolkits if op.has_kernels else {}
+                tell("jit_lacks", self.ask(partial(what_jit_lacks, toolkits, op.libraries)))
+            return
+        if "aio" in op.libraries and self.ask(partial(prebuilt.would_hang, loaded["value"]["path"])).get("value"):
+            tell("would_hang", True)
+            tell("computed", {"status": "skip", "detail": "it would hang, as io_pgetevents is denied here"})
+            return
+        computed = self.ask(partial(numerics.compare, op.name))
+        if computed.get("detail", "").startswith("JSONDecodeError"):
+            tell("cpuinfo_fails", True)
+            computed = self.ask(partial(numerics.compare_without_cpuinfo, op.name))
+        tell("computed", computed)
 
 
-def main(request: Request) -> None:
+def main(request: ProbeRequest) -> None:
     Probe(request).run()
 
 

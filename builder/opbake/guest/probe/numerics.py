@@ -5,8 +5,6 @@ The host reads `COMPARISONS` to know what needs no device, so torch is imported 
 
 from __future__ import annotations
 
-import ctypes
-import errno
 import importlib
 import os
 import tempfile
@@ -14,14 +12,13 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .isolation import CannotRun
-from .loading import builder_of
+from .prebuilt import builder_of
 
 # A first step hides errors in bias correction and in the carried state.
 STEPS = 5
 # Odd, so that the scalar loop runs after the vector one.
 SIZE = 4099
 PAGE = 4096
-_IO_PGETEVENTS = 333
 
 _ADAM = {"lr": 1e-2, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
 _LION = {"lr": 1e-2, "betas": (0.9, 0.99), "weight_decay": 0.1}
@@ -74,7 +71,7 @@ def _cpu_adagrad() -> float:
 def _cpu_lion() -> float:
     from deepspeed.ops.lion import DeepSpeedCPULion
 
-    from .references import Lion
+    from .formulas import Lion
 
     return _compare_optimizers(DeepSpeedCPULion, Lion, _LION)
 
@@ -98,17 +95,9 @@ def _direct_io_folder() -> str:
     raise CannotRun("no writable folder here supports direct I/O")
 
 
-def _may_wait_for_aio() -> bool:
-    """With no context to wait on, an io_pgetevents that is allowed fails as invalid."""
-    ctypes.CDLL(None, use_errno=True).syscall(_IO_PGETEVENTS, 0, 0, 0, None, None, None)
-    return ctypes.get_errno() == errno.EINVAL
-
-
 def _async_io() -> float:
     import torch
 
-    if not _may_wait_for_aio():
-        raise CannotRun("the seccomp profile forbids io_pgetevents, and async_io hangs without it")
     aio = builder_of("async_io").load()
     # Block size, queue depth, single submit, overlap events, validate.
     settings = (PAGE * 4, 8, False, True, False)
@@ -128,7 +117,7 @@ def _locked_bytes() -> int:
 
 
 def _pin_memory() -> float:
-    """The op computes nothing, so the kernel is asked whether it locks and unlocks the tensor's pages."""
+    """Ask the kernel whether the op locks and unlocks a tensor's pages, as it computes nothing."""
     import torch
 
     handle, ordinary, before = builder_of("pin_memory").load().pin_handle(), torch.randn(SIZE), _locked_bytes()
@@ -153,7 +142,7 @@ def _utils() -> float:
 
 
 def _shm_comm() -> float:
-    """Two processes add up their tensors through shared memory."""
+    """Add up the tensors of two processes through shared memory."""
     import torch
 
     shm = builder_of("deepspeed_shm_comm").load()
@@ -199,6 +188,6 @@ def compare(op: str) -> float:
 
 
 def compare_without_cpuinfo(op: str) -> float:
-    """py-cpuinfo parses a new Python's output, and so fails in an image whose Python prints by itself."""
+    """Compare without py-cpuinfo, which fails in an image whose Python prints by itself."""
     vars(importlib.import_module("cpuinfo"))["get_cpu_info"] = dict
     return compare(op)

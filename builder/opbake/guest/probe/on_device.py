@@ -9,31 +9,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..protocol import Request
 from .isolation import CannotRun, Facts, isolated
-from .loading import builder_of, forbid_jit
+from .prebuilt import builder_of, forbid_jit
+from .probe_requests import Device, DeviceRequest
 
 
-def find_nodes(request: Request) -> None:
-    """Tells which groups own the device's files, where the engine's machine may not be opbake's."""
-    Facts().tell("nodes", _nodes(request))
+def find_nodes(request: DeviceRequest) -> None:
+    """Tell which groups own the device's files, where the engine's machine may not be opbake's."""
+    Facts().tell("nodes", _nodes(request.device))
 
 
-def main(request: Request) -> None:
-    facts, ask = Facts(), partial(isolated, seconds=request["seconds"])
-    os.environ.setdefault("DS_ACCELERATOR", request["device"])
-    facts.tell("nodes", _nodes(request))
+def main(request: DeviceRequest) -> None:
+    facts, ask = Facts(), partial(isolated, seconds=request.seconds)
+    os.environ.setdefault("DS_ACCELERATOR", request.device.name)
+    facts.tell("nodes", _nodes(request.device))
     with contextlib.suppress(OSError):
-        facts.tell("driver", Path("/sys/module", request["kernel_module"], "version").read_text().strip())
-    cards = ask(partial(_cards, request, facts))
+        facts.tell("driver", Path("/sys/module", request.device.kernel_module, "version").read_text().strip())
+    cards = ask(partial(_cards, request.device, facts))
     facts.tell("cards", cards)
-    if cards["status"] == "ok" and (cards["value"] or not request["has_cards"]):
-        for op in request["ops"]:
+    if cards["status"] == "ok" and (cards["value"] or not request.device.has_cards):
+        for op in request.ops:
             facts.tell("computed", op, ask(partial(_compare, op, request)))
 
 
-def _nodes(request: Request) -> dict[str, Any]:
-    found = [list(Path("/").glob(pattern.lstrip("/"))) for pattern in request["nodes"]]
+def _nodes(device: Device) -> dict[str, Any]:
+    found = [list(Path("/").glob(pattern.lstrip("/"))) for pattern in device.nodes]
     closed = [path for paths in found for path in paths if not os.access(path, os.R_OK | os.W_OK)]
     return {
         "present": all(found),
@@ -42,50 +42,49 @@ def _nodes(request: Request) -> dict[str, Any]:
     }
 
 
-def _start_torch(request: Request) -> Any:
+def start_torch(device: Device) -> Any:
     import torch
 
-    for plugin in request["plugins"]:
+    for plugin in device.torch_plugins:
         importlib.import_module(plugin)
     return torch
 
 
-def _cards(request: Request, facts: Facts) -> list[dict[str, Any]]:
-    if not request["has_cards"]:
+def _cards(device: Device, facts: Facts) -> list[dict[str, Any]]:
+    if not device.has_cards:
         return []
-    torch = _start_torch(request)
-    device = getattr(torch, request["device"])
-    count = device.device_count()
+    module = getattr(start_torch(device), device.name)
+    count = module.device_count()
     facts.tell("count", count)
-    if not count and not _nodes(request)["present"]:
+    if not count and not _nodes(device)["present"]:
         return []
     # With no usable card, this raises torch's own account of why.
-    device.init()
-    return [_describe(device, index) for index in range(count)]
+    module.init()
+    return [_describe(module, index) for index in range(count)]
 
 
-def _describe(device: Any, index: int) -> dict[str, Any]:
-    properties = device.get_device_properties(index)
+def _describe(module: Any, index: int) -> dict[str, Any]:
+    properties = module.get_device_properties(index)
     known = {name: getattr(properties, name) for name in ("major", "minor", "gcnArchName") if hasattr(properties, name)}
-    return {"name": str(device.get_device_name(index)), **known}
+    return {"name": str(module.get_device_name(index)), **known}
 
 
-def _compare(op: str, request: Request) -> dict[str, float]:
-    torch = _start_torch(request)
+def _compare(op: str, request: DeviceRequest) -> dict[str, float]:
+    torch = start_torch(request.device)
     forbid_jit()
     from deepspeed import get_accelerator
 
     from . import fused, kernels
 
     # What DeepSpeed says of a CPU is about its matrix products, which the ops do not use.
-    dtypes = get_accelerator().supported_dtypes() if request["has_cards"] else kernels.DTYPES.values()
+    dtypes = get_accelerator().supported_dtypes() if request.device.has_cards else kernels.DTYPES.values()
     usable = [name for name, dtype in kernels.DTYPES.items() if dtype in dtypes]
     torch.manual_seed(0)
     if op in fused.OPTIMIZERS:
-        return fused.compare(op, request["device"], usable)
+        return fused.compare(op, request.device.name, usable)
     if op not in kernels.KERNELS:
         raise CannotRun("opbake has no reference for it on the device")
-    differences = kernels.compare(op, builder_of(op).load(), request["device"], usable)
+    differences = kernels.compare(op, builder_of(op).load(), request.device.name, usable)
     if not differences:
         raise CannotRun("the card has none of the precisions that it is compared in")
     return differences

@@ -39,7 +39,7 @@ class Heartbeat:
 
     @contextlib.contextmanager
     def beating_on_imports(self) -> Iterator[None]:
-        """Importing torch can take longer than the stall limit, and is progress all the same."""
+        """Count each import as progress, since importing torch can take longer than the stall limit."""
         sys.meta_path.insert(0, self)
         try:
             yield
@@ -52,7 +52,7 @@ class Heartbeat:
             self.beat(self._step, self._phase)
 
     def _sample(self) -> None:
-        """A rank that is killed, or stuck in a driver, cannot be asked later."""
+        """Send the stack every second, as a rank that is killed, or stuck in a driver, cannot be asked later."""
         while True:
             self.tell(seen=_main_stack(), collectives=_collectives_started() if self._step else None)
             time.sleep(1)
@@ -65,7 +65,7 @@ def _main_stack() -> str:
 
 
 def _collectives_started() -> int | None:
-    """Of ranks that stall together, the one that has started fewest is the one that the others wait for."""
+    """Count the collectives begun. Of ranks that stall together, the others wait for the one with the fewest."""
     try:
         groups = list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map)
         return sum(group._get_sequence_number_for_group() for group in groups)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
-import json
 import resource
 import signal
 import sys
@@ -13,22 +12,23 @@ import traceback
 from pathlib import Path
 
 from .heartbeat import Heartbeat, NotFinite
+from .soak_request import SoakRequest
 
 _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    request = json.loads(sys.argv[-1])
+    pipe, stack_file, request = int(sys.argv[-3]), Path(sys.argv[-2]), SoakRequest.from_json(sys.argv[-1])
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     # Writing the core of a process that maps a card can take minutes, during which it seems only to stall.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with Path(request["stack_file"]).open("w") as stack:
+    with stack_file.open("w") as stack:
         faulthandler.enable(stack)
         faulthandler.register(signal.SIGUSR1, stack)
-        heartbeat = Heartbeat(request["pipe"])
+        heartbeat = Heartbeat(pipe)
         try:
             with heartbeat.beating_on_imports():
-                from .training import train
+                from .step_loop import train
 
                 train(request, heartbeat)
         except Exception as error:

@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from ..protocol import Request
 from .events import PHASES
+from .soak_request import SoakRequest
 from .vendor import read_end
 
 _START = (
@@ -32,7 +32,7 @@ class _Lines:
         self._on_line, self._longest, self._partial = on_line, longest, b""
 
     def read(self) -> bool:
-        """False once the pipe is closed."""
+        """Pass on the lines that have arrived, and return whether the pipe is still open."""
         chunk = os.read(self.pipe, 64 << 10)
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         if self._partial and (not chunk or len(self._partial) > self._longest):
@@ -42,15 +42,15 @@ class _Lines:
         return bool(chunk)
 
 
-def _environment(number: int, request: Request, scratch: Path) -> dict[str, str]:
-    defaults = {"DS_ACCELERATOR": request["device"], "OMP_NUM_THREADS": "1"}
+def _environment(number: int, request: SoakRequest, scratch: Path) -> dict[str, str]:
+    defaults = {"DS_ACCELERATOR": request.device.name, "OMP_NUM_THREADS": "1"}
     place = dict.fromkeys(("RANK", "LOCAL_RANK"), str(number))
-    place.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(request["ranks"])))
+    place.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(request.ranks)))
     place.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"))
     # The ranks meet through a file, so nothing listens here. DeepSpeed names its shared memory after it.
     place.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=_port())
-    if request["log_variable"]:
-        place[request["log_variable"]] = str(scratch)
+    if request.device.log_variable:
+        place[request.device.log_variable] = str(scratch)
     return {**defaults, **os.environ, **place}
 
 
@@ -62,10 +62,10 @@ class RankProcess:
     def __init__(
         self,
         number: int,
-        request: Request,
+        request: SoakRequest,
         scratch: Path,
         on_log: Callable[[str], None],
-        on_sample: Callable[[dict[str, Any]], None],
+        on_sample: Callable[..., None],
     ) -> None:
         self.number, self._last_beat = number, time.monotonic()
         self._on_sample = on_sample
@@ -75,9 +75,9 @@ class RankProcess:
         log = _Lines(lambda line: on_log(f"[rank{number}]: {line}"), _LONGEST_LOG_LINE)
         messages = _Lines(self._hear, _LONGEST_MESSAGE)
         self.readers = {lines.pipe: lines.read for lines in (log, messages)}
-        own = {**request, "pipe": messages.other_end, "stack_file": str(self._stack_file)}
+        arguments = [sys.path[0], str(messages.other_end), str(self._stack_file), request.to_json()]
         self._process = subprocess.Popen(
-            [sys.executable, "-B", "-u", "-c", _START, f"opbake-rank-{number}", sys.path[0], json.dumps(own)],
+            [sys.executable, "-B", "-u", "-c", _START, f"opbake-rank-{number}", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=log.other_end,
             stderr=log.other_end,
@@ -95,7 +95,7 @@ class RankProcess:
             if "phase" in message:
                 self._last_beat = time.monotonic()
             if "sample" in message:
-                self._on_sample({**message.pop("sample"), "rank": self.number})
+                self._on_sample(**message.pop("sample"), rank=self.number)
             self._seen = message.pop("seen", self._seen)
             self._told.update(message)
 
@@ -133,7 +133,7 @@ class RankProcess:
         }
 
     def ask_for_stack(self) -> None:
-        """A stopped rank takes the first signal as soon as it continues, and so shows where it stood."""
+        """Make the rank write its stack. A stopped one does so as soon as it continues, and shows where it stood."""
         self._process.send_signal(signal.SIGUSR1)
         self._process.send_signal(signal.SIGCONT)
 

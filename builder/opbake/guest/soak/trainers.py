@@ -11,8 +11,8 @@ from typing import Any, Callable, NamedTuple
 import torch
 import torch.distributed
 
-from ..protocol import Request
-from .model import Block, Transformer
+from .soak_request import SoakRequest
+from .transformer import Block, Transformer
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -27,38 +27,38 @@ class Trainer(NamedTuple):
     precision: str
 
 
-def _own_model(request: Request) -> Any:
-    return Transformer(request["size"]["width"], request["size"]["depth"])
+def _own_model(request: SoakRequest) -> Any:
+    return Transformer(request.size.width, request.size.depth)
 
 
 def _meeting() -> dict[str, Any]:
-    """Unlike torch's usual rendezvous, a file opens no port on the machine's other interfaces."""
+    """Let the ranks meet through a file, which opens no port on the machine's other interfaces."""
     place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
     return {"init_method": f"file://{Path('rendezvous').absolute()}", **place}
 
 
-def _start_deepspeed(request: Request) -> tuple[dict[str, Any], str]:
-    """Returns the whole config, and the precision that the device allows."""
+def _start_deepspeed(request: SoakRequest) -> tuple[dict[str, Any], str]:
+    """Join the ranks. Return the whole config, and the precision that the device allows."""
     import deepspeed
 
-    run = request["run"]
+    run = request.run
     deepspeed.init_distributed(auto_mpi_discovery=False, **_meeting())
-    supported = _DTYPES[run["precision"]] in deepspeed.get_accelerator().supported_dtypes()
-    precision = run["precision"] if supported else "fp32"
+    supported = _DTYPES[run.precision] in deepspeed.get_accelerator().supported_dtypes()
+    precision = run.precision if supported else "fp32"
     config = {
-        **run["settings"],
-        "train_micro_batch_size_per_gpu": request["size"]["rows"],
+        **run.settings,
+        "train_micro_batch_size_per_gpu": request.size.rows,
         "bf16": {"enabled": precision == "bf16"},
         # From the usual scale, the first dozen steps would overflow and be skipped.
         "fp16": {"enabled": precision == "fp16", "initial_scale_power": 8},
     }
     if "offload_param" in config["zero_optimization"]:
         # Twice the largest weight. The default would lock gigabytes.
-        config["zero_optimization"]["offload_param"]["buffer_size"] = 8 * request["size"]["width"] ** 2
+        config["zero_optimization"]["offload_param"]["buffer_size"] = 8 * request.size.width**2
     return config, precision
 
 
-def _deepspeed(request: Request) -> Trainer:
+def _deepspeed(request: SoakRequest) -> Trainer:
     import deepspeed
 
     model, (config, precision) = _own_model(request), _start_deepspeed(request)
@@ -66,21 +66,21 @@ def _deepspeed(request: Request) -> Trainer:
     return Trainer(model, engine, engine.backward, engine.step, engine.basic_optimizer, precision)
 
 
-def _fsdp1(model: Any, request: Request) -> Any:
+def _fsdp1(model: Any, request: SoakRequest) -> Any:
     from torch.distributed import fsdp
 
-    settings = request["run"]["settings"]
+    settings = request.run.settings
     return fsdp.FullyShardedDataParallel(
         model,
         auto_wrap_policy=partial(fsdp.wrap.transformer_auto_wrap_policy, transformer_layer_cls={Block}),
         sharding_strategy=fsdp.ShardingStrategy["FULL_SHARD" if settings["reshard"] else "SHARD_GRAD_OP"],
-        mixed_precision=fsdp.MixedPrecision(param_dtype=_DTYPES[request["run"]["precision"]]),
+        mixed_precision=fsdp.MixedPrecision(param_dtype=_DTYPES[request.run.precision]),
         cpu_offload=fsdp.CPUOffload(offload_params=settings["offload"]),
-        device_id=torch.empty(0, device=request["device"]).device,
+        device_id=torch.empty(0, device=request.device.name).device,
     )
 
 
-def _fsdp2(model: Any, request: Request) -> Any:
+def _fsdp2(model: Any, request: SoakRequest) -> Any:
     from torch.distributed import fsdp
     from torch.distributed.device_mesh import init_device_mesh
 
@@ -88,63 +88,60 @@ def _fsdp2(model: Any, request: Request) -> Any:
         # Where it was before torch 2.6.
         from torch.distributed._composable import fsdp
 
-    settings = request["run"]["settings"]
+    settings = request.run.settings
     options = {
-        "mesh": init_device_mesh(request["device"], (request["ranks"],)),
+        "mesh": init_device_mesh(request.device.name, (request.ranks,)),
         "reshard_after_forward": settings["reshard"],
-        "mp_policy": fsdp.MixedPrecisionPolicy(param_dtype=_DTYPES[request["run"]["precision"]]),
+        "mp_policy": fsdp.MixedPrecisionPolicy(param_dtype=_DTYPES[request.run.precision]),
     }
     if settings["offload"]:
-        options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=request["has_cards"])
+        options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=request.device.has_cards)
     for module in (*model.blocks, model):
         fsdp.fully_shard(module, **options)
     return model
 
 
-def _ddp(model: Any, request: Request) -> Any:
-    return torch.nn.parallel.DistributedDataParallel(model.to(request["device"]))
+def _ddp(model: Any, request: SoakRequest) -> Any:
+    return torch.nn.parallel.DistributedDataParallel(model.to(request.device.name))
 
 
-def _torch(request: Request) -> Trainer:
-    model, run = _own_model(request), request["run"]
-    torch.distributed.init_process_group(request["backend"], **_meeting())
-    wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run["framework"]](model, request)
-    optimizer = torch.optim.AdamW(wrapped.parameters(), **run["settings"]["adamw"])
+def _torch(request: SoakRequest) -> Trainer:
+    model, run = _own_model(request), request.run
+    torch.distributed.init_process_group(request.device.collectives, **_meeting())
+    wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run.framework](model, request)
+    optimizer = torch.optim.AdamW(wrapped.parameters(), **run.settings["adamw"])
     # FSDP casts by itself.
-    casts = run["framework"] == "ddp" and run["precision"] != "fp32"
+    casts = run.framework == "ddp" and run.precision != "fp32"
 
     def forward(tokens: Any) -> Any:
-        with torch.autocast(request["device"], _DTYPES[run["precision"]]) if casts else contextlib.nullcontext():
+        with torch.autocast(request.device.name, _DTYPES[run.precision]) if casts else contextlib.nullcontext():
             return wrapped(tokens)
 
-    def step() -> None:
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return Trainer(model, forward, torch.Tensor.backward, step, optimizer, run["precision"])
+    return Trainer(model, forward, torch.Tensor.backward, partial(_step, optimizer), optimizer, run.precision)
 
 
-def _accelerate(request: Request) -> Trainer:
+def _accelerate(request: SoakRequest) -> Trainer:
     from . import accelerated
 
-    run = request["run"]
-    if run["framework"] == "deepspeed":
+    run = request.run
+    if run.framework == "deepspeed":
         config, precision = _start_deepspeed(request)
     else:
-        torch.distributed.init_process_group(request["backend"], **_meeting())
-        config, precision = None, run["precision"]
+        torch.distributed.init_process_group(request.device.collectives, **_meeting())
+        config, precision = None, run.precision
     model, wrapped, optimizer, accelerator = accelerated.prepare(request, config, precision)
-
-    def step() -> None:
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return Trainer(
-        model, wrapped, accelerator.backward, step, getattr(wrapped, "basic_optimizer", optimizer), precision
-    )
+    innermost = getattr(wrapped, "basic_optimizer", optimizer)
+    return Trainer(model, wrapped, accelerator.backward, partial(_step, optimizer), innermost, precision)
 
 
-def trainer_for(request: Request) -> Trainer:
-    if request["run"]["by_accelerate"]:
+def _step(optimizer: Any) -> None:
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def trainer_for(request: SoakRequest) -> Trainer:
+    if request.run.by_accelerate:
         return _accelerate(request)
-    return (_deepspeed if request["run"]["framework"] == "deepspeed" else _torch)(request)
+    if request.run.framework == "deepspeed":
+        return _deepspeed(request)
+    return _torch(request)

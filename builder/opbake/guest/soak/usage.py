@@ -6,15 +6,15 @@ import inspect
 from collections import Counter
 from typing import Any, Callable, Iterable
 
-from ..probe.loading import builder_of, forbid_jit
+from ..probe.prebuilt import builder_of, forbid_jit
 
 
 def count_calls(ops: Iterable[str], calls: Counter[str]) -> None:
-    """Must come before the optimizers are made, as they keep the functions that they find."""
+    """Count every later call into these ops. Optimizers keep the functions that they find, so make them afterwards."""
     forbid_jit()
     for op in ops:
         module = builder_of(op).load()
-        for owner in (module, *(each for each in vars(module).values() if inspect.isclass(each))):
+        for owner in (module, *filter(inspect.isclass, vars(module).values())):
             for name in [name for name in vars(owner) if not name.startswith("_")]:
                 member = getattr(owner, name)
                 if callable(member) and not inspect.isclass(member):

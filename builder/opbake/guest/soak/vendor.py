@@ -23,7 +23,7 @@ def read_end(path: Path) -> str:
 
 
 def read_logs(scratch: Path, name: str) -> str:
-    """There may be one for each card. Each starts with the first fault, so the starts are kept."""
+    """Read the start of every card's log of this name, where its first fault is."""
     paths, parts = sorted(scratch.rglob(name)), []
     for path in paths:
         with contextlib.suppress(OSError), path.open("rb") as file:
@@ -46,7 +46,7 @@ class Monitors:
                     self._started.append((command, process, path))
 
     def outputs(self) -> dict[str, str]:
-        """By program. One that is not installed is left out."""
+        """Collect the output of each program that is installed."""
         outputs: dict[str, str] = {}
         for command, process, path in self._started:
             try:

@@ -11,13 +11,14 @@ import sys
 import tempfile
 import time
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..protocol import Request
 from . import vendor
 from .events import EVENT_MARK
 from .rank_process import RankProcess
+from .soak_request import SoakRequest
 
 # When a rank is killed, its peers can report the broken connection before its own end is known.
 _SETTLE_SECONDS = 1
@@ -51,7 +52,7 @@ class _Log:
 
 
 class Watchdog:
-    def __init__(self, request: Request, scratch: Path) -> None:
+    def __init__(self, request: SoakRequest, scratch: Path) -> None:
         self.request, self.scratch = request, scratch
         self.ranks: list[RankProcess] = []
         self.log = _Log()
@@ -61,8 +62,10 @@ class Watchdog:
 
     def run(self) -> None:
         try:
-            for number in range(self.request["ranks"]):
-                self.ranks.append(RankProcess(number, self.request, self.scratch, self.log.write, self.tell_sample))
+            for number in range(self.request.ranks):
+                self.ranks.append(
+                    RankProcess(number, self.request, self.scratch, self.log.write, partial(tell, "sample"))
+                )
                 for pipe, read in self.ranks[-1].readers.items():
                     self.selector.register(pipe, selectors.EVENT_READ, read)
             trouble = self.watch()
@@ -77,11 +80,8 @@ class Watchdog:
             for rank in self.ranks:
                 rank.clean_up()
 
-    def tell_sample(self, sample: dict[str, Any]) -> None:
-        tell("sample", **sample)
-
     def watch(self) -> str:
-        stall = self.request["stall"]
+        stall = self.request.stall_seconds
         while True:
             self.listen(0.2)
             if any(rank.has_failed for rank in self.ranks):
@@ -90,9 +90,8 @@ class Watchdog:
             if all(rank.is_done for rank in self.ranks):
                 return ""
             # A rank may rightly wait long for a slow one, but not when it has been stopped.
-            if all(rank.is_overdue(stall) for rank in self.ranks) or any(
-                rank.silence > stall and rank.is_stopped for rank in self.ranks
-            ):
+            one_is_stopped = any(rank.silence > stall and rank.is_stopped for rank in self.ranks)
+            if one_is_stopped or all(rank.is_overdue(stall) for rank in self.ranks):
                 return "stall"
 
     def listen(self, seconds: float) -> None:
@@ -109,11 +108,11 @@ class Watchdog:
         last_seen = [rank.last_seen() for rank in self.ranks]
         for rank in self.ranks:
             rank.ask_for_stack()
-        monitors = vendor.Monitors(self.request["monitors"], self.scratch)
+        monitors = vendor.Monitors(self.request.device.monitors, self.scratch)
         self.listen(_STACK_SECONDS)
         for rank, fallback in zip(self.ranks, last_seen):
             tell("stack", rank=rank.number, text=rank.stack() or fallback)
-        for name in self.request["log_files"]:
+        for name in self.request.device.log_files:
             tell("vendor", name=name, text=vendor.read_logs(self.scratch, name))
         for name, text in monitors.outputs().items():
             tell("vendor", name=name, text=text)
@@ -126,11 +125,11 @@ def _end_with_host() -> bool:
 
 
 def _scratch_parent() -> str | None:
-    """Offload to NVMe needs a real file system, which /tmp often is not."""
+    """Prefer /var/tmp, as offload to NVMe needs a real file system, which /tmp often is not."""
     return "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
 
 
-def main(request: Request) -> None:
+def main(request: SoakRequest) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The soak was told to end."))
     # The ranks inherit this, so that asking for the stack of one that has only just started does not end it.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)

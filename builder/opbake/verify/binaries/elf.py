@@ -21,7 +21,7 @@ class DamagedBinary(Exception):
 
 
 def _headers(library: bytes) -> tuple[list[Any], int]:
-    """Also where the names start. Only headers are parsed, as pyelftools' sections trust the sizes inside them."""
+    """Read the section headers, and where their names start. pyelftools' own sections trust the sizes inside them."""
     try:
         elf = ELFFile(io.BytesIO(library))
         count = elf.num_sections()
@@ -36,7 +36,7 @@ def _headers(library: bytes) -> tuple[list[Any], int]:
 def _sections(library: bytes, wanted: Callable[[Any, int], bool]) -> list[bytes]:
     headers, names = _headers(library)
     chosen = [header for header in headers if wanted(header, min(names + header["sh_name"], len(library)))]
-    spans = [(each["sh_offset"], each["sh_offset"] + each["sh_size"]) for each in chosen]
+    spans = [(header["sh_offset"], header["sh_offset"] + header["sh_size"]) for header in chosen]
     if any(end > len(library) for _, end in spans):
         raise DamagedBinary("a section runs past its end")
     if sum(end - start for start, end in spans) > len(library):

@@ -11,7 +11,7 @@ _SUFFIX_FLAGS = {1 << 20: "a", 1 << 21: "f"}
 
 
 def cuda_targets(library: bytes) -> list[frozenset[str]]:
-    """For each source file, names such as `sm_90a` for machine code and `compute_90` for PTX."""
+    """List each source file's targets, such as `sm_90a` for machine code and `compute_90` for PTX."""
     section = named_section(library, ".nv_fatbin")
     found, offset = [], 0
     while (offset := section.find(_MAGIC, offset)) >= 0:
@@ -27,7 +27,8 @@ def cuda_targets(library: bytes) -> list[frozenset[str]]:
 def _entries(section: bytes, offset: int, end: int) -> frozenset[str]:
     names, count = set(), 0
     while offset < end:
-        refuse_over(MAX_ENTRIES, count := count + 1, "entries in one fat binary")
+        count += 1
+        refuse_over(MAX_ENTRIES, count, "entries in one fat binary")
         kind, header_size, payload_size, arch, flags = unpack(_ENTRY, section, offset)
         offset += header_size + payload_size
         if header_size < _SMALLEST_ENTRY or offset > end or not 10 <= arch <= 999:

@@ -18,7 +18,7 @@ _TABLE_BYTES = 64 << 10
 
 
 def gfx_targets(library: bytes) -> list[frozenset[str]]:
-    """For each source file, names such as `gfx942` and `gfx90a:xnack-`."""
+    """List each source file's targets, such as `gfx942` and `gfx90a:xnack-`."""
     section = named_section(library, ".hip_fatbin")
     found, offset = [], 0
     while match := _EITHER.search(section, offset):

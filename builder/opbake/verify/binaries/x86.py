@@ -21,12 +21,13 @@ _HARMLESS = (Mnemonic.TZCNT, Mnemonic.INVALID)
 
 
 def features_above(library: bytes, level: int) -> dict[str, int]:
-    """The instruction sets in use that `level` lacks, each with the level that has it."""
-    examples = {each.code: each for section in code_sections(library) for each in Decoder(64, section)}
+    """Find the instruction sets in use that `level` lacks, each with the level that has it."""
+    examples = {decoded.code: decoded for section in code_sections(library) for decoded in Decoder(64, section)}
     used = {
         _NAMES[feature]
         for instruction in examples.values()
         if instruction.mnemonic not in _HARMLESS
         for feature in instruction.cpuid_features()
     }
-    return {name: needed for name in sorted(used) if (needed := _LEVELS.get(name, ABOVE_EVERY_LEVEL)) > level}
+    levels = {name: _LEVELS.get(name, ABOVE_EVERY_LEVEL) for name in sorted(used)}
+    return {name: needed for name, needed in levels.items() if needed > level}

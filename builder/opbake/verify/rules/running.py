@@ -2,7 +2,7 @@
 
 from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 
 # Rounding gives about 1e-6. A wrong update rule gives about the learning rate, which is 1e-2.
 TOLERANCE = 2e-5
@@ -16,8 +16,9 @@ def imports(evidence: Evidence) -> Finding:
     if facts.deviceless_import_error:
         message = f"With no GPU, DeepSpeed imports only if Triton is hidden: {facts.deviceless_import_error}"
         return warned(message, "Import it only where there is a GPU, or use DeepSpeed 0.19.9 or later.")
-    if stuck := [op.name for op in evidence.ops if evidence.of(op).cpuinfo_fails]:
-        is_needed = any(name in run.certain for run in evidence.expected.runs for name in stuck)
+    stuck = [op.name for op in evidence.ops if evidence.of(op).cpuinfo_fails]
+    if stuck:
+        is_needed = any(name in config.needs.certain for config in evidence.expected.configs for name in stuck)
         message = f"Python prints something by itself here, so py-cpuinfo fails when {stuck[0]}'s optimizer starts."
         fix = "Make sitecustomize.py and .pth files print to stderr, or not at all."
         return (failed if is_needed else warned)(message, fix)
@@ -59,6 +60,15 @@ def numerics(evidence: Evidence, op: Op) -> Finding:
     if not difference <= TOLERANCE:
         return failed(f"Its results differ from torch's by {difference:.2g}; the limit is {TOLERANCE:g}.", fix)
     return passed(f"Its results match torch's to {difference:.2g}.")
+
+
+def seccomp(evidence: Evidence, op: Op) -> Finding | None:
+    if op.name not in evidence.hanging_ops:
+        return None
+    message = "It waits for I/O with io_pgetevents, which the default seccomp profile here denies, so it hangs."
+    if evidence.expected.exact:
+        return failed(message, "Look for a later step that replaces the DeepSpeed that opbake compiled.")
+    return warned(message, "Build it with this opbake, or run it under a seccomp profile that allows that call.")
 
 
 def unprivileged(evidence: Evidence) -> Finding:

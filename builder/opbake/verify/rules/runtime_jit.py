@@ -1,7 +1,7 @@
 """Can what torch and Triton compile during training be compiled in this image?"""
 
 from opbake.model.checks import Finding, failed, passed, skipped, warned
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 
 
 def runtime_jit(evidence: Evidence) -> Finding:

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from opbake.verify.soak.facts import RankState, RunEnd
+from opbake.verify.soak.measurements import RankState, RunEnd
 
 _SEE_STACKS = "See where each rank stood in its stack, and the cards' state beside them."
 _TRY_ANOTHER = "If it recurs with an image that used to pass, suspect the machine; if not, compare the two images."
@@ -45,7 +45,7 @@ def _blame(first: Sequence[int], ranks: Sequence[RankState], what: str, fix: str
 
 
 def _ending(status: int) -> str:
-    names = {each.value: each.name for each in signal.Signals}
+    names = {number.value: number.name for number in signal.Signals}
     if status >= 0:
         return f"exited with status {status}"
     verb = {signal.SIGABRT.value: "aborted with", signal.SIGKILL.value: "was killed by"}.get(-status, "died of")

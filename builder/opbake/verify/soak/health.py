@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opbake.guest.soak.events import FEWEST_STEPS
 from opbake.verify.soak.blame import Blame, blame, name_ranks
-from opbake.verify.soak.facts import RunFacts, Sample
+from opbake.verify.soak.measurements import RunFacts, Sample
 
 # Untrained, the loss varies by about 1% from batch to batch.
 LOSS_MUST_FALL_TO = 0.9
@@ -30,7 +30,7 @@ def fault_in(facts: RunFacts) -> Blame | None:
 
 
 def losses(samples: Sequence[Sequence[Sample]]) -> tuple[float, float]:
-    """The loss before the first update, and its median over the last quarter."""
+    """Return the loss before the first update, and its median over the last quarter."""
     last = [sample.loss for own in samples for sample in own[-len(own) // 4 :]]
     return statistics.median(own[0].loss for own in samples), statistics.median(last)
 
@@ -57,7 +57,7 @@ def _disagreement(samples: Sequence[Sequence[Sample]]) -> Blame | None:
 
 
 def _growth(sizes: Sequence[int]) -> int:
-    """After a quarter for warming up, the floor must rise from each quarter to the next. One jump is no creep."""
+    """Measure how far the floor rises after the first quarter, if it rises each time. One jump is no creep."""
     _, *floors = (min(sizes[len(sizes) * part // 4 : len(sizes) * (part + 1) // 4]) for part in range(4))
     return floors[2] - floors[0] if min(floors[1] - floors[0], floors[2] - floors[1]) > CREEP_BYTES / 4 else 0
 
@@ -65,7 +65,8 @@ def _growth(sizes: Sequence[int]) -> int:
 def _creep(samples: Sequence[Sequence[Sample]]) -> Blame | None:
     for kind in ("device", "host"):
         grown = [_growth([getattr(sample, f"{kind}_bytes") for sample in own]) for own in samples]
-        if ranks := tuple(rank for rank, size in enumerate(grown) if size > CREEP_BYTES):
+        ranks = tuple(rank for rank, size in enumerate(grown) if size > CREEP_BYTES)
+        if ranks:
             message = f"{kind} memory creeps on {name_ranks(ranks)}: by {max(grown) >> 20} MiB in half of the run"
             return Blame(ranks, message, "A long job would run out. Try other releases of DeepSpeed and torch.")
     return None

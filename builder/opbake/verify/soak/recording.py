@@ -6,15 +6,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TextIO
 
-from pydantic import ValidationError
-
 from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
 from opbake.host.files import write_atomically
 from opbake.host.process import LineWatcher
 from opbake.model.text import printable
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.soak.blame import blame
-from opbake.verify.soak.facts import EVENT, Event, LogLine, RunEnd, Sample, Stack, VendorText
+from opbake.verify.soak.measurements import EVENT, Event, LogLine, RunEnd, Sample, Stack, VendorText
 
 MAX_LOG_BYTES = 64 << 20
 # The watchdog ticks each second, except while it waits for the vendor's tools.
@@ -36,11 +34,8 @@ class Recorder(LineWatcher):
     def __init__(
         self, device_run: DeviceRun, log: TextIO, ranks: int, vendor_names: Collection[str], start_seconds: int
     ) -> None:
-        self._folder, self._stall, self._announce = (
-            device_run.folder,
-            device_run.options.stall_seconds,
-            device_run.on_stage,
-        )
+        self._folder, self._announce = device_run.folder, device_run.on_stage
+        self._stall = device_run.options.stall_seconds
         self._log, self._vendor_names = log, vendor_names
         self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
         self.outcome: RunEnd | None = None
@@ -59,7 +54,7 @@ class Recorder(LineWatcher):
         try:
             # Python's reader, as the guest may write NaN.
             event = EVENT.validate_python(json.loads(line[len(EVENT_MARK) :]))
-        except (ValidationError, ValueError, RecursionError):
+        except (ValueError, RecursionError):
             self._malformed = True
             return
         if self.outcome is None:

@@ -1,18 +1,18 @@
 """Which training runs make up a soak."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from opbake.guest.soak.events import SHM_COMM
-from opbake.matrix.configs import read_needed_ops
-from opbake.matrix.configs.accelerate import deepspeed_config_of
-from opbake.matrix.configs.reading import Config, is_accelerate, read_config
+from opbake.guest.soak.soak_request import Run
+from opbake.matrix.configs.config import TRUE_WORDS
 from opbake.model.accelerators import Accelerator
 from opbake.model.choices import Required
 from opbake.model.errors import BadInput
 from opbake.model.ops import OPS, optimizer_op
+from opbake.verify.training_config import TrainingConfig
 
 _ZERO = "zero_optimization"
 # Rates at which each optimizer learns the soak's task. A config's own rate is tuned for another model.
@@ -39,19 +39,6 @@ def _parameters(optimizer: str) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Run:
-    title: str
-    framework: str
-    precision: str
-    settings: dict[str, Any]
-    """A DeepSpeed config, or the few options of FSDP."""
-    ops: tuple[str, ...] = ()
-    """The ops that it is meant to use. Only counted calls prove that it did."""
-    locks_memory: bool = False
-    by_accelerate: bool = False
-
-
-@dataclass(frozen=True)
 class _Zero:
     stage: int
     optimizer: str = "AdamW"
@@ -62,19 +49,16 @@ class _Zero:
     use_gds: bool = False
 
     def run(self, precision: str, ops: Sequence[str]) -> Run:
-        zero: dict[str, Any] = {
-            "stage": self.stage,
-            # The defaults would keep a model this small whole on every rank, and reserve gigabytes for it.
-            "stage3_param_persistence_threshold": 0,
-            **dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size"), 1 << 22),
-            **({"reflow": {}} if self.reflow else {}),
-        }
+        # The defaults would keep a model this small whole on every rank, and reserve gigabytes for it.
+        zero: dict[str, Any] = {"stage": self.stage, "stage3_param_persistence_threshold": 0}
+        zero |= dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size"), 1 << 22)
         title = f"ZeRO {self.stage} with {'torch ' if self.torch_adam else ''}{self.optimizer}"
-        for name, device in (("optimizer", self.optimizer_device), ("param", self.parameter_device)):
+        offloads = {"offload_optimizer": self.optimizer_device, "offload_param": self.parameter_device}
+        for section, device in offloads.items():
             if device != "none":
-                zero[f"offload_{name}"] = {"device": device, **({"nvme_path": "nvme"} if device == "nvme" else {})}
-                title += f", offload_{name} {device}"
-        parameters = {**_parameters(self.optimizer.lower()), **({"torch_adam": True} if self.torch_adam else {})}
+                zero[section] = {"device": device, "nvme_path": "nvme"} if device == "nvme" else {"device": device}
+                title += f", {section} {device}"
+        parameters = _parameters(self.optimizer.lower())
         settings = {
             _ZERO: zero,
             "optimizer": {"type": self.optimizer, "params": parameters},
@@ -82,40 +66,44 @@ class _Zero:
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,
             "steps_per_print": 1 << 40,
-            **({"aio": {"use_gds": True}} if self.use_gds else {}),
         }
-        return Run(
-            title,
-            "deepspeed",
-            precision,
-            settings,
-            tuple(ops),
-            "nvme" in (self.optimizer_device, self.parameter_device),
-        )
+        if self.reflow:
+            zero["reflow"] = {}
+        if self.torch_adam:
+            parameters["torch_adam"] = True
+        if self.use_gds:
+            settings["aio"] = {"use_gds": True}
+        return Run(title, "deepspeed", precision, settings, tuple(ops), locks_memory="nvme" in offloads.values())
 
 
-def plan_runs(configs: Sequence[Path], ops: Collection[str], accelerator: Accelerator, required: Required) -> list[Run]:
-    precision = "bf16" if accelerator.device_nodes else "fp32"
-    runs = [_of_config(path, ops, precision, has_cards=bool(accelerator.device_nodes)) for path in configs] or list(
-        _default(ops, precision)
-    )
+def plan_runs(
+    configs: Sequence[TrainingConfig], ops: Collection[str], accelerator: Accelerator, required: Required
+) -> list[Run]:
+    """Plan one run for each config, or else ZeRO 2 and 3."""
+    has_cards = bool(accelerator.device_nodes)
+    precision = "bf16" if has_cards else "fp32"
+    runs = [_of_config(config, ops, precision, has_cards=has_cards) for config in configs]
+    runs = runs or list(_default(ops, precision))
     return _covering(runs, ops, precision) if required is Required.SOAKED else runs
 
 
-def check_soak_configs(configs: Sequence[Path]) -> None:
-    for path in configs:
-        _of_config(path, (), "fp32", has_cards=False)
+def check_soak_configs(paths: Sequence[Path]) -> None:
+    """Refuse a config that the soak cannot train with, before any other work."""
+    for path in paths:
+        _of_config(TrainingConfig.read(path), (), "fp32", has_cards=False)
 
 
 def _default(ops: Collection[str], precision: str) -> Iterator[Run]:
     op = next((name for name in _LEADS_TO if name in ops), None)
     for stage in (2, 3):
-        zero = _Zero(stage, *_LEADS_TO[op]) if op else _Zero(stage, torch_adam=True)
-        yield zero.run(precision, [op] if op else [])
+        if op:
+            yield _Zero(stage, *_LEADS_TO[op]).run(precision, [op])
+        else:
+            yield _Zero(stage, torch_adam=True).run(precision, [])
 
 
 def _covering(runs: list[Run], ops: Collection[str], precision: str) -> list[Run]:
-    """Adds what the ops need that the runs so far would leave unused."""
+    """Add what the ops need that the runs so far would leave unused."""
     unused = set(ops).difference(*(run.ops for run in runs))
     runs = runs + [_Zero(2, *_LEADS_TO[op]).run(precision, [op]) for op in _LEADS_TO if op in unused]
     if "async_io" in unused and "cpu_adam" in ops:
@@ -125,33 +113,44 @@ def _covering(runs: list[Run], ops: Collection[str], precision: str) -> list[Run
     return runs
 
 
-def _of_config(path: Path, ops: Collection[str], usual_precision: str, *, has_cards: bool) -> Run:
-    certain = [name for name in read_needed_ops(path).certain if name in SOAKABLE_OPS]
-    outer = read_config(path)
-    config = deepspeed_config_of(outer, path) if is_accelerate(outer) else outer
-    asked = [outer.word("mixed_precision"), *(n for n in ("bf16", "fp16") if config and config.is_on(f"{n}.enabled"))]
-    is_open = config is not None and "auto" in (config.word("bf16.enabled"), config.word("fp16.enabled"))
-    precision = next((each for each in asked if each in ("bf16", "fp16")), usual_precision if is_open else "fp32")
-    if config is None:
-        run = _without_deepspeed(outer, precision)
+def _of_config(config: TrainingConfig, ops: Collection[str], usual_precision: str, *, has_cards: bool) -> Run:
+    precision = _precision_of(config, usual_precision)
+    if config.deepspeed is None:
+        run = _without_deepspeed(config.accelerate or {}, precision)
         # Accelerate has no FSDP for the CPU, so torch's is used directly there.
         return replace(run, by_accelerate=has_cards or run.framework == "ddp")
-    zero = _zero_of(config, path)
+    zero = _zero_of(config)
+    used = [name for name in config.needs.certain if name in SOAKABLE_OPS]
     # Where the config leaves the optimizer to the script, the soak takes an Adam that the image has.
     adam = optimizer_op("Adam", offloaded=zero.optimizer_device != "none")
     if adam and zero.optimizer.lower() in ("adam", "adamw") and not (zero.torch_adam or zero.reflow):
-        zero, certain = (zero, [*certain, adam.name]) if adam.name in ops else (replace(zero, torch_adam=True), certain)
-    return replace(zero.run(precision, list(dict.fromkeys(certain))), by_accelerate=is_accelerate(outer))
+        if adam.name not in ops:
+            zero = replace(zero, torch_adam=True)
+        elif adam.name not in used:
+            used.append(adam.name)
+    return replace(zero.run(precision, used), by_accelerate=config.by_accelerate)
 
 
-def _zero_of(config: Config, path: Path) -> _Zero:
+def _precision_of(config: TrainingConfig, usual: str) -> str:
+    enabled = [name for name in ("bf16", "fp16") if config.settings.is_on(f"{name}.enabled")]
+    for asked in ((config.accelerate or {}).get("mixed_precision"), *enabled):
+        if asked in ("bf16", "fp16"):
+            return asked
+    is_open = "auto" in (config.settings.word("bf16.enabled"), config.settings.word("fp16.enabled"))
+    return usual if is_open else "fp32"
+
+
+def _zero_of(training: TrainingConfig) -> _Zero:
+    config = training.settings
+
     def chosen(setting: str, absent: str, auto: str) -> str:
         return {"": absent, "auto": auto}.get(config.word(setting), str(config.get(setting)).strip())
 
     optimizer = chosen("optimizer.type", "AdamW", "AdamW")
     if optimizer.lower() not in _RATES:
-        message = f"{path}: {config.quote('optimizer.type')}, with which the soak's model cannot be trained."
-        raise BadInput("invalid-config", message, f"Soak under a config with one of: {', '.join(sorted(_RATES))}.")
+        message = f"{training.name}: {config.quote('optimizer.type')}, with which the soak's model cannot be trained."
+        fix = f"Soak with `opbake verify --config FILE`, under a config with one of: {', '.join(sorted(_RATES))}."
+        raise BadInput("invalid-config", message, fix)
     # For `auto`, these are the values that Accelerate fills in unless it is told others.
     stage = int(chosen(f"{_ZERO}.stage", "0", "2"))
     offload = "cpu" if config.is_on(f"{_ZERO}.cpu_offload") else "none"
@@ -166,15 +165,15 @@ def _zero_of(config: Config, path: Path) -> _Zero:
     )
 
 
-def _without_deepspeed(accelerate: Config, precision: str) -> Run:
-    if accelerate.word("distributed_type") != "fsdp":
+def _without_deepspeed(accelerate: Mapping[str, str], precision: str) -> Run:
+    if accelerate.get("distributed_type") != "fsdp":
         return Run("DDP", "ddp", precision, {"adamw": _parameters("adamw")})
-    version = 2 if accelerate.word("fsdp_config.fsdp_version") == "2" else 1
-    strategy = {accelerate.word(f"fsdp_config.fsdp_{key}") for key in ("sharding_strategy", "reshard_after_forward")}
+    version = 2 if accelerate.get("fsdp_config.fsdp_version") == "2" else 1
+    strategy = {accelerate.get(f"fsdp_config.fsdp_{key}") for key in ("sharding_strategy", "reshard_after_forward")}
     settings = {
         "adamw": _parameters("adamw"),
         # Older files number the strategies, and 2 is SHARD_GRAD_OP.
         "reshard": not strategy & {"false", "2", "shard_grad_op"},
-        "offload": accelerate.is_on("fsdp_config.fsdp_offload_params"),
+        "offload": accelerate.get("fsdp_config.fsdp_offload_params") in TRUE_WORDS,
     }
     return Run(f"FSDP {version}", f"fsdp{version}", precision, settings)

@@ -2,8 +2,8 @@
 
 from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
 from opbake.model.ops import Op
-from opbake.verify.evidence import Evidence
-from opbake.verify.rules import binaries, running
+from opbake.verify.observations import Evidence
+from opbake.verify.rules import machine_code, running
 
 # A few roundings of a weight near 1 in each type. A wrong update rule gives about the learning rate, which is 0.1.
 TOLERANCES = {"fp32": running.TOLERANCE, "fp16": 3e-3, "bf16": 2e-2}
@@ -40,15 +40,17 @@ def _archs(evidence: Evidence) -> list[str]:
 
 
 def torch_card(evidence: Evidence) -> Finding | None:
-    return binaries.torch_serves(evidence, archs) if (archs := _archs(evidence)) else None
+    archs = _archs(evidence)
+    return machine_code.torch_serves(evidence, archs) if archs else None
 
 
 def card(evidence: Evidence, op: Op) -> Finding | None:
-    return binaries.serves(evidence, op, archs) if (archs := _archs(evidence)) else None
+    archs = _archs(evidence)
+    return machine_code.serves(evidence, op, archs) if archs else None
 
 
 def numerics(evidence: Evidence, op: Op) -> Finding:
-    """The run on the device, where there was one, stands for the op."""
+    """Judge an op's results on the device if it ran there, and else those without one."""
     without_device = running.numerics(evidence, op)
     facts = evidence.device
     if facts is None or not evidence.of(op).loaded.ok or without_device.status is Status.FAIL:

@@ -1,13 +1,10 @@
 """A DeepSpeed config as training would hand it over, with "auto" filled in as transformers and Accelerate do."""
 
-import json
 import math
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from opbake.matrix.configs.accelerate import deepspeed_config_of
-from opbake.matrix.configs.reading import is_accelerate, read_config
+from opbake.guest.probe.probe_requests import ConfigQuestion
+from opbake.matrix.configs.config import Config
 
 _TOTAL, _MICRO, _ACCUMULATION = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
 _AUTO_VALUES = {
@@ -33,34 +30,22 @@ _AUTO_VALUES = {
 }
 
 
-@dataclass(frozen=True)
-class FilledConfig:
-    name: str
-    filled: dict[str, Any] | None
-    """None for a run that does not use DeepSpeed."""
-    ranks: int = 1
-    """A number of ranks that its batch sizes allow."""
-    has_batch_size: bool = True
-    by_accelerate: bool = False
-    """Accelerate is what starts DeepSpeed with it."""
+def fill_in(config: Config) -> ConfigQuestion:
+    """Fill in "auto", and choose a number of ranks that the batch sizes allow."""
+    # The script chooses one 16-bit type.
+    bf16 = dict.fromkeys(("bf16.enabled", "bfloat16.enabled"), not config.is_on("fp16.enabled"))
+    fp16 = {"fp16.enabled": not any(config.is_on(key) or config.word(key) == "auto" for key in bf16)}
+    tree = _filled(config.tree, _AUTO_VALUES | bf16 | fp16)
+    sizes = {key: tree.pop(key) for key in (_TOTAL, _MICRO, _ACCUMULATION) if key in tree}
+    given = {key: size for key, size in sizes.items() if size != "auto"}
+    # DeepSpeed derives whichever sizes are left out, given either of these two.
+    if not given.keys() & {_TOTAL, _MICRO}:
+        tree[_MICRO] = 1
+    return ConfigQuestion(tree | given, _ranks(given) * _group(tree))
 
-    @classmethod
-    def read(cls, path: Path) -> "FilledConfig":
-        outer = read_config(path)
-        config = deepspeed_config_of(outer, path) if is_accelerate(outer) else outer
-        if config is None:
-            return cls(path.name, None)
-        # The script chooses one 16-bit type.
-        bf16 = dict.fromkeys(("bf16.enabled", "bfloat16.enabled"), not config.is_on("fp16.enabled"))
-        fp16 = {"fp16.enabled": not any(config.is_on(key) or config.word(key) == "auto" for key in bf16)}
-        # YAML has values that JSON lacks, such as dates.
-        tree = json.loads(json.dumps(_filled(config.tree, _AUTO_VALUES | bf16 | fp16), default=str, skipkeys=True))
-        sizes = {key: tree.pop(key) for key in (_TOTAL, _MICRO, _ACCUMULATION) if key in tree}
-        given = {key: size for key, size in sizes.items() if size != "auto"}
-        # DeepSpeed derives whichever sizes are left out, given either of these two.
-        tree |= given if given.keys() & {_TOTAL, _MICRO} else given | {_MICRO: 1}
-        has_batch_size = bool(sizes.keys() & {_TOTAL, _MICRO})
-        return cls(path.name, tree, _ranks(given) * _group(tree), has_batch_size, is_accelerate(outer))
+
+def has_batch_size(config: Config) -> bool:
+    return bool(config.tree.keys() & {_TOTAL, _MICRO})
 
 
 def _filled(tree: dict[str, Any], values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -73,7 +58,7 @@ def _filled(tree: dict[str, Any], values: dict[str, Any], prefix: str = "") -> d
 
 
 def _group(tree: dict[str, Any]) -> int:
-    """How many ranks share one batch."""
+    """Count the ranks that share one batch."""
     size = tree.get("sequence_parallel_size")
     return size if isinstance(size, int) and size > 0 else 1
 

@@ -1,6 +1,7 @@
 """Which requirements of the installed packages are not met."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from opbake.guest.protocol import VENDOR_TRITON
 from opbake.model.packages import applies
 from opbake.verify.facts import Distribution
 
@@ -30,8 +32,9 @@ class Conflict(NamedTuple):
 
 
 def conflicts(installed: Mapping[str, Distribution], asked: Sequence[str], python: str) -> Iterator[Conflict]:
-    """An extra's requirements count only where somebody asks for that extra."""
-    requires = {name: each.requires.splitlines() for name, each in installed.items()} | {THE_MATRIX: list(asked)}
+    """Find the unmet requirements. An extra's count only where somebody asks for that extra."""
+    requires = {name: package.requires.splitlines() for name, package in installed.items()}
+    requires[THE_MATRIX] = list(asked)
     pending, seen = [(name, "") for name in requires], set()
     while pending:
         requirer, extra = pending.pop()
@@ -40,17 +43,26 @@ def conflicts(installed: Mapping[str, Distribution], asked: Sequence[str], pytho
             if requirement is None or (requirer, text) in seen:
                 continue
             seen.add((requirer, text))
-            found = installed.get(name := canonicalize_name(requirement.name))
+            name: str = canonicalize_name(requirement.name)
+            if name == "triton" and name not in installed:
+                name = vendor_triton(installed) or name
+            found = installed.get(name)
             if found is None or not _allows(requirement, found.version):
                 yield Conflict(requirer, requirement, found)
             if found:
-                pending += [(name, each) for each in requirement.extras]
+                pending += [(name, wanted) for wanted in requirement.extras]
+
+
+def vendor_triton(installed: Mapping[str, Distribution]) -> str | None:
+    """Name the vendor's own build of Triton, which meets a requirement for `triton`."""
+    return next((name for name in installed if re.fullmatch(VENDOR_TRITON, name)), None)
 
 
 def _applying(text: str, python: str, extra: str) -> Requirement | None:
-    """Old packages have metadata that no installer reads any more."""
+    """Parse a requirement, if it applies. Old packages have metadata that no installer reads any more."""
     with contextlib.suppress(InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
-        if applies(requirement := Requirement(text), python, frozenset([extra])):
+        requirement = Requirement(text)
+        if applies(requirement, python, frozenset([extra])):
             return requirement
     return None
 

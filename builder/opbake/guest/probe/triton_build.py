@@ -23,7 +23,7 @@ PyMODINIT_FUNC PyInit_NAME(void) { return PyModule_Create(&module); }
 
 
 def routed_to_triton() -> list[str]:
-    """torch registers each replacement as `_native::<op>_<language>_<number>`, and then overrides the op itself."""
+    """List the ops that torch replaces with Triton's, which it registers as `_native::<op>_triton_<number>`."""
     import torch
 
     names = (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("_native::"))

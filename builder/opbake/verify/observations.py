@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.version import Version
+
 from opbake.host.process import Finished
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.baselines import DEFAULT_BASELINE, Baseline
@@ -13,7 +15,7 @@ from opbake.model.ops import Op
 from opbake.model.packages import UserCheck
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
-from opbake.verify.soak.facts import SoakFacts
+from opbake.verify.soak.measurements import SoakFacts
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Evidence:
     libraries: Mapping[str, bytes] = field(default_factory=dict)
     """Those of the extensions, by path."""
     user_checks: Mapping[UserCheck, Finished] = field(default_factory=dict)
+    hanging_ops: frozenset[str] = frozenset()
+    """Those that would hang under the engine's default seccomp profile."""
     why_no_device: str = ""
     why_no_soak: str = ""
     """Each is set if that was asked for and could not be done."""
@@ -35,7 +39,7 @@ class Evidence:
     def accelerator_of_torch(self) -> Accelerator:
         toolkits = self.facts.torch.toolkits if self.facts.torch else {}
         marks = {*toolkits, *self.facts.bridges}
-        return next(each for each in ACCELERATORS.values() if each.matches_torch(marks))
+        return next(accelerator for accelerator in ACCELERATORS.values() if accelerator.matches_torch(marks))
 
     @property
     def accelerator(self) -> Accelerator:
@@ -43,7 +47,14 @@ class Evidence:
 
     @property
     def ops(self) -> tuple[Op, ...]:
-        return self.expected.ops_on(self.accelerator)
+        return self.expected.ops_on(self.accelerator, release=self.release)
+
+    @property
+    def release(self) -> Version | None:
+        """The release of the image's DeepSpeed. None for a commit, which carries the number of the next release."""
+        number = re.match(r"\d{1,4}(\.\d{1,4}){1,3}", self.record.version, re.ASCII)
+        is_commit = self.expected.deepspeed and self.expected.deepspeed.ref
+        return Version(number[0]) if number and not is_commit else None
 
     @property
     def toolkit(self) -> str:
@@ -62,7 +73,7 @@ class Evidence:
 
     @cached_property
     def archs(self) -> tuple[str, ...]:
-        """Options arrive as typed, since only the image tells whose archs they are."""
+        """The archs to serve. Options arrive as typed, since only the image tells whose archs they are."""
         try:
             return tuple(map(self.accelerator.parse_arch, self.expected.archs))
         except InvalidValue as invalid:

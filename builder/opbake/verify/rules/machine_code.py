@@ -9,7 +9,7 @@ from opbake.model.ops import Op
 from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary
 from opbake.verify.binaries.x86 import features_above
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 
 _NO_LIBRARY = skipped("It has no library to inspect.")
 
@@ -26,7 +26,8 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
     accelerator = evidence.accelerator
     if not (op.kernels and accelerator.torch_toolkit):
         return None
-    if not (library := evidence.library(op)):
+    library = evidence.library(op)
+    if not library:
         return _NO_LIBRARY
     fix = "List the arch under archs:, or in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, and rebuild."
     try:
@@ -40,7 +41,8 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
         absent = [arch for arch in archs if any(accelerator.lacks_exactly(arch, c) for c in sources)]
         if absent:
             return failed(f"It was not compiled for {', '.join(absent)}; it holds {_held(sources)}.", fix)
-        if unasked := accelerator.unasked_code(archs, frozenset().union(*sources)):
+        unasked = accelerator.unasked_code(archs, frozenset().union(*sources))
+        if unasked:
             message = f"It holds code for {', '.join(unasked)}, which was not asked for."
             return failed(message, "Rebuild, and look for a setting that adds archs, such as NVCC_APPEND_FLAGS.")
     return coverage(evidence, archs, "It", sources, fix)
@@ -65,9 +67,11 @@ def coverage(
 ) -> Finding:
     fits = {arch: min(evidence.accelerator.fit(arch, code) for code in sources) for arch in archs}
     holds = f"{subject} holds {_held(sources)}"
-    if unserved := [arch for arch, fit in fits.items() if fit is Fit.NONE]:
+    unserved = [arch for arch, fit in fits.items() if fit is Fit.NONE]
+    late = [arch for arch, fit in fits.items() if fit is Fit.COMPILED_BY_DRIVER]
+    if unserved:
         return failed(f"{holds}, and none of that runs on {', '.join(unserved)}.", fix)
-    if late := [arch for arch, fit in fits.items() if fit is Fit.COMPILED_BY_DRIVER]:
+    if late:
         return warned(f"{holds}. For {', '.join(late)} the driver must compile its PTX on first use.", fix)
     return passed(f"{holds}, which runs on {', '.join(fits)}." if fits else f"{holds}. No arch was asked for.")
 
@@ -75,7 +79,8 @@ def coverage(
 def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
     if evidence.uses_vendor_kernel(op):
         return None
-    if not (library := evidence.library(op)):
+    library = evidence.library(op)
+    if not library:
         return _NO_LIBRARY
     baseline = evidence.baseline
     try:

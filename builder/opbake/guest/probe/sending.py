@@ -6,8 +6,8 @@ import base64
 import zlib
 from pathlib import Path
 
-from ..protocol import Request
 from .isolation import Facts
+from .probe_requests import FilesRequest
 
 PART_BYTES = 128 << 20
 
@@ -16,10 +16,9 @@ def packed(data: bytes) -> str:
     return base64.b64encode(zlib.compress(data, 1)).decode()
 
 
-def send(request: Request) -> None:
-    """The request gives each file's path and how much of it the host has already."""
+def send(request: FilesRequest) -> None:
     facts, room = Facts(), PART_BYTES
-    for path, offset in request["files"].items():
+    for path, offset in request.offsets.items():
         with Path(path).open("rb") as file:
             file.seek(offset)
             data = file.read(room)

@@ -1,30 +1,30 @@
 """Does each extension load, and was it compiled for the cards and CPUs that the image is for?"""
 
 from opbake.model.checks import Finding, failed, passed, skipped
-from opbake.model.packages import Extension
 from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary
 from opbake.verify.binaries.x86 import features_above
-from opbake.verify.evidence import Evidence
+from opbake.verify.expectation import ExpectedExtension
 from opbake.verify.facts import Examined
-from opbake.verify.rules.binaries import coverage
-from opbake.verify.rules.packages import loading_fault
+from opbake.verify.observations import Evidence
+from opbake.verify.rules.machine_code import coverage
+from opbake.verify.rules.other_packages import loading_fault
 
 _NO_LIBRARY = skipped("It has no library to inspect.")
 
 
-def _examined(evidence: Evidence, extension: Extension) -> Examined | None:
+def _examined(evidence: Evidence, extension: ExpectedExtension) -> Examined | None:
     packages = evidence.facts.packages.value
     return packages.examined.get(extension.name) if packages else None
 
 
-def _libraries(evidence: Evidence, extension: Extension) -> list[bytes]:
+def _libraries(evidence: Evidence, extension: ExpectedExtension) -> list[bytes]:
     examined = _examined(evidence, extension)
-    paths = [each.path for each in examined.libraries] if examined else []
+    paths = [library.path for library in examined.libraries] if examined else []
     return [evidence.libraries[path] for path in paths if path in evidence.libraries]
 
 
-def prebuilt(evidence: Evidence, extension: Extension) -> Finding:
+def prebuilt(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     examined = _examined(evidence, extension)
     if examined is None:
         return failed("It is not installed, or torch does not import.", "Look for a later step that removes it.")
@@ -36,14 +36,15 @@ def prebuilt(evidence: Evidence, extension: Extension) -> Finding:
     return loading_fault(extension.name, examined) or passed(f"It imports: {', '.join(examined.imports)}.")
 
 
-def device_code(evidence: Evidence, extension: Extension) -> Finding | None:
+def device_code(evidence: Evidence, extension: ExpectedExtension) -> Finding | None:
     accelerator, libraries = evidence.accelerator, _libraries(evidence, extension)
     if not accelerator.torch_toolkit:
         return None
     if not libraries:
         return _NO_LIBRARY
     try:
-        sources = [code for each in libraries for code in DEVICE_CODE_READERS[accelerator.torch_toolkit](each) if code]
+        read = DEVICE_CODE_READERS[accelerator.torch_toolkit]
+        sources = [code for library in libraries for code in read(library) if code]
     except DamagedBinary as damage:
         return failed(f"Its device code cannot be read: {damage}.", "Build it again.")
     if sources:
@@ -51,17 +52,16 @@ def device_code(evidence: Evidence, extension: Extension) -> Finding | None:
     if not extension.device_code:
         return skipped("The matrix says that it has no device code.")
     fix = "Its setup.py may build for the CPU when it sees no card. Set the variable that prevents that under its env:"
-    return failed(
-        f"It holds no {accelerator.name} device code at all.", f"{fix}, or device_code: false if it has none."
-    )
+    message = f"It holds no {accelerator.name} device code at all."
+    return failed(message, f"{fix}, or device_code: false if it has none.")
 
 
-def cpu_baseline(evidence: Evidence, extension: Extension) -> Finding:
+def cpu_baseline(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     baseline, libraries = evidence.baseline, _libraries(evidence, extension)
     if not libraries:
         return _NO_LIBRARY
     try:
-        above = sorted({feature for each in libraries for feature in features_above(each, baseline.level)})
+        above = sorted({feature for library in libraries for feature in features_above(library, baseline.level)})
     except DamagedBinary as damage:
         return skipped(f"Its libraries cannot be disassembled: {damage}.")
     if above:

@@ -11,9 +11,9 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
-from ..protocol import BASE_PACKAGES, Request, canonical_name
+from ..protocol import BASE_PACKAGES, FIXED_TIME, canonical_name
 
 Ask = Callable[[Callable[[], Any]], "dict[str, Any]"]
 
@@ -31,6 +31,7 @@ _LOADER = "/lib64/ld-linux-x86-64.so.2"
 class Distribution:
     def __init__(self, installed: importlib.metadata.Distribution) -> None:
         self._installed = installed
+        self.metadata = installed.metadata
         self.version = installed.version
         self.requires = installed.requires or []
 
@@ -40,16 +41,23 @@ class Distribution:
         lines = (self._installed.read_text("RECORD") or "").splitlines()
         return [PurePosixPath(line.rsplit(",", 2)[0].strip('"')) for line in lines]
 
+    @property
+    def is_installed_by_opbake(self) -> bool:
+        """Tell by the time of its RECORD, which only opbake's install step sets."""
+        records = [file for file in self.files if len(file.parts) == 2 and file.match("*.dist-info/RECORD")]
+        paths = [Path(self.locate(record)) for record in records]
+        return any(path.exists() and path.stat().st_mtime == FIXED_TIME for path in paths)
+
     def locate(self, file: PurePosixPath) -> str:
         return str(self._installed.locate_file(str(file)))
 
     def top_level_modules(self) -> list[str]:
-        """Under a namespace such as `google`, the first real packages."""
+        """List what to import. Under a namespace such as `google`, these are the first real packages."""
         files = self.files
         packages = {file.parent for file in files if file.name == "__init__.py"}
-        outermost = [each for each in packages if not packages.intersection(each.parents)]
+        outermost = [package for package in packages if not packages.intersection(package.parents)]
         loose = [file for file in files if len(file.parts) == 1 and (file.suffix == ".py" or _is_module(file))]
-        names = {*(".".join(each.parts) for each in outermost), *map(_module_name, loose)}
+        names = {*(".".join(package.parts) for package in outermost), *map(_module_name, loose)}
         importable = (name for name in names if all(part.isidentifier() for part in name.split(".")))
         return sorted(name for name in importable if not any(map(_STRAY_MODULES.fullmatch, name.split("."))))
 
@@ -68,39 +76,44 @@ def _module_name(file: PurePosixPath) -> str:
 
 
 def installed_distributions() -> dict[str, Distribution]:
-    """Of two with one name, the first on the path is the one that gets imported."""
-    found = [(each.metadata.get("Name"), each) for each in importlib.metadata.distributions()]  # type: ignore[attr-defined]
-    return {canonical_name(name): Distribution(each) for name, each in reversed(found) if name and each.version}
+    """Find the packages by name. Of two with one name, the first on the path is the one that gets imported."""
+    found: dict[str, Distribution] = {}
+    for distribution in importlib.metadata.distributions():
+        metadata = distribution.metadata
+        if "Name" in metadata and "Version" in metadata:
+            found.setdefault(canonical_name(metadata["Name"]), Distribution(distribution))
+    return found
 
 
 def _unasked(installed: dict[str, Distribution], known: set[str]) -> Iterator[str]:
-    """Those that somebody installed for their own sake, as nothing requires them."""
-    always = (text for each in installed.values() for text in each.requires if "extra" not in text.partition(";")[2])
-    required = {canonical_name(re.split(r"[^\w.-]", text)[0]) for text in always}
+    """List the packages that somebody installed for their own sake, as nothing requires them."""
+    requirements = [text for package in installed.values() for text in package.requires]
+    without_extras = [text for text in requirements if "extra" not in text.partition(";")[2]]
+    required = {canonical_name(re.split(r"[^\w.-]", text)[0]) for text in without_extras}
     return (name for name in sorted(installed.keys() - required - known) if not _CHECKED_ELSEWHERE.fullmatch(name))
 
 
 def _unresolved(path: str) -> list[str]:
-    """The loader lists them all and runs no code, where loading would stop at the first."""
+    """List the libraries that a file needs and lacks. The loader runs no code, and does not stop at the first."""
     trace = subprocess.run([_LOADER, path], env={**os.environ, "LD_TRACE_LOADED_OBJECTS": "1"}, capture_output=True)
     return sorted(set(re.findall(r"(\S+) => not found", trace.stdout.decode(errors="replace"))))
 
 
 def _is_shipped(soname: str, shipped: set[str]) -> bool:
-    """Python code loads one package's libraries for another, as torch does with NVIDIA's and AMD's."""
+    """Tell whether a package has this library. Python code may load it for another, as torch does with NVIDIA's."""
     # torch's ROCm wheel has libamdhip64.so.7 under the name libamdhip64.so.
     return soname in shipped or re.sub(r"(?<=\.so)[.\d]+$", "", soname) in shipped
 
 
 def _import(name: str, compiled: list[str], ask: Ask) -> dict[str, Any]:
     file = getattr(importlib.import_module(name), "__file__", None) or ""
-    children = [each for each in compiled if each.rpartition(".")[0] == name and each not in sys.modules]
+    children = [child for child in compiled if child.rpartition(".")[0] == name and child not in sys.modules]
     errors = ask(partial(_import_compiled, children)).get("value") if children else None
     return {"file": file, "compiled_errors": errors or {}}
 
 
 def _import_compiled(names: list[str]) -> dict[str, str]:
-    """A package may load these only on first use, as mpi4py does. Returns the errors."""
+    """Import modules that a package may load only on first use, as mpi4py does, and return the errors."""
     errors = {}
     for name in names:
         try:
@@ -110,7 +123,7 @@ def _import_compiled(names: list[str]) -> dict[str, str]:
     return errors
 
 
-def _examine(distribution: Distribution, modules: list[str], shipped: set[str], ask: Ask) -> dict[str, Any]:
+def _examine(distribution: Distribution, modules: Sequence[str], shipped: set[str], ask: Ask) -> dict[str, Any]:
     libraries = distribution.libraries()
     compiled = sorted({_module_name(file) for file in libraries if _is_module(file)})
     imports = {name: ask(partial(_import, name, compiled, ask)) for name in modules}
@@ -130,21 +143,21 @@ def _examine(distribution: Distribution, modules: list[str], shipped: set[str], 
     return {"imports": imports, "compiled_errors": lazy, "libraries": native}
 
 
-def examine_packages(request: Request, ask: Ask) -> dict[str, Any]:
-    """`request["packages"]` maps each name that was asked for to its modules, or to none for its own."""
+def examine_packages(asked: Mapping[str, Sequence[str]], ask: Ask) -> dict[str, Any]:
+    """List every package's requirements, and import those that were asked for or that nothing requires."""
     os.environ["MPI4PY_RC_INITIALIZE"] = "0"
     # A script that is installed as a module may read these.
     del sys.argv[1:]
-    installed, asked = installed_distributions(), request["packages"]
+    installed = installed_distributions()
     base = dict(line.split() for line in BASE_PACKAGES.read_text().splitlines()) if BASE_PACKAGES.exists() else {}
-    inherited = {name for name, each in installed.items() if base.get(name) == each.version}
+    inherited = {name for name, package in installed.items() if base.get(name) == package.version}
     unasked = list(_unasked(installed, {*asked, *inherited}))
     chosen = [*(name for name in asked if name in installed), *unasked[:MOST_UNASKED]]
-    shipped = {file.name for each in installed.values() for file in each.libraries()} if chosen else set()
+    shipped = {file.name for package in installed.values() for file in package.libraries()} if chosen else set()
     return {
         "installed": {
-            name: {"version": each.version, "requires": "\n".join(each.requires), "inherited": name in inherited}
-            for name, each in installed.items()
+            name: {"version": package.version, "requires": "\n".join(package.requires), "inherited": name in inherited}
+            for name, package in installed.items()
         },
         "examined": {
             name: _examine(installed[name], asked.get(name) or installed[name].top_level_modules(), shipped, ask)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
 from opbake.model.extensions import KNOWN_EXTENSIONS
 from opbake.model.system_libraries import DRIVER_LIBRARY, packages_with
-from opbake.verify.evidence import Evidence
 from opbake.verify.facts import Examined, Packages
-from opbake.verify.rules.requirements import Conflict, conflicts
+from opbake.verify.observations import Evidence
+from opbake.verify.rules.conflicts import Conflict, conflicts, vendor_triton
 
 _MOST_SHOWN = 5
 _LONGEST_ERROR = 300
@@ -26,21 +26,20 @@ _DOES_NOT_LINK = re.compile(r"cannot open shared object|undefined symbol|version
 
 
 def packages(evidence: Evidence) -> Finding:
-    """One finding for all of them, as bad as the worst."""
+    """Give one finding for all packages, as bad as the worst."""
     answer = evidence.facts.packages
+    if answer.broke:
+        return failed(f"They cannot be examined: {answer}", "Look for damaged metadata in site-packages.")
     if answer.value is None:
-        fix = "Look for damaged metadata in site-packages."
-        return (
-            failed(f"They cannot be examined: {answer}", fix)
-            if answer.broke
-            else skipped("Not run: torch does not import.")
-        )
+        return skipped("Not run: torch does not import.")
     findings = [*_of_requirements(answer.value, evidence), *_of_examined(answer.value, evidence)]
     for status in (Status.FAIL, Status.WARN, Status.SKIP):
-        if worst := [each for each in findings if each.status is status]:
+        worst = [finding for finding in findings if finding.status is status]
+        if worst:
+            shown = worst[:_MOST_SHOWN]
             more = f" There are {len(worst) - _MOST_SHOWN} more." if len(worst) > _MOST_SHOWN else ""
-            fixes = dict.fromkeys(each.fix for each in worst[:_MOST_SHOWN] if each.fix)
-            return Finding(status, " ".join(each.message for each in worst[:_MOST_SHOWN]) + more, " ".join(fixes))
+            fixes = dict.fromkeys(finding.fix for finding in shown if finding.fix)
+            return Finding(status, " ".join(finding.message for finding in shown) + more, " ".join(fixes))
     met = f"The requirements of all {len(answer.value.installed)} packages are met."
     names = list(answer.value.examined)
     imported = ", ".join(names) if len(names) <= 2 * _MOST_SHOWN else f"{len(names)} packages"
@@ -54,7 +53,14 @@ def _of_requirements(found: Packages, evidence: Evidence) -> Iterator[Finding]:
         requirer = found.installed.get(conflict.requirer)
         was_in_base = requirer and requirer.inherited and (conflict.found is None or conflict.found.inherited)
         matters = conflict.requirer in ("torch", "deepspeed") or not (asked is None or was_in_base)
-        yield (failed if matters else warned)(f"{conflict}.", _fix_for_conflict(conflict))
+        finding = failed if matters else warned
+        yield finding(f"{conflict}.", _fix_for_conflict(conflict))
+    vendors = vendor_triton(found.installed)
+    if vendors and "triton" in found.installed:
+        was_in_base = found.installed[vendors].inherited and found.installed["triton"].inherited
+        finding = warned if asked is None or was_in_base else failed
+        message = f"Both triton and {vendors} are installed. They share one folder, so one has overwritten the other."
+        yield finding(message, f"Uninstall both, and install only {vendors}.")
 
 
 def _fix_for_conflict(conflict: Conflict) -> str:
@@ -76,21 +82,19 @@ def _of_examined(found: Packages, evidence: Evidence) -> Iterator[Finding]:
 
 
 def loading_fault(name: str, examined: Examined) -> Finding | None:
-    """What keeps a package from loading, if anything does."""
+    """Say what keeps a package from loading, if anything does."""
     errors = {module: str(answer) for module, answer in examined.imports.items() if not answer.ok}
     # Many compiled modules are not meant to be imported by themselves, so only a fault in linking counts.
-    errors |= {
-        m: e
-        for m, e in examined.compiled_errors.items()
-        if _DOES_NOT_LINK.search(e) or _BUILT_FOR_ANOTHER_NUMPY.search(e)
-    }
+    for module, error in examined.compiled_errors.items():
+        if _DOES_NOT_LINK.search(error) or _BUILT_FOR_ANOTHER_NUMPY.search(error):
+            errors[module] = error
     # One module may come in several builds, as mpi4py's does for each MPI. One that links is enough.
-    linked = {each.module for each in examined.libraries if each.module and not _beyond_the_driver(each.missing)}
-    lacking = [each for each in examined.libraries if _beyond_the_driver(each.missing) and each.module not in linked]
-    modules = [each for each in examined.libraries if each.module] or examined.libraries
+    linked = {file.module for file in examined.libraries if file.module and not _beyond_the_driver(file.missing)}
+    lacking = [file for file in examined.libraries if _beyond_the_driver(file.missing) and file.module not in linked]
+    modules = [file for file in examined.libraries if file.module] or examined.libraries
     # A package may ship plugins, or one library for each of several CUDA releases, and load only what it can.
-    needed = lacking if all(each in lacking for each in modules) else []
-    missing = _beyond_the_driver(library for each in lacking if each.module or needed for library in each.missing)
+    needed = lacking if all(file in lacking for file in modules) else []
+    missing = _beyond_the_driver(library for file in lacking if file.module or needed for library in file.missing)
     for module, error in errors.items():
         unopened = _UNOPENED.findall(error)
         needs_device = _NEEDS_A_CARD.search(error) or (unopened and not _beyond_the_driver(unopened))
@@ -120,7 +124,8 @@ def _fix_for(name: str, error: str, missing: list[str]) -> str:
         return f"Something was built for NumPy 1. Upgrade {name}, or add numpy<2 under pip:."
     if _BUILT_FOR_ANOTHER_TORCH.search(error):
         return f"{name} was built for another torch. Choose its release for this one, or build it under extensions:."
-    if known := list(dict.fromkeys(filter(None, map(packages_with, missing)))):
+    known = list(dict.fromkeys(filter(None, map(packages_with, missing))))
+    if known:
         apt, dnf = (", ".join(names) for names in zip(*known, strict=True))
         return f"Add {apt} under system: (with dnf: {dnf})."
     if missing:

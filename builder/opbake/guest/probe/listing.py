@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 import re
 import shlex
 import shutil
@@ -13,10 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ..versions import package_folder, read_literals, torch_build
-from .files import packed
+from .distributions import installed_distributions
 from .isolation import Facts
+from .sending import packed
 
 _LONGEST_LICENSE = 200
+_OS_PACKAGE_FIELDS = ("kind", "name", "version", "arch", "license")
 
 
 def _text(path: Path) -> str:
@@ -31,7 +32,7 @@ def os_release() -> dict[str, str]:
 
 
 def _deb_license(package: str) -> str:
-    """Only a machine-readable copyright file names them."""
+    """Name a package's licenses, which only a machine-readable copyright file gives."""
     names = re.findall(r"^License: *(\S.*)$", _text(Path("/usr/share/doc", package, "copyright")), re.M)
     return "; ".join(dict.fromkeys(name.strip() for name in names))[:_LONGEST_LICENSE]
 
@@ -39,20 +40,13 @@ def _deb_license(package: str) -> str:
 def deb_packages() -> list[dict[str, str]]:
     # Images with no dpkg keep one file for each package.
     files = [Path("/var/lib/dpkg/status"), *sorted(Path("/var/lib/dpkg/status.d").glob("*"))]
-    stanzas = (
-        dict(re.findall(r"^([\w-]+): (.*)$", part, re.M)) for file in files for part in _text(file).split("\n\n")
-    )
-    return [
-        {
-            "kind": "deb",
-            "name": each["Package"],
-            "version": each["Version"],
-            "arch": each.get("Architecture", ""),
-            "license": _deb_license(each["Package"]),
-        }
-        for each in stanzas
-        if "Version" in each and each.get("Status", " installed").endswith(" installed")
-    ]
+    packages = []
+    for stanza in "\n\n".join(map(_text, files)).split("\n\n"):
+        fields = dict(re.findall(r"^([\w-]+): (.*)$", stanza, re.M))
+        if "Version" in fields and fields.get("Status", " installed").endswith(" installed"):
+            name, version, arch = fields["Package"], fields["Version"], fields.get("Architecture", "")
+            packages.append(dict(zip(_OS_PACKAGE_FIELDS, ("deb", name, version, arch, _deb_license(name)))))
+    return packages
 
 
 def rpm_packages() -> list[dict[str, str]]:
@@ -62,36 +56,20 @@ def rpm_packages() -> list[dict[str, str]]:
         ["rpm", "-qa", "--qf", "%{NAME} %{EVR} %{ARCH} %{LICENSE}\n"], capture_output=True, text=True
     ).stdout
     rows = (line.split(maxsplit=3) for line in listed.splitlines())
-    return [
-        dict(zip(("kind", "name", "version", "arch", "license"), ("rpm", *row)))
-        for row in rows
-        if row[0] != "gpg-pubkey"
-    ]
-
-
-def python_packages() -> dict[str, str]:
-    """Of two with one name, the first on the path is the one that gets imported."""
-    found = reversed([each.metadata for each in importlib.metadata.distributions()])
-    return {each["Name"]: each["Version"] for each in found if "Name" in each and "Version" in each}
+    return [dict(zip(_OS_PACKAGE_FIELDS, ("rpm", *row))) for row in rows if row[0] != "gpg-pubkey"]
 
 
 def _license(metadata: Any) -> str:
-    """The `License` field may hold the whole text, so a classifier is preferred to it."""
-    classified = [
-        each.rpartition(" :: ")[2] for each in metadata.get_all("Classifier", ()) if each.startswith("License ::")
-    ]
+    """Name a package's license. The `License` field may hold the whole text, so a classifier is preferred to it."""
+    classifiers = metadata.get_all("Classifier", ())
+    classified = [text.rpartition(" :: ")[2] for text in classifiers if text.startswith("License ::")]
     first_line = (metadata.get("License") or "").strip().partition("\n")[0].replace("UNKNOWN", "")
     return str(metadata.get("License-Expression") or "; ".join(classified) or first_line)[:_LONGEST_LICENSE]
 
 
-def python_licenses() -> dict[str, str]:
-    found = reversed([each.metadata for each in importlib.metadata.distributions()])
-    return {each["Name"]: _license(each) for each in found if "Name" in each and _license(each)}
-
-
 def bundled_collectives(torch: Path) -> dict[str, str]:
-    """A ROCm wheel brings RCCL as a bare library, with no package to name its version."""
-    sizes = {name: [each.stat().st_size for each in torch.glob(f"lib/lib{name}.so*")] for name in ("nccl", "rccl")}
+    """Measure the collectives in torch's folder. A ROCm wheel brings RCCL with no package to name its version."""
+    sizes = {name: [file.stat().st_size for file in torch.glob(f"lib/lib{name}.so*")] for name in ("nccl", "rccl")}
     return {f"torch's lib{name}.so": f"{max(found)} bytes" for name, found in sizes.items() if found}
 
 
@@ -99,12 +77,15 @@ def take_inventory() -> dict[str, Any]:
     release, torch, deepspeed = os_release(), package_folder("torch"), package_folder("deepspeed")
     libraries = sorted(deepspeed.glob("ops/**/*_op.*.so")) if deepspeed else []
     record = deepspeed and deepspeed / "git_version_info_installed.py"
+    packages = dict(sorted(installed_distributions().items()))
+    licenses = {name: _license(package.metadata) for name, package in packages.items()}
     return {
         "os": " ".join(filter(None, map(release.get, ("ID", "VERSION_ID")))),
         "python": "{}.{}.{}".format(*sys.version_info),
         "os_packages": deb_packages() + rpm_packages(),
-        "python_packages": python_packages(),
-        "licenses": python_licenses(),
+        "python_packages": {name: package.version for name, package in packages.items()},
+        "licenses": {name: text for name, text in licenses.items() if text},
+        "installed_by_opbake": [name for name, package in packages.items() if package.is_installed_by_opbake],
         "toolkits": torch_build(torch)["toolkits"] if torch else {},
         "bundled": bundled_collectives(torch) if torch else {},
         "commit": read_literals(record).get("git_hash", "") if record and record.exists() else "",

@@ -2,13 +2,25 @@
 
 import re
 
-from opbake.model.checks import Finding, failed, passed, skipped
+from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.versions import full_version, major_minor
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 
 
 def _release(version: str) -> str:
     return re.split(r"[^\d.]", version)[0].rstrip(".")
+
+
+def labels(evidence: Evidence) -> Finding | None:
+    """Report an expectation that was not read back as it was written."""
+    missing, changed = evidence.expected.missing_labels, evidence.expected.changed_labels
+    if missing:
+        message = f"The image lacks {', '.join(missing)}, so it was checked only against what its other labels record."
+        return failed(message, "Build the image again, and leave the opbake.* labels alone.")
+    if changed:
+        message = f"A step after opbake's build changed {', '.join(changed)}. The image was checked against that."
+        return warned(message, "Ignore this if the image was derived from opbake's, and differs on purpose.")
+    return None
 
 
 def versions(evidence: Evidence) -> Finding | None:
@@ -35,12 +47,9 @@ def versions(evidence: Evidence) -> Finding | None:
         allowed = {name for op in expected.ops for name in (op.name, op.companion)}
         installed = {name for name, built in record.installed_ops.items() if built}
         wrong += [f"{name} was built, but not asked for" for name in sorted(installed - allowed)]
+    if evidence.facts.deepspeed_folder and any(fault.startswith("DeepSpeed") for fault in wrong):
+        wrong.append(f"Python imports DeepSpeed from {evidence.facts.deepspeed_folder}")
     if wrong:
-        where = (
-            [f"Python imports DeepSpeed from {evidence.facts.deepspeed_folder}"]
-            if evidence.facts.deepspeed_folder
-            else []
-        )
-        wrong += where if any(each.startswith("DeepSpeed") for each in wrong) else []
-        return failed(f"{'; '.join(wrong)}.", "Rebuild, and look for a later step that replaces packages.")
+        fix = "Rebuild, and look for a later step that replaces packages. If that is meant, let it set the labels too."
+        return failed(f"{'; '.join(wrong)}.", fix)
     return passed(f"As asked: {', '.join(f'{name} {wanted}' for name, (wanted, _) in asked.items())}.")

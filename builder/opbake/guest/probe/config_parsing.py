@@ -1,19 +1,18 @@
 """What the image's own DeepSpeed says of a config."""
 
-from __future__ import annotations
-
 from types import SimpleNamespace
-from typing import Any
+
+from .probe_requests import ConfigQuestion
 
 
-def parse(config: dict[str, Any], ranks: int) -> None:
-    """Raises DeepSpeed's own error. Only the engine looks the optimizer and the scheduler up, so its code does too."""
+def parse(config: ConfigQuestion) -> None:
+    """Parse a config and look up its optimizer and scheduler, as the engine does. Errors are DeepSpeed's own."""
     import torch
     from deepspeed.runtime import config as parser
     from deepspeed.runtime.engine import DeepSpeedEngine
 
-    parser.dist = SimpleNamespace(get_rank=lambda: 0, get_world_size=lambda *_: ranks)
-    parsed = parser.DeepSpeedConfig(config)
+    parser.dist = SimpleNamespace(get_rank=lambda: 0, get_world_size=lambda *_: config.ranks)
+    parsed = parser.DeepSpeedConfig(config.settings)
     name = parsed.optimizer_name
     if name is not None and not DeepSpeedEngine._is_supported_optimizer(None, name):
         raise ValueError(f"{name} is not a supported DeepSpeed Optimizer")

@@ -52,7 +52,7 @@ def rms_norm(values: Any, scale: Any, epsilon: float) -> Any:
 
 
 def gelu(values: Any) -> Any:
-    """The tanh approximation."""
+    """Compute the tanh approximation."""
     return values / 2 * (1 + (math.sqrt(2 / math.pi) * (values + 0.044715 * values**3)).tanh())
 
 
@@ -66,7 +66,7 @@ def softmax(scores: Any) -> Any:
 
 
 def integer_round_trip(groups: Any, bits: int, *, symmetric: bool) -> Any:
-    """Each row, quantized to signed integers over its own range and back. The top of the range is clipped."""
+    """Quantize each row to signed integers over its own range and back. The top of the range is clipped."""
     high = (groups.abs() if symmetric else groups).amax(-1, keepdim=True)
     low = -high if symmetric else groups.amin(-1, keepdim=True)
     middle, step, limit = (high + low) / 2, (high - low) / 2**bits, 2 ** (bits - 1)
@@ -74,7 +74,7 @@ def integer_round_trip(groups: Any, bits: int, *, symmetric: bool) -> Any:
 
 
 def fp8_round_trip(groups: Any) -> Any:
-    """Each row, scaled to DeepSpeed's range of 480, cut to three bits of mantissa, and scaled back."""
+    """Scale each row to DeepSpeed's range of 480, cut it to three bits of mantissa, and scale it back."""
     scale = 480 / groups.abs().amax(-1, keepdim=True)
     mantissa, exponent = (groups * scale).frexp()
     return (mantissa * 16).round() / 16 * 2.0**exponent / scale

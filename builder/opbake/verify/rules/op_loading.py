@@ -6,7 +6,7 @@ from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
 from opbake.model.versions import major_minor
 from opbake.verify.binaries.elf import DamagedBinary, code_sections
-from opbake.verify.evidence import Evidence
+from opbake.verify.observations import Evidence
 
 _REBUILD = "Rebuild DeepSpeed against the torch that the image ends up with."
 
@@ -41,7 +41,8 @@ def prebuilt(evidence: Evidence, op: Op) -> Finding | None:
 
 
 def _fix_for(error: str) -> str:
-    if missing := re.search(r"(\S+): cannot open shared object", error):
+    missing = re.search(r"(\S+): cannot open shared object", error)
+    if missing:
         return f"Install the package that has {missing[1]} in the final image."
     if "SIGILL" in error:
         return "Verify on a CPU that meets the image's baseline, or build for a lower one."
@@ -77,7 +78,7 @@ def vendor(evidence: Evidence, op: Op) -> Finding | None:
         return failed("The vendor's bridge to torch is not installed.", fix)
     if not evidence.of(op).loaded.ok:
         return failed(f"It does not load: {evidence.of(op).loaded}", fix)
-    lacking = {mode: each for mode, each in answers.items() if not each.value}
+    lacking = {mode: answer for mode, answer in answers.items() if not answer.value}
     if not lacking:
         unrun = "" if evidence.device and op.name in evidence.device.computed else " The kernel was not run."
         return passed(f"The vendor's bridge imports and registers {kernel}.{unrun}")

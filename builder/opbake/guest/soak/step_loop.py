@@ -14,33 +14,33 @@ from typing import Any
 import torch
 import torch.distributed
 
-from ..protocol import Request
 from .events import FEWEST_STEPS, MOST_SAMPLES, SHM_COMM
 from .heartbeat import Heartbeat, NotFinite
-from .model import SHARED_ROWS, Batches
+from .soak_request import SoakRequest
 from .trainers import trainer_for
+from .transformer import SHARED_ROWS, Batches
 from .usage import count_calls
 
 
 class _Training:
-    def __init__(self, request: Request, heartbeat: Heartbeat) -> None:
-        self.request, self.heartbeat, self.device = request, heartbeat, request["device"]
-        rank, size = int(os.environ["RANK"]), request["size"]
+    def __init__(self, request: SoakRequest, heartbeat: Heartbeat) -> None:
+        self.request, self.heartbeat, self.device = request, heartbeat, request.device.name
+        rank, size = int(os.environ["RANK"]), request.size
         self.calls: Counter[str] = Counter()
-        for plugin in request["plugins"]:
+        for plugin in request.device.torch_plugins:
             importlib.import_module(plugin)
-        self.card = getattr(torch, self.device) if request["has_cards"] else None
+        self.card = getattr(torch, self.device) if request.device.has_cards else None
         if self.card:
             self.card.set_device(rank)
-        if request["run"]["framework"] == "deepspeed":
-            count_calls(request["ops"], self.calls)
+        if request.run.framework == "deepspeed":
+            count_calls(request.counted_ops, self.calls)
         heartbeat.beat(0, "setting up")
         torch.manual_seed(0)
         self.trainer = trainer_for(request)
-        self.batches = Batches(rank, size["rows"], size["length"])
+        self.batches = Batches(rank, size.rows, size.length)
 
     def run(self) -> None:
-        seconds = self.request["seconds"]
+        seconds = self.request.seconds
         step = 1
         self.tell_sample(step, *self.take_step(step))
         # The first step also makes the optimizer's state and compiles kernels, which is not training.
@@ -63,9 +63,9 @@ class _Training:
         self.heartbeat.tell(calls=self.calls, precision=self.trainer.precision)
 
     def take_step(self, step: int) -> tuple[float, Any]:
-        """A rank checks its numbers before it shares them. Afterwards every rank would have its NaN."""
+        """Take a step, checking the numbers before they are shared. Afterwards every rank would have the NaN."""
         self.heartbeat.beat(step, "forward")
-        tokens, labels = (each.to(self.device) for each in self.batches.next())
+        tokens, labels = (tensor.to(self.device) for tensor in self.batches.next())
         logits = self.trainer.forward(tokens).float()
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
         value = loss.item()
@@ -80,14 +80,17 @@ class _Training:
         self.heartbeat.beat(step, "optimizer")
         self.trainer.step()
         self.heartbeat.beat(step, "all-reduce")
-        if SHM_COMM in self.request["run"]["ops"]:
+        if SHM_COMM in self.request.run.ops:
             self.reduce_through_shared_memory(logits.detach().flatten())
         return value, logits.detach()
 
     def own_state_is_finite(self) -> bool:
-        tensors = [each for key, state in self.trainer.optimizer.state.items() for each in (key, *state.values())]
-        local = [each.to_local() if hasattr(each, "to_local") else each for each in tensors if torch.is_tensor(each)]
-        return all(each.isfinite().all() for each in local)
+        for parameter, state in self.trainer.optimizer.state.items():
+            for tensor in filter(torch.is_tensor, (parameter, *state.values())):
+                share = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+                if not share.isfinite().all():
+                    return False
+        return True
 
     def reduce_through_shared_memory(self, values: Any) -> None:
         expected = values.clone()
@@ -98,7 +101,7 @@ class _Training:
         self.calls[SHM_COMM] += 1
 
     def agree(self, *votes: bool) -> list[bool]:
-        """The ranks' clocks differ, and all must stop, or sample, at the same step."""
+        """Pool the ranks' votes. Their clocks differ, and all must stop, or sample, at the same step."""
         tally = torch.tensor(votes, dtype=torch.float32).to(self.device)
         torch.distributed.all_reduce(tally)
         return [count > 0 for count in tally.tolist()]
@@ -116,5 +119,5 @@ class _Training:
         self.heartbeat.tell(sample=sample)
 
 
-def train(request: Request, heartbeat: Heartbeat) -> None:
+def train(request: SoakRequest, heartbeat: Heartbeat) -> None:
     _Training(request, heartbeat).run()

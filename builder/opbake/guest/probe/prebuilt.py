@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import errno
 import importlib.machinery
 import os
 import sys
@@ -10,7 +12,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..versions import package_folder
-from .files import packed
+from .sending import packed
+
+_IO_PGETEVENTS = 333
 
 
 class JitAttempted(Exception):
@@ -37,7 +41,7 @@ def forbid_jit() -> None:
 
 
 def read_library(op: str) -> dict[str, str]:
-    """The file that the op's module name leads to, for the host to inspect."""
+    """Read the file that the op's module name leads to, for the host to inspect."""
     stem = Path(*builder_of(op).absolute_name().split(".")[1:])
     package = package_folder("deepspeed") or Path()
     for suffix in importlib.machinery.EXTENSION_SUFFIXES:
@@ -55,3 +59,11 @@ def load(op: str) -> dict[str, Any]:
     # custom_collective returns a wrapper around its module.
     module = loaded if isinstance(loaded, types.ModuleType) else sys.modules.get(builder.absolute_name())
     return {"path": getattr(module, "__file__", ""), "names": dir(module)}
+
+
+def would_hang(library: str) -> bool:
+    """Tell whether a library waits for I/O with io_pgetevents, while the seccomp profile denies that call."""
+    # With no context to wait on, a call that is allowed fails as invalid.
+    ctypes.CDLL(None, use_errno=True).syscall(_IO_PGETEVENTS, 0, 0, 0, None, None, None)
+    is_denied = ctypes.get_errno() != errno.EINVAL
+    return is_denied and b"\0io_pgetevents\0" in Path(library).read_bytes()
