@@ -165,7 +165,7 @@ def capture(
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with (
         _owned(command, cleanup, env=env, bufsize=0, **pipes) as process,
-        contextlib.closing(_Pipes(process, stdin, watcher or stdout, stderr)) as exchange,
+        contextlib.closing(_Pipes(process, stdin, stdout if watcher is None else watcher, stderr)) as exchange,
     ):
         while not stop_reason:
             has_exited = process.poll() is not None
@@ -176,7 +176,7 @@ def capture(
                 break
             elif time.monotonic() > deadline:
                 stop_reason = f"no answer within {timeout:.0f} s"
-            elif watcher and not has_exited:
+            elif watcher is not None and not has_exited:
                 stop_reason = watcher.why_stop()
     stdout.truncate(max_output)
     errors = stderr.kept.decode(errors="replace")

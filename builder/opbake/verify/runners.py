@@ -76,6 +76,7 @@ class ImageRunner:
             timeout=timeout,
             device_flags=self.device_flags,
             watcher=watcher,
+            allow_pgetevents=self.allow_pgetevents,
         )
 
 

@@ -34,6 +34,7 @@ def _run(runner: ImageRunner, check: UserCheck) -> Finished:
         timeout=min(check.timeout, MAX_SECONDS),
         device_flags=runner.device_flags,
         watcher=output,
+        allow_pgetevents=runner.allow_pgetevents,
     )
     return replace(finished, stdout=bytes(output.kept))
 
