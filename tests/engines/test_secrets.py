@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import uuid
 from importlib.resources import files
 from urllib.parse import quote
@@ -11,6 +12,7 @@ import pytest
 
 from opbake.cli.output.progress import Progress
 from opbake.host.engines import Sandbox
+from opbake.host.engines.layer_search import Match, search_image
 from opbake.host.settings import Settings
 from opbake.host.settings.secrets import mounted_secrets
 from opbake.matrix import load_matrix
@@ -20,7 +22,7 @@ from opbake.pipeline.leaks import refuse_leaked_secrets
 from opbake.pipeline.log import BuildLog
 from tests.support.certificates import standin_bundle
 from tests.support.cli import write_matrix
-from tests.support.images import SECRETS, build_image, shell
+from tests.support.images import SECRETS, build_image, debian, shell
 
 STEP = {"step.sh": files("opbake.guest.steps").joinpath("step.sh").read_text()}
 
@@ -106,6 +108,16 @@ def test_a_refused_layer_stays_refused_after_its_password_has_changed(build_step
     with pytest.raises(Failed, match="from PIP_INDEX_URL"):
         build_steps(step)
     build_steps(f"{step} # built again")
+
+
+def test_the_layers_are_searched_where_the_store_cannot_be_read(podman, tmp_path, monkeypatch):
+    steps = "RUN echo a$((6*7))z > /early\nENV MARK=1\nRUN cp /early /late\nRUN rm /late"
+    image = build_image(podman, f"FROM {debian(podman, 'bookworm')}\n{steps}")
+    from_store = search_image(podman, image.id, [b"a42z\n"], after_step="MARK=1").layers
+    assert list(from_store.values()) == [[Match("/late", b"a42z\n")], []]
+    (tmp_path / "tar").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert search_image(podman, image.id, [b"a42z\n"], after_step="MARK=1").layers == from_store
 
 
 def test_a_sound_image_passes_and_its_steps_see_and_print_no_more_than_they_need(build_steps, tmp_path):

@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from opbake.host.engines import Engine, Image
-from opbake.host.engines.saved_image import Match, search_image
+from opbake.host.engines.layer_search import Match, search_image
 from opbake.host.files import write_atomically
 from opbake.host.settings import Settings
 from opbake.host.settings.netrc import entries_for_build
@@ -39,15 +38,14 @@ def refuse_leaked_secrets(
     if not (sources or refused):
         return
     log.stage("searching your steps' layers for secrets")
-    searched = search_image(engine, image.id, sources)
-    layers = list(zip(searched.config["rootfs"]["diff_ids"], searched.layers, strict=True))
+    searched = search_image(engine, image.id, sources, after_step=_LAST_OWN_STAGE)
     leaks = []
-    for digest, matches in layers[_own_layer_count(searched.config) :]:
+    for digest, matches in searched.layers.items():
         if matches:
             refused[digest] = [_described(match, sources) for match in matches]
         leaks += refused.get(digest, [])
-    config = json.dumps(searched.config, ensure_ascii=False).encode(errors="replace")
-    leaks += [_described(Match("its ENV, LABEL or history", text), sources) for text in sources if text in config]
+    metadata = searched.metadata.encode(errors="replace")
+    leaks += [_described(Match("its ENV, LABEL or history", text), sources) for text in sources if text in metadata]
     if not leaks:
         return
     record.parent.mkdir(parents=True, exist_ok=True)
@@ -76,14 +74,3 @@ def _described(match: Match, sources: Mapping[bytes, str]) -> str:
     for text in sources:
         path = path.replace(text.decode(), HIDDEN)
     return f"{path} (from {sources[match.text]})"
-
-
-def _own_layer_count(config: dict[str, Any]) -> int:
-    """Count the layers of the base and of opbake's stages. If the history does not tell, all layers are searched."""
-    count = 0
-    for step in config.get("history", ()):
-        if _LAST_OWN_STAGE in step.get("created_by", ""):
-            return count
-        if not step.get("empty_layer"):
-            count += 1
-    return 0
