@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opbake.matrix.configs import known_keys, read_needed_ops, read_settings
 from opbake.matrix.configs.accelerate import deepspeed_config_of
-from opbake.matrix.configs.reading import read_config
+from opbake.matrix.configs.kinds import read_config
 from opbake.model.errors import BadInput
 from tests.support.cli import opbake
 

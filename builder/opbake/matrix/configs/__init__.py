@@ -6,8 +6,8 @@ from typing import Any
 
 from opbake.matrix.configs.accelerate import deepspeed_config_of
 from opbake.matrix.configs.config import Config
+from opbake.matrix.configs.kinds import is_accelerate, read_config
 from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
-from opbake.matrix.configs.reading import is_accelerate, read_config
 from opbake.matrix.configs.rules import needed_ops
 from opbake.matrix.configs.validation import flaws_of
 from opbake.model.accelerators import Accelerator

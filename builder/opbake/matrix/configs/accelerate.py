@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from opbake.matrix.configs.config import Config, Flaw
+from opbake.matrix.configs.kinds import errors_in, read_named_config
 from opbake.matrix.configs.known_keys import ZERO
-from opbake.matrix.configs.reading import errors_in, read_named_config
 from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import InvalidValue
 
