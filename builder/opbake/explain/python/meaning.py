@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections.abc import Callable
 
 from opbake.explain.python.exceptions import PythonException
 from opbake.explain.python.frames import distribution_of
@@ -32,16 +31,17 @@ _FIELD = re.compile(r"\d+ validation errors? for (DeepSpeed\w+|\w+Config)\s*(\S*
 
 
 def meaning_of(exception: PythonException) -> Meaning:
-    readers: tuple[Callable[[PythonException], Meaning | None], ...] = (
-        _wrapper,
-        _rejected_value,
-        _shadowed_module,
-        _missing_module,
-        _version_skew,
-        _unmet_requirement,
-        _refusal,
+    """Return what the first reader that recognises the exception makes of it."""
+    return (
+        _wrapper(exception)
+        or _rejected_value(exception)
+        or _shadowed_module(exception)
+        or _missing_module(exception)
+        or _version_skew(exception)
+        or _unmet_requirement(exception)
+        or _refusal(exception)
+        or _unknown(exception)
     )
-    return next(filter(None, (reader(exception) for reader in readers)), None) or _unknown(exception)
 
 
 def _wrapper(exception: PythonException) -> Meaning | None:

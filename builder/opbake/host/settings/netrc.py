@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +11,15 @@ from opbake.host.settings import addresses
 
 _DEFAULT = "default"
 _NO_HOST = "?"
-_WORD = re.compile(r'"(?:\\.|[^"\\\n])*"|\S+')
-_REST_OF_LINE = re.compile(".*")
-_MACRO = re.compile(r".*?(\n[ \t]*\n|\Z)", re.DOTALL)
+_ITEM = re.compile(
+    r"""
+      \#.*                                  # a comment
+    | macdef\s[\s\S]*?(?:\n[ \t]*\n|\Z)     # a macro, up to an empty line
+    | (?P<key>machine|login|user|password|account) \s+ (?P<value>"(?:\\.|[^"\\\n])*"|\S+)
+    | \S+
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 # Downloads from these need no login, so an entry for them holds a token that can publish.
 _OPEN_HOSTS = {"pypi.org", "test.pypi.org", "files.pythonhosted.org"}
 
@@ -50,8 +56,11 @@ def read_netrc(path: Path | None) -> list[NetrcEntry]:
     if path is None:
         return []
     entries: list[NetrcEntry] = []
-    for key, value in _pairs(read_text(path)):
-        if key in ("machine", _DEFAULT):
+    for item in _ITEM.finditer(read_text(path)):
+        key, value = (item["key"] or "").lower().replace("user", "login"), item["value"]
+        if item[0].lower() == _DEFAULT:
+            entries.append(NetrcEntry(_DEFAULT))
+        elif key == "machine":
             entries.append(NetrcEntry(value))
         elif key in ("login", "password"):
             # After a mistyped `machine`, a login must not become that of the host above it.
@@ -59,28 +68,6 @@ def read_netrc(path: Path | None) -> list[NetrcEntry]:
                 entries.append(NetrcEntry(_NO_HOST))
             entries[-1] = replace(entries[-1], **{key: value})
     return [entry for entry in entries if entry.credentials]
-
-
-def _pairs(text: str) -> Iterator[tuple[str, str]]:
-    position, key = 0, ""
-    while match := _WORD.search(text, position):
-        word, position = match[0], match.end()
-        if key:
-            yield key, word
-            key = ""
-        elif word.startswith("#"):
-            position = _end_of(_REST_OF_LINE, text, position)
-        elif word.lower() == "macdef":
-            position = _end_of(_MACRO, text, position)
-        elif word.lower() == _DEFAULT:
-            yield _DEFAULT, _DEFAULT
-        elif word.lower() in ("machine", "login", "user", "password", "account"):
-            key = word.lower().replace("user", "login")
-
-
-def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
-    match = pattern.match(text, start)
-    return match.end() if match else start
 
 
 def entries_for_build(path: Path | None, variables: Mapping[str, str], hosts: Collection[str]) -> list[NetrcEntry]:

@@ -40,8 +40,6 @@ class Password:
 
 def passwords_in(variables: Mapping[str, str], netrc: Iterable[NetrcEntry]) -> Iterator[Password]:
     for name, value in variables.items():
-        if name.endswith(("PASSWORD", "TOKEN")):
-            yield Password(name, value, (f"{name}={value}", f"{name}='{value}'"))
         for token in _BEARER_TOKEN.findall(value):
             yield Password(name, token, (f"bearer-token={token}",))
         for url in addresses.in_variable(name, value):

@@ -12,8 +12,6 @@ from opbake.matrix.configs.known_keys import NUMBERS, ZERO, is_deepspeed_config
 from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import BadInput, InvalidValue
 
-__all__ = ["Config", "errors_in", "is_accelerate", "read_config", "read_named_config"]
-
 _RECIPE_KEYS = ("deepspeed", "deepspeed_config")
 
 
