@@ -16,7 +16,7 @@ from opbake.model.choices import Pull
 from opbake.model.target import Target
 from opbake.pipeline.bases import acquire_bases
 from opbake.pipeline.log import BuildLog
-from opbake.pipeline.render import context_files
+from opbake.pipeline.render import plan_build
 from opbake.pipeline.render.output import write_context
 from opbake.pipeline.render.requests import step_requests
 
@@ -42,9 +42,9 @@ def _image() -> str:
     engine, target, settings = pick_engine(), target_with(TRAINING_SET), Settings.of_machine()
     with tempfile.TemporaryDirectory() as folder, BuildLog(Path(os.devnull), Progress("workshop"), str) as log:
         bases = acquire_bases(target, None, engine, Pull(os.getenv("OPBAKE_PULL", "missing")), log)
-        files = context_files(target, bases=bases)
-        files["Containerfile"] = files["Containerfile"].split("FROM toolchain AS compile")[0] + _TAIL
-        write_context(Path(folder), files)
+        plan = plan_build(target, bases=bases)
+        stages = "\n".join(stage.text for stage in plan.stages.values() if stage.name in plan.leading_to("compile"))
+        write_context(Path(folder), plan.files | {"Containerfile": stages + _TAIL})
         with mounted_secrets(settings) as secrets:
             if image := engine.build(Path(folder), secrets, log.write):
                 return image.id

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from opbake.cli.device_options import DeviceOption, RanksOption, SoakOption, StallOption, device_options
+from opbake.cli.device_flags import DeviceOption, RanksOption, SoakOption, StallOption, device_options
 from opbake.cli.options import (
     AccelOption,
     CacheOption,

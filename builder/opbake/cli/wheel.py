@@ -45,6 +45,7 @@ def run(
     from opbake.host.settings import Settings
     from opbake.model.baselines import find_baseline
     from opbake.pipeline.cache.store import ObjectStore
+    from opbake.pipeline.evidence.report import Report
     from opbake.pipeline.log import BuildLog
     from opbake.pipeline.venv.building import WheelBuilder
     from opbake.pipeline.venv.environment import Environment
@@ -72,9 +73,9 @@ def run(
             builder = WheelBuilder(environment, Installer(settings), ObjectStore.at(cache_dir), workspace, log)
             result = builder.build(target, request, output, install=install)
     if json:
-        error = {"error": result.verdict.error.as_json()} if result.verdict.error else {}
-        found = {"wheel": result.wheel and str(result.wheel), "installed": result.installed, "compile": log.compiled}
-        print_json({**result.verdict.as_json(), **found, "target": target.as_json(), **error})
+        wheel = str(result.wheel) if result.wheel else None
+        report = Report.of_verdict(result.verdict, wheel=wheel, compile=log.compiled)
+        print_json({**report.as_json(), "installed": result.installed, "target": target.as_json()})
     else:
         _print_result(result, environment.python)
     return 0 if result.verdict.ok else 1
@@ -88,7 +89,7 @@ def _print_result(result: "WheelResult", python: Path) -> None:
     console.print()
     print_table(console, ("op", "proof"), result.verdict.proof.items())
     if not result.wheel:
-        console.print("\nThe wheel failed its checks, so it was not kept. The environment is unchanged.")
+        console.print("\nA check failed, so no wheel was kept. The environment is unchanged.")
         return
     console.print(f"\nThe wheel passed: {result.wheel}")
     if result.installed:

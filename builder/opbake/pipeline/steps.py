@@ -35,6 +35,7 @@ from opbake.verify import verify_image
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
 from opbake.verify.inventory import read_contents
+from opbake.verify.rules.config_checks import judge_before_build
 from opbake.verify.verdict import Verdict
 
 
@@ -68,6 +69,10 @@ class Steps:
 
     def run(self, done: Done) -> None:
         done.engine_version = self.engine.version()
+        foreseen = judge_before_build(self.target)
+        if not foreseen.ok:
+            done.verdict = foreseen
+            return
         done.lock = self.options.locks.choose(self.target, self.log.note, self._will_pull)
         if self.options.prebuilt:
             done.built = self._pull_prebuilt(done.lock.lock)
@@ -168,7 +173,7 @@ class Steps:
         shutil.rmtree(self.evidence.path / SOAK, ignore_errors=True)
         device_run = DeviceRun(self.options.device_options, self.evidence.path / SOAK, on_stage=self.log.stage)
         expected = Expectation.of_target(self.target, self.options.required)
-        verdict = verify_image(self.engine, image, "python3", expected, device_run)
+        verdict = verify_image(self.engine, image, None, expected, device_run)
         for check in verdict.checks:
             self.log.write(f"{check.status} {check.title}: {check.message}")
         return verdict

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opbake.host.engines import Engine, Image, OnProgress
-from opbake.host.registry import Manifest, Repository, errors
+from opbake.host.registry import Manifest, Repository, push_error
 from opbake.host.registry.retrying import retrying
 from opbake.model.errors import Failed
 from opbake.model.references import Reference
@@ -23,7 +23,7 @@ def upload(
             return manifest
         pushed = engine.push(image.id, str(fixed), on_progress)
         if not pushed.ok:
-            raise errors.from_push(pushed.error_line, fixed, engine.name)
+            raise push_error(pushed.error_line, fixed, engine.name)
         return repository.manifest(fixed.tag)
 
     manifest = retrying(push_unless_there)

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from opbake.pipeline.inputs import Inputs
-from opbake.pipeline.render import context_files
+from opbake.pipeline.render import plan_build
 from tests.support.pinned import TARGETS
 
 CPU = TARGETS["cpu"]
@@ -13,7 +13,7 @@ def test_a_local_wheel_is_known_by_its_contents(tmp_path):
         wheel.parent.mkdir()
         wheel.write_text(content)
         wheels = {f"find-links/packages/{wheel.name}": wheel}
-        return Inputs.of(CPU, None, wheels), context_files(CPU, wheels=wheels)["steps/requirements.json"]
+        return Inputs.of(CPU, None, wheels), plan_build(CPU, wheels=wheels).files["steps/requirements.json"]
 
     (one, first_request), (other, second_request) = with_wheel("one"), with_wheel("two")
     assert one.differences(other) == ["wheels"]
@@ -21,7 +21,7 @@ def test_a_local_wheel_is_known_by_its_contents(tmp_path):
 
 
 def test_a_rendered_image_records_its_inputs():
-    assert f'opbake.inputs="{Inputs.of(CPU, None).label}"' in context_files(CPU)["Containerfile"]
+    assert f'opbake.inputs="{Inputs.of(CPU, None).label}"' in plan_build(CPU).files["Containerfile"]
     assert Inputs.of_labels({"opbake.inputs": Inputs.of(CPU, None).label}) == Inputs.of(CPU, None)
 
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from opbake.cli.output.causes import print_causes
 from opbake.cli.output.terminal import plain_console, print_checks, print_error, print_note, print_table
-from opbake.host.engines import Engine
-from opbake.host.engines.command_line import SHARED_MEMORY
+from opbake.host.engines import SHARED_MEMORY, Engine
 from opbake.model.checks import Status
 from opbake.pipeline.evidence.folder import LOG
 from opbake.pipeline.evidence.summary import grid

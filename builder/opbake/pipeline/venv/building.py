@@ -30,6 +30,7 @@ from opbake.pipeline.venv.request import WheelRequest
 from opbake.pipeline.venv.toolkit import find_toolkit
 from opbake.verify import verify_python
 from opbake.verify.expectation import Expectation
+from opbake.verify.rules.config_checks import judge_before_build
 from opbake.verify.runners import GUEST
 from opbake.verify.verdict import Verdict
 
@@ -66,6 +67,9 @@ class WheelBuilder:
     log: BuildLog
 
     def build(self, target: Target, request: WheelRequest, folder: Path, *, install: bool) -> WheelResult:
+        foreseen = judge_before_build(target)
+        if not foreseen.ok:
+            return WheelResult(target, foreseen)
         toolkit = find_toolkit(target, self.environment, self.installer, self.cache.folder, self.log.stage)
         self._fetch_source(target)
         installed = self.environment.distributions().get("deepspeed")
@@ -76,7 +80,7 @@ class WheelBuilder:
         self.log.stage("verifying")
         overlay.add("The wheel", "--reinstall-package=deepspeed", str(built))
         # The environment's other packages are the user's own, so a conflict between them is only a warning.
-        expected = replace(Expectation.of_target(target, Required.LOADED), runs=request.runs, packages=None)
+        expected = replace(Expectation.of_target(target, Required.LOADED), packages=None)
         result = WheelResult(target, verify_python(overlay.python, expected))
         if not result.verdict.ok:
             return result

@@ -16,7 +16,7 @@ from opbake.guest.probe.device import GAUDI_BRIDGE
 from opbake.host.process import capture
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.errors import BadInput, Unavailable
-from opbake.verify.device import device_request
+from opbake.verify.cards import probe_device
 from opbake.verify.facts import DeviceFacts
 from opbake.verify.runners import LocalRunner, probe_timeout
 
@@ -92,10 +92,8 @@ class Environment:
         return next(accelerator for accelerator in ACCELERATORS.values() if accelerator.matches_torch(marks))
 
     def card_archs(self) -> tuple[str, ...]:
-        accelerator, seconds = self.accelerator, probe_timeout()
-        request = device_request(accelerator) | {"ops": [], "seconds": seconds}
-        finished = LocalRunner(self.python).run("probe.on_device:main", request, 2 * seconds)
-        cards = DeviceFacts.parse(finished.stdout, finished.error_line).cards.value or ()
+        accelerator = self.accelerator
+        cards = probe_device(LocalRunner(self.python), accelerator).cards.value or ()
         # Without an AMD card's features, such as xnack-, the code runs with either setting.
         names = {accelerator.card_arch(f"{card.major}.{card.minor}", card.gfx.partition(":")[0]) for card in cards}
         return tuple(sorted(names))

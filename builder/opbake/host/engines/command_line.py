@@ -1,1 +1,0 @@
-from opbake.host.engines.engine import SHARED_MEMORY as SHARED_MEMORY
