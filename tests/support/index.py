@@ -5,6 +5,7 @@ import base64
 import contextlib
 import hashlib
 import io
+import os
 import tarfile
 import threading
 import zipfile
@@ -14,15 +15,50 @@ from urllib.parse import quote, unquote
 from packaging.utils import canonicalize_name
 
 
-def standin_wheel(folder, name, version, *requires):
+def standin_wheel(folder, name, version, *requires, tag="py3-none-any", files=None):
     stem = f"{name.replace('-', '_')}-{version}"
-    fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {each}" for each in requires)]
+    fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {line}" for line in requires)]
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(["Metadata-Version: 2.1", *fields, ""]))
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    return folder / f"{stem}-py3-none-any.whl"
+    contents = {
+        **(files or {}),
+        f"{stem}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    with zipfile.ZipFile(folder / f"{stem}-{tag}.whl", "w") as wheel:
+        for path, text in contents.items():
+            wheel.writestr(path, text)
+        wheel.writestr(f"{stem}.dist-info/RECORD", "".join(f"{path},,\n" for path in contents))
+    return folder / f"{stem}-{tag}.whl"
+
+
+def standin_torch(folder, version, *requires):
+    return standin_wheel(folder, "torch", version, *requires, files={"torch/__init__.py": f"__version__ = {version!r}"})
+
+
+def standin_built_against_torch(folder, name, *build_requires):
+    """A source package whose build imports torch. Its module records the version that the build saw."""
+    backend = f"""
+import torch, zipfile
+def build_wheel(folder, *more):
+    with zipfile.ZipFile(folder + "/{name}-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("{name}.py", torch.__version__)
+        wheel.writestr("{name}-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n")
+        wheel.writestr("{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("{name}-1.0.dist-info/RECORD", "")
+    return "{name}-1.0-py3-none-any.whl"
+"""
+    system = f"build-system = {{requires = {list(build_requires)}, build-backend = 'backend', backend-path = ['.']}}"
+    return standin_source(folder, name, "1.0", {"pyproject.toml": system, "backend.py": backend})
+
+
+def disk_index(folder, *files):
+    """Return the URL of a `file:` index of these files."""
+    for file in files:
+        page = folder / canonicalize_name(file.name.split("-")[0]) / "index.html"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        with page.open("a") as links:
+            print(f'<a href="{file.as_uri()}">{file.name}</a>', file=links)
+    return folder.as_uri()
 
 
 def standin_deepspeed(folder, version, *requires):
@@ -89,8 +125,10 @@ def package_index(folder, token=""):
 
 
 def use_only(index, patch):
-    for name in ("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"):
-        patch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")) and name != "UV_CACHE_DIR":
+            patch.delenv(name)
+    patch.setenv("UV_NO_CONFIG", "1")
     patch.setenv("PIP_CONFIG_FILE", "/dev/null")
     patch.setenv("PIP_INDEX_URL", index.url)
     patch.setenv("OPBAKE_TORCH_MIRROR", index.url)

@@ -26,16 +26,18 @@ def run(
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
     from opbake.lock.bump.planning import BUMPED_KEYS, Plan
+    from opbake.lock.policy import LockPolicy
     from opbake.lock.releases import Releases
     from opbake.lock.resolver import Resolver
     from opbake.matrix import PACKAGED_MATRIX, load_matrix
     from opbake.model.packages import name_of
     from opbake.model.text import suggest
 
-    whole, settings = load_matrix(matrix), Settings.of_machine()
+    whole = load_matrix(matrix)
+    settings = Settings.of_machine(whole.folder)
     if whole.path == PACKAGED_MATRIX:
         raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
-    LockFolder.of(whole).check(whole.targets, must_be_current=False)
+    LockPolicy(LockFolder.of(whole)).refuse_unusable(whole.targets)
     targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
     known = [*BUMPED_KEYS, *dict.fromkeys(name_of(each) for one in targets for each in one.requested_packages)]
     if name is not None and name not in known:

@@ -4,7 +4,6 @@ The annotations are read at run time, so they are written as Python 3.8 spells t
 """
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -145,9 +144,7 @@ class InstallRequest(Request):
     options: Tuple[str, ...] = ()
     provided: Tuple[str, ...] = ()
     """The packages that other layers build, and that must not come from an index."""
-    channel: str = ""
-    from_channel: Tuple[str, ...] = ()
-    toolkit_index: str = ""
+    routes: Routes = Routes()
     local_files: Tuple[str, ...] = ()
     """The hashes of the mounted wheels. Without them, Podman would reuse a step whose wheels have changed."""
     torch: Optional[TorchLayer] = None
@@ -172,6 +169,8 @@ class WheelsRequest(InstallRequest):
     march: str = ""
     known_extensions: Tuple[str, ...] = ()
     local: Tuple[LocalSource, ...] = ()
+    foreign: Tuple[str, ...] = ()
+    """Without a lock: those of `packages` that belong to another build of torch."""
 
 
 @dataclass(frozen=True)
@@ -241,11 +240,6 @@ def name_in(line: str) -> str:
 def hashes_in(lines: Iterable[str]) -> Dict[str, List[str]]:
     """Return the hashes that lines of a requirements file allow, for each package that has any."""
     return {name_in(line): line.split(" --hash=sha256:")[1:] for line in lines if " --hash=" in line}
-
-
-def find_links() -> List[str]:
-    mounted = [str(FIND_LINKS)] if FIND_LINKS.is_dir() else []
-    return [*mounted, *os.environ.get("OPBAKE_FIND_LINKS", "").split()]
 
 
 def run_step(step: Callable[[R], None], kind: Type[R]) -> None:

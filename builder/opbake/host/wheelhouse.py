@@ -1,4 +1,4 @@
-"""Bringing the machine's find-links files into a build context, where any engine can mount them."""
+"""Bringing the machine's own wheels and source archives into a build context, where any engine can mount them."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from opbake.guest.indexes.listing import PackageFile, Reader
 from opbake.model.target import Target
 from opbake.model.versions import full_version
 
@@ -15,10 +16,24 @@ PACKAGE_LINKS = "find-links/packages"
 SOURCE_LINKS = "find-links/deepspeed"
 
 
-def usable_files(target: Target, folders: Iterable[Path]) -> dict[str, Path]:
-    """The files that the target could install, by their place in the context."""
-    files = (file for folder in folders for file in sorted(folder.iterdir()) if file.is_file())
-    return {f"{place}/{file.name}": file for file in files if (place := _place_for(file.name, target))}
+def linked_files(locations: Iterable[Path]) -> list[PackageFile]:
+    """List the files on this machine that these find-links locations offer."""
+    files = (file for location in locations for file in Reader({}).links(location.absolute().as_uri()))
+    return [file for file in files if file.is_local]
+
+
+def usable_files(target: Target, locations: Iterable[Path]) -> dict[str, Path]:
+    """Return the linked files that the target could install, by their place in the context."""
+    return placed(file for file in linked_files(locations) if suits(file, target))
+
+
+def placed(files: Iterable[PackageFile]) -> dict[str, Path]:
+    """Give each file its place in the context. Of two with one name, the first is taken."""
+    places: dict[str, Path] = {}
+    for file in files:
+        folder = SOURCE_LINKS if file.project == "deepspeed" else PACKAGE_LINKS
+        places.setdefault(f"{folder}/{file.filename}", file.path)
+    return places
 
 
 def stage(files: Mapping[str, Path], context: Path) -> None:
@@ -29,24 +44,22 @@ def stage(files: Mapping[str, Path], context: Path) -> None:
             shutil.copy2(file, context / place)
 
 
-def _place_for(filename: str, target: Target) -> str | None:
-    if filename.lower().startswith("deepspeed-"):
-        return (
-            SOURCE_LINKS if filename.lower() == f"deepspeed-{full_version(target.deepspeed.version)}.tar.gz" else None
-        )
-    if filename.endswith(".tar.gz"):
-        return PACKAGE_LINKS
+def suits(file: PackageFile, target: Target) -> bool:
+    """Whether the target could install a file."""
+    if file.project == "deepspeed":
+        return not file.is_wheel and file.release == full_version(target.deepspeed.version)
+    if not file.is_wheel:
+        return True
     try:
-        name, version, _, tags = parse_wheel_filename(filename)
+        name, version, _, tags = parse_wheel_filename(file.filename)
     except InvalidWheelFilename:
-        return None
+        return False
     # 2.13.0+cpu satisfies `==2.13.0`, and would win over the CUDA build.
-    if name == "torch" and version != Version(target.torch_build):
-        return None
+    if name == "torch" and (target.base_brings_torch or version != Version(target.torch_build)):
+        return False
     python = "cp" + target.python.replace(".", "")
-    usable = any(
+    return any(
         (tag.interpreter == python or tag.abi in ("none", "abi3"))
         and (tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith("x86_64")))
         for tag in tags
     )
-    return PACKAGE_LINKS if usable else None

@@ -15,8 +15,7 @@ BUILD_TOOLS = ("uv>=0.13,<0.14", "unearth>=0.17,<0.20")
 
 # Installed ahead of DeepSpeed, so that a new release finds them there. Older ones import setuptools undeclared.
 _DEEPSPEED_REQUIRES = "einops hjson msgpack ninja numpy packaging psutil py-cpuinfo pydantic>=2 setuptools tqdm"
-# These hold compiled code that works only with the torch from their own channel.
-_CHANNEL_PACKAGES = ("torchaudio", "torchvision")
+PER_PACKAGE_OPTIONS = ("--no-binary", "--only-binary")
 
 
 def layer_requirements(target: Target) -> dict[str, list[str]]:
@@ -29,10 +28,6 @@ def layer_requirements(target: Target) -> dict[str, list[str]]:
         "extras": list(target.pip),
     }
     return {layer: wanted for layer, wanted in layers.items() if wanted}
-
-
-def from_channel(target: Target) -> list[str]:
-    return [each for each in target.pip if canonicalize_name(Requirement(each).name) in _CHANNEL_PACKAGES]
 
 
 def urls(target: Target) -> dict[str, str]:

@@ -1,25 +1,18 @@
 """Which versions the machine's indexes offer."""
 
-import json
-import sys
+import contextlib
 from dataclasses import dataclass, field
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
-from opbake.guest.steps.uv import channel_url
-from opbake.host.process import capture
+from opbake.guest.indexes.choosing import Indexes
+from opbake.guest.indexes.listing import PackageFile
+from opbake.guest.protocol import StepError
 from opbake.host.settings import Settings
+from opbake.lock.indexes import routes
+from opbake.lock.uv import as_host_errors
 from opbake.model.errors import Unavailable
 from opbake.model.target import Target
-
-# In a process of its own, as the finder takes its proxy and certificates from the environment.
-_LIST = """
-import json, sys
-from opbake.guest.steps.fetch import finders
-name, *channel = sys.argv[1:]
-every = finders(channel, ignore_compatibility=True)
-print(json.dumps([each.version for finder in every for each in finder.find_all_packages(name)]))
-"""
 
 
 @dataclass(frozen=True)
@@ -28,19 +21,35 @@ class Releases:
     _known: dict[tuple[str, str], set[Version]] = field(default_factory=dict)
 
     def of(self, package: str, target: Target) -> set[Version]:
-        """Final releases that have not been withdrawn; for torch, those built for the target's channel."""
+        """Return the final releases that have not been withdrawn; for torch, those of the target's channel."""
         channel = target.torch_channel if package == "torch" else ""
         if (package, channel) not in self._known:
-            self._known[package, channel] = self._ask(package, channel)
-        return self._known[package, channel]
-
-    def _ask(self, package: str, channel: str) -> set[Version]:
-        index = [channel_url(channel, self.settings.variables)] if channel else []
-        finished = capture([sys.executable, "-c", _LIST, package, *index], env=self.settings.host_environment())
-        found = json.loads(finished.stdout) if finished.ok else []
-        versions = [each for each in map(Version, found) if (each.local or "") == channel]
-        if not versions:
+            with as_host_errors(self.settings):
+                self._known[package, channel] = _final_releases(self._files(package, target), channel)
+        if not self._known[package, channel]:
             where = f"torch's {channel} index" if channel else "the package index"
             fix = "Check the network and the index's settings."
             raise Unavailable("index-unavailable", f"{where} cannot be read, or has no {package}", fix)
-        return {Version(each.public) for each in versions if not (each.is_prerelease or each.is_postrelease)}
+        return self._known[package, channel]
+
+    def _files(self, package: str, target: Target) -> list[PackageFile]:
+        # DeepSpeed is built from source, so a wheel of it is no release.
+        is_torch = package == "torch"
+        indexes = Indexes(self.settings.host_environment(), routes(target), suits=lambda f: is_torch or not f.is_wheel)
+        files = indexes.files(package)
+        if is_torch:
+            # With a wheel of torch on hand, its channel has not been asked, and need not be within reach.
+            with contextlib.suppress(StepError):
+                return [*files, *indexes.from_vendor(package)]
+        return files
+
+
+def _final_releases(files: list[PackageFile], channel: str) -> set[Version]:
+    releases = set()
+    for file in files:
+        with contextlib.suppress(InvalidVersion):
+            version = Version(file.version)
+            is_final = not (version.is_prerelease or version.is_postrelease or "data-yanked" in file.facts)
+            if is_final and (version.local or "") == channel:
+                releases.add(Version(version.public))
+    return releases

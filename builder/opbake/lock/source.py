@@ -10,15 +10,16 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from opbake.guest.protocol import ERROR_MARK, DownloadRequest, SourceRequest
+from opbake.guest.protocol import ERROR_MARK, DownloadRequest, SourceRequest, StepError
 from opbake.guest.steps.fetch import FETCHED_MARK
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.lock.layers import source_request
+from opbake.lock.uv import as_host_errors
 from opbake.matrix.requirements.projects import declared_by, requirements_of
-from opbake.model.errors import BadInput, Unavailable
+from opbake.model.errors import Unavailable
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 
@@ -53,9 +54,8 @@ def _fetched(
         finished = capture(command, env=settings.host_environment(), timeout=3600)
         for line in finished.stdout.decode(errors="replace").splitlines():
             if line.startswith(ERROR_MARK):
-                code, message, fix = json.loads(line.removeprefix(ERROR_MARK)).values()
-                kind = Unavailable if code in ("index-unavailable", "download-failed") else BadInput
-                raise kind(code, settings.redact(message), fix)
+                with as_host_errors(settings):
+                    raise StepError(**json.loads(line.removeprefix(ERROR_MARK)))
             if line.startswith(FETCHED_MARK):
                 yield Pin.model_validate_json(line.removeprefix(FETCHED_MARK)), folder
                 return

@@ -1,15 +1,19 @@
 """Asking uv, the resolver, about a target's platform. Nothing is installed on this machine."""
 
+import contextlib
 import re
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from uv import find_uv_bin
 
+from opbake.guest.indexes.refusals import lacks_torch, refuse_unknown_extras, unbuilt_package
+from opbake.guest.indexes.serving import IndexServer
+from opbake.guest.protocol import StepError
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
@@ -17,26 +21,43 @@ from opbake.model.errors import BadInput, OpbakeError, Unavailable
 
 # UBI 9's glibc. Where a base has an older one, the installer takes another of the locked files.
 _PLATFORM = "x86_64-manylinux_2_34"
-_UNREACHABLE = re.compile(r"Failed to (fetch|download)|Request failed|could not be queried|Git operation failed")
+_UNREACHABLE = re.compile(r"Failed to (fetch|download(?! and build))|Request failed|could not be queried|Git operation")
+_COMPANION = re.compile(r"\btorch(vision|audio)\b")
+
+
+@contextlib.contextmanager
+def as_host_errors(settings: Settings) -> Iterator[None]:
+    """Turn a refusal from the guest's code into the error that gives the right exit code."""
+    try:
+        yield
+    except StepError as refusal:
+        code, message, fix = refusal.fields.values()
+        kind = Unavailable if code in ("index-unavailable", "download-failed") else BadInput
+        raise kind(code, settings.redact(message), fix) from None
 
 
 @dataclass(frozen=True)
 class Uv:
     settings: Settings
+    server: IndexServer
     python: str
     options: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
+    build_constraints: Sequence[str] = ()
+    """For a source package that has to be built before its requirements can be read."""
+    checked: Sequence[str] = ()
+    """The requirements whose extras must exist."""
 
     def resolve(
         self, wanted: Iterable[str], *, without: Iterable[str], prefer: Mapping[str, Pin], within: Iterable[str] = ()
     ) -> list[str]:
-        """A constraint for each package. Those in `prefer` stay as they are, unless that cannot work."""
+        """Return a constraint for each package. Those in `prefer` stay as they are, unless that cannot work."""
         earlier = [f"{name}=={pin.version}" for name, pin in prefer.items()]
         lists = {"--excludes": without, "--constraints": within, "--output-file": earlier}
         return self._compile(wanted, lists, "--no-header", "--no-annotate").splitlines()
 
     def pins(self, wanted: Iterable[str], *, without: Iterable[str], within: Iterable[str]) -> dict[str, Pin]:
-        """The closure of `wanted`, with the hashes of those files that suit the platform."""
+        """Return the closure of `wanted`, with the hashes of those files that suit the platform."""
         lock = self._compile(wanted, {"--excludes": without, "--constraints": within}, "--format=pylock.toml")
         packages = tomllib.loads(lock).get("packages", ())
         return {package["name"]: _pin(package) for package in packages if "directory" not in package}
@@ -44,16 +65,18 @@ class Uv:
     def _compile(self, wanted: Iterable[str], lists: Mapping[str, Iterable[str]], *flags: str) -> str:
         command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--color=never", "--no-python-downloads"]
         command += [f"--python-version={self.python}", f"--python-platform={_PLATFORM}", *self.options, *flags]
-        command += [f"--find-links={link}" for link in self.settings.find_links]
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-            for option, lines in lists.items():
+            for option, lines in {**lists, "--build-constraints": self.build_constraints}.items():
                 path = Path(scratch, f"{option.lstrip('-')}.txt")
                 path.write_text("\n".join(lines), encoding="utf-8")
                 command.append(f"{option}={path}")
-            env = {**self.variables, **self.settings.host_environment()}
+            env = {**self.variables, **self.server.environment()}
             finished = capture(command, stdin="\n".join(wanted).encode(), env=env, timeout=3600)
-        if not finished.ok:
-            raise self._refusal(finished.stop_reason or finished.stderr)
+        with as_host_errors(self.settings):
+            if not finished.ok:
+                self.server.raise_fault()
+                raise self._refusal(finished.stop_reason or finished.stderr)
+            refuse_unknown_extras(finished.stderr, self.checked)
         return finished.stdout.decode()
 
     def _refusal(self, printed: str) -> OpbakeError:
@@ -61,10 +84,21 @@ class Uv:
         if _UNREACHABLE.search(said):
             fix = "Check the network and the index's settings. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
             return Unavailable("index-unavailable", f"A package index cannot be read: {said}", fix)
-        if (unbuilt := re.search(r"Failed to (?:download and )?build `([\w.-]+)", said)) and "torch" in said:
-            fix = f"If it compiles against torch, add {unbuilt[1]} under extensions:."
-            return BadInput("unresolvable", said, fix)
-        return BadInput("unresolvable", said, "Choose versions of torch, Python and pip: entries that fit together.")
+        unbuilt = unbuilt_package(said)
+        if unbuilt and (lacks_torch(said) or "torch" in said):
+            fix = f"If its build needs torch, add {unbuilt} under extensions:, where it gets the image's own."
+        elif _COMPANION.search(said):
+            fix = (
+                "torchvision and torchaudio must be the releases made for this torch, from its channel. Leave their "
+                "versions open, and choose a torch that has them, or put their wheels in PIP_FIND_LINKS."
+            )
+        else:
+            fix = (
+                "Choose versions of torch, Python and pip: entries that fit together. "
+                "A package comes only from the first index that has it."
+            )
+        sources = dict.fromkeys(one.source for one in self.settings.constraints if one.requirement.name in said)
+        return BadInput("unresolvable", said, " ".join([fix, *(f"{source} also applies." for source in sources)]))
 
 
 def _pin(package: Mapping[str, Any]) -> Pin:

@@ -9,15 +9,15 @@ from tests.support.certificates import issue_certificates, loopback_server
 
 # Stands in for Python 3.13, whose default context is strict.
 LIST_VERSIONS = """
-import ssl
-from opbake.guest.steps.fetch import finders
+import os, ssl
+from opbake.guest.indexes.choosing import Indexes
 usual = ssl.create_default_context
 def strict(*arguments, **options):
     context = usual(*arguments, **options)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     return context
 ssl.create_default_context = strict
-print([each.version for each in finders([])[-1].find_all_packages("demo")])
+print([file.version for file in Indexes(os.environ).files("demo")])
 """
 
 

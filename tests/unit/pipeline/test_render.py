@@ -47,7 +47,7 @@ def test_rocm_compiles_as_cuda_in_the_vendors_image_and_ships_without_it():
 @pytest.mark.parametrize(("release", "index"), [("7.14", "whl-multi-arch"), ("10.0", "whl-next")])
 def test_rocms_wheels_come_from_the_index_that_has_their_release(release, index):
     target = replace(TARGETS["rocm"], toolkit=release, toolchain="wheels", build_base="")
-    assert json.loads(plan_build(target).files["steps/toolchain.json"])["toolkit_index"].endswith(index)
+    assert json.loads(plan_build(target).files["steps/toolchain.json"])["routes"]["toolkit_index"].endswith(index)
 
 
 def test_gaudi_leaves_fused_adam_to_the_vendor():

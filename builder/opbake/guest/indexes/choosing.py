@@ -41,10 +41,6 @@ def _channel_of(file: PackageFile) -> str:
     return label if re.fullmatch(_CHANNEL, label) else ""
 
 
-def _release(file: PackageFile) -> str:
-    return file.version.partition("+")[0]
-
-
 class Indexes:
     """The machine's indexes and find-links locations, as one target sees them.
 
@@ -148,7 +144,7 @@ class Indexes:
             return False
         published: Iterator[PackageFile] = (twin for index in self.remote for twin in self._page(index, file.project))
         if not self._suits(file):
-            return any(_release(twin) == _release(file) for twin in published)
+            return any(twin.release == file.release for twin in published)
         return any(_is_same(file, twin) for twin in published)
 
     def _allowed(self, name: str, files: Sequence[PackageFile]) -> list[PackageFile]:
@@ -187,7 +183,7 @@ class Indexes:
             else:
                 self._pages[key] = self._reader.project(location, name)
         files = [file for file in self._pages[key] if file.project == name]
-        if re.fullmatch(self._routes.vendor_only, name):
+        if re.fullmatch(self._routes.vendor_only, name) and location not in self._vendor_indexes():
             return [file for file in files if _channel_of(file) in ("", self._routes.channel)]
         return files
 

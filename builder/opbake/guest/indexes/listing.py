@@ -39,6 +39,10 @@ class PackageFile:
     """The `data-` attributes of its link."""
 
     @property
+    def release(self) -> str:
+        return self.version.partition("+")[0]
+
+    @property
     def is_wheel(self) -> bool:
         return self.filename.endswith(".whl")
 

@@ -11,7 +11,7 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Iterable, Iterator, Mapping
+from typing import Iterable, Iterator, Mapping, Sequence
 
 from ..protocol import StepError, canonical_name
 from .choosing import Indexes
@@ -48,13 +48,19 @@ class IndexServer(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, indexes: Indexes, placeholders: Mapping[str, PackageFile]) -> None:
+    def __init__(self, indexes: Indexes, folder: Path) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.indexes, self.placeholders = indexes, placeholders
+        self.indexes, self._folder = indexes, folder
+        self.placeholders: dict[str, PackageFile] = {}
         self.faults: list[StepError] = []
         # The pages may hold logins, and the machine may have other users.
         self.key = secrets.token_hex(8)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.key}"
+
+    def add_placeholders(self, present: Mapping[str, str], search_path: Sequence[str] = ()) -> None:
+        """Offer nothing but a placeholder for each package that the image has, at the version that it has."""
+        for name, version in present.items():
+            self.placeholders[name] = _placeholder(self._folder, name, version, search_path)
 
     def environment(self) -> dict[str, str]:
         """Return the variables for uv. It reads ordinary packages from their indexes itself, which keeps its cache."""
@@ -109,16 +115,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(
-    indexes: Indexes, present: Mapping[str, str] | None = None, search_path: Iterable[str] = ()
-) -> Iterator[IndexServer]:
-    """Serve the indexes. `present` has the versions of packages that the image has, and placeholders stand for."""
-    with tempfile.TemporaryDirectory(prefix="opbake-") as folder:
-        versions = (present or {}).items()
-        placeholders = {name: _placeholder(Path(folder), name, version, search_path) for name, version in versions}
-        with IndexServer(indexes, placeholders) as server:
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-            try:
-                yield server
-            finally:
-                server.shutdown()
+def serving(indexes: Indexes) -> Iterator[IndexServer]:
+    with tempfile.TemporaryDirectory(prefix="opbake-") as folder, IndexServer(indexes, Path(folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

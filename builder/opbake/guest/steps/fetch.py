@@ -2,62 +2,65 @@
 
 from __future__ import annotations
 
-import atexit
+import contextlib
 import hashlib
 import json
 import os
-import ssl
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable, Iterator
 
-from ..protocol import TOOLS, SourceRequest, StepError, find_links, run_step, stage
+from ..indexes.choosing import Indexes
+from ..indexes.listing import PackageFile, tls_context
+from ..indexes.serving import page_of
+from ..protocol import TOOLS, SourceRequest, StepError, run_step, stage
 
 FETCHED_MARK = "[opbake:fetched] "
 
 
-def _session(index_urls: list[str], trusted_hosts: list[str]) -> Any:
-    """One that trusts a company's CA as uv does. Python 3.13's strict checks refuse many of them."""
-    if not os.environ.get("SSL_CERT_FILE"):
-        return None
+@contextlib.contextmanager
+def finder_among(files: Iterable[PackageFile], **options: Any) -> Iterator[Any]:
+    """Yield a finder of unearth's that knows these files, and no index."""
+    if str(TOOLS) not in sys.path:
+        sys.path.insert(0, str(TOOLS))
+    from unearth import PackageFinder
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient
 
-    context = ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    session = PyPIClient(verify=context, trusted_hosts=trusted_hosts)
-    session.auth = MultiDomainBasicAuth(index_urls=index_urls)
-    atexit.register(session.close)
-    return session
-
-
-def finders(channels: list[str], **options: Any) -> list[Any]:
-    """Local files first, so that an index which is down does not matter where they suffice."""
-    sys.path.insert(0, str(TOOLS))
-    from unearth import PackageFinder
-
-    options["trusted_hosts"] = os.environ.get("PIP_TRUSTED_HOST", "").split()
-    indexes = PackageFinder(index_urls=channels or os.environ.get("PIP_INDEX_URL", "").split(), **options)
-    urls = [*(source["url"] for source in indexes.sources), *os.environ.get("PIP_EXTRA_INDEX_URL", "").split()]
-    indexes = PackageFinder(_session(urls, options["trusted_hosts"]), index_urls=urls, **options)
-    # Given no source at all, a finder would turn to PyPI.
-    return [PackageFinder(find_links=find_links(), **options), indexes] if find_links() else [indexes]
+    trusted = os.environ.get("PIP_TRUSTED_HOST", "").split()
+    session: Any = PyPIClient(verify=tls_context(os.environ), trusted_hosts=trusted)
+    session.auth = MultiDomainBasicAuth(prompting=False)
+    with session, tempfile.NamedTemporaryFile("w", suffix=".html", encoding="utf-8") as page:
+        print(page_of(files), file=page, flush=True)
+        yield PackageFinder(session, find_links=[page.name], **options)
 
 
 def fetch_release(version: str, locked: list[str], source: Path) -> str:
-    """Return the archive's SHA-256."""
-    sources = finders([], no_binary=[":all:"])
-    for finder in sources:
+    """Unpack a release, and return its archive's SHA-256."""
+
+    def is_wanted(file: PackageFile) -> bool:
+        return not file.is_wheel and f"{file.release}.0".startswith(f"{version}.")
+
+    indexes = Indexes(os.environ, locked={"deepspeed": locked} if locked else {}, suits=is_wanted)
+    try:
+        files = indexes.files("deepspeed")
+    except StepError:
+        # An index that is down does not matter where a local archive will do.
+        files = list(filter(is_wanted, indexes.local_files("deepspeed")))
+        if not files:
+            raise
+    with finder_among(files, no_binary=[":all:"]) as finder:
         found = finder.find_best_match(f"deepspeed=={version}").best
         if found:
             return unpack(finder, found.link, locked, source)
-    if not sources[-1].find_all_packages("deepspeed"):
-        fix = "Check the network, and the index's address and login."
-        raise StepError("index-unavailable", "The package index cannot be read, or has no DeepSpeed at all.", fix)
+    if not files:
+        fix = "Check the index's address and login, or put DeepSpeed's source in a folder that PIP_FIND_LINKS names."
+        raise StepError("index-unavailable", "No package index has DeepSpeed at all.", fix)
     fix = "Check the version, under deepspeed: in a matrix or after --deepspeed."
-    raise StepError("deepspeed-unavailable", f"No index has the source of DeepSpeed {version}.", fix)
+    message = f"The first index that has DeepSpeed lacks the source of {version}."
+    raise StepError("deepspeed-unavailable", message, fix)
 
 
 def unpack(finder: Any, link: Any, locked: list[str], source: Path) -> str:
@@ -78,40 +81,51 @@ def unpack(finder: Any, link: Any, locked: list[str], source: Path) -> str:
         return hashlib.sha256(archive.read_bytes()).hexdigest()
 
 
+@contextlib.contextmanager
+def git_logins() -> Iterator[None]:
+    """Let git use the build's netrc file, for which it has no variable, and never ask for a password."""
+    os.environ["GIT_TERMINAL_PROMPT"] = "0"
+    with tempfile.TemporaryDirectory() as home:
+        if "NETRC" in os.environ:
+            Path(home, ".netrc").symlink_to(os.environ["NETRC"])
+            os.environ["HOME"] = home
+        yield
+
+
+def commit_in(source: Path) -> str:
+    return subprocess.check_output(["git", "-C", str(source), "rev-parse", "HEAD"], text=True).strip()
+
+
 def fetch_commit(url: str, commit: str, source: Path) -> str:
-    """Return the commit's full name."""
+    """Check out a commit, and return its full name."""
 
     def git(*arguments: str) -> bool:
         return subprocess.run(["git", "-C", str(source), *arguments]).returncode == 0
 
-    os.environ["GIT_TERMINAL_PROMPT"] = "0"
-    if "NETRC" in os.environ:
-        # git has no variable for this file.
-        os.environ["HOME"] = str(source.parent)
-        (source.parent / ".netrc").symlink_to(os.environ["NETRC"])
     source.mkdir()
     git("init", "--quiet")
-    # A server hands out a single commit only by its full name, and not every server does.
-    fetched = git("fetch", "--depth=1", "--", url, commit) or git("fetch", "--", url, "+refs/heads/*:refs/all/*")
+    with git_logins():
+        # A server hands out a single commit only by its full name, and not every server does.
+        fetched = git("fetch", "--depth=1", "--", url, commit) or git("fetch", "--", url, "+refs/heads/*:refs/all/*")
     if not (fetched and git("checkout", "--quiet", "--detach", commit)):
         fix = "Check git: and ref:, and that this machine reaches the repository."
         raise StepError("deepspeed-unavailable", f"Cannot get commit {commit} from {url}.", fix)
-    return subprocess.check_output(["git", "-C", str(source), "rev-parse", "HEAD"], text=True).strip()
+    return commit_in(source)
 
 
 def fetch(request: SourceRequest) -> None:
     stage("fetching DeepSpeed")
     source = Path(request.into)
-    found: dict[str, Any] = (
-        {"commit": fetch_commit(request.git, request.ref, source)}
-        if request.git
-        else {"sha256": [fetch_release(request.version, list(request.sha256), source)]}
-    )
+    pin: dict[str, object]
+    if request.git:
+        pin = {"commit": fetch_commit(request.git, request.ref, source)}
+    else:
+        pin = {"sha256": [fetch_release(request.version, list(request.sha256), source)]}
     version, oldest = (source / "version.txt").read_text().strip(), request.oldest
     if [int(part) for part in version.split(".")[:3]] < [int(part) for part in oldest.split(".")]:
         message = f"That commit is DeepSpeed {version}, and opbake supports {oldest} and later."
         raise StepError("deepspeed-too-old", message, "Choose a newer commit.")
-    print(FETCHED_MARK + json.dumps({"version": version, **found}), flush=True)
+    print(FETCHED_MARK + json.dumps({"version": version, **pin}), flush=True)
 
 
 if __name__ == "__main__":

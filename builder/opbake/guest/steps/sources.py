@@ -2,55 +2,55 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
-from ..protocol import DownloadRequest, StepError, run_step
-from .fetch import FETCHED_MARK, finders, unpack
+from ..indexes.choosing import Indexes
+from ..protocol import DownloadRequest, Routes, StepError, hashes_in, name_in, run_step
+from .fetch import FETCHED_MARK, commit_in, finder_among, git_logins, unpack
 
 
-def find(line: str, python: str, *, source_only: bool) -> tuple[Any, Any]:
-    """The finder and its best file for a line of a requirements file, or two Nones."""
-    options = {"no_binary": [":all:"]} if source_only else {}
-    for finder in finders([], **options):
+@contextlib.contextmanager
+def _found(line: str, python: str, routes: Routes | None, *, source_only: bool) -> Iterator[tuple[Any, Any]]:
+    """Yield a finder, and its best file for a line of a requirements file. That is None if it has none."""
+    requirement = line.partition(" --hash=")[0]
+    indexes = Indexes(os.environ, routes, hashes_in([line]), lambda file: not (source_only and file.is_wheel))
+    files = [] if "@" in requirement else indexes.files(name_in(line))
+    with finder_among(files, no_binary=[":all:"] if source_only else []) as finder:
         finder.target_python.py_ver = tuple(map(int, python.split(".")))
-        best = finder.find_best_match(line.partition(" --hash=")[0]).best
-        if best:
-            return finder, best
-    return None, None
+        yield finder, finder.find_best_match(requirement).best
 
 
-def download(line: str, python: str, into: Path) -> dict[str, Any]:
+def best_file(line: str, python: str, routes: Routes) -> Any:
+    with _found(line, python, routes, source_only=False) as (_, package):
+        return package
+
+
+def download(line: str, python: str, into: Path, routes: Routes | None = None) -> dict[str, object]:
     """Unpack the source, and return what pins it."""
     requirement, *hashes = line.split(" --hash=sha256:")
-    finder, package = find(line, python, source_only=True)
-    if not package:
-        fix = "Check its name and version, and that the index can be reached."
-        raise StepError("source-unavailable", f"No index has the source of {requirement}.", fix)
-    version = {"version": package.version or "0"}
-    if not package.link.is_vcs:
-        return {**version, "sha256": [unpack(finder, package.link, hashes, into)]}
-    with tempfile.TemporaryDirectory() as home:
-        # git has no variable for the netrc file.
-        if "NETRC" in os.environ:
-            Path(home, ".netrc").symlink_to(os.environ["NETRC"])
-            os.environ["HOME"] = home
-        os.environ["GIT_TERMINAL_PROMPT"] = "0"
+    with _found(line, python, routes, source_only=True) as (finder, package):
+        if not package:
+            message = f"No source of {requirement} is on the first index that has that name."
+            raise StepError("source-unavailable", message, "Check its name and version, and the order of the indexes.")
+        version = package.version or "0"
+        if not package.link.is_vcs:
+            return {"version": version, "sha256": [unpack(finder, package.link, hashes, into)]}
         try:
-            finder.download_and_unpack(package.link, into, home)
+            with git_logins(), tempfile.TemporaryDirectory() as downloads:
+                finder.download_and_unpack(package.link, into, downloads)
         except Exception as fault:
             fix = "Check the URL and the commit, and that this machine reaches the repository."
             raise StepError("download-failed", f"{requirement} cannot be cloned: {fault}", fix) from None
-    commit = subprocess.check_output(["git", "-C", str(into), "rev-parse", "HEAD"], text=True).strip()
-    return {**version, "commit": commit}
+    return {"version": version, "commit": commit_in(into)}
 
 
 def project_folder(line: str, source: Path) -> Path:
-    """A URL may name a folder inside its repository or archive."""
+    """Return the project's folder. A URL may name one inside its repository or archive."""
     return source / line.split(" --hash=")[0].split(" ;")[0].partition("subdirectory=")[2].split("&")[0]
 
 

@@ -4,58 +4,75 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping
 
-from ..protocol import TOOLS, canonical_name, find_links
-
-TORCH_CHANNELS = "https://download.pytorch.org/whl"
+from ..indexes.choosing import TORCH_CHANNELS, Indexes
+from ..indexes.refusals import refuse_unknown_extras
+from ..indexes.serving import serving
+from ..protocol import TOOLS, Routes, hashes_in, name_in
+from .installed import site_folders
 
 
 def channel_url(channel: str, settings: Mapping[str, str]) -> str:
     return f"{settings.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS).rstrip('/')}/{channel}"
 
 
-def channel_options(channel: str, settings: Mapping[str, str], *, locked: bool, toolkit_index: str = "") -> list[str]:
-    """`toolkit_index` is the vendor's own, for the toolchain's wheels."""
-    indexes = [channel_url(channel, settings)] if channel else []
-    indexes += [settings.get("OPBAKE_TOOLKIT_MIRROR", toolkit_index)] if toolkit_index else []
-    # A channel also holds old copies of common packages, which must not hide the locked versions.
-    strategy = ["--index-strategy=unsafe-best-match"] if indexes and (locked or toolkit_index) else []
-    return [*(f"--index={url}" for url in indexes), *strategy]
-
-
 @contextlib.contextmanager
 def listed(option: str, lines: Iterable[str]) -> Iterator[str]:
-    """An option that names a file with these lines."""
+    """Yield an option that names a file with these lines."""
     with tempfile.NamedTemporaryFile("w", suffix=".txt", encoding="utf-8") as file:
         print(*lines, sep="\n", file=file, flush=True)
         yield f"{option}={file.name}"
 
 
-def uv_command(command: str, *arguments: str) -> list[str]:
-    links = [] if "--no-index" in arguments else [f"--find-links={link}" for link in find_links()]
-    return [str(TOOLS / "bin/uv"), *command.split(), f"--python={sys.executable}", "--no-config", *links, *arguments]
+@dataclass(frozen=True)
+class Uv:
+    """uv is shown placeholders for the packages in `present`, and never their real files."""
 
+    routes: Routes
+    present: Mapping[str, str] = field(default_factory=dict)
+    locked: Mapping[str, list[str]] = field(default_factory=dict)
 
-def uv(command: str, *arguments: str) -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        # A cache in the layer's own file system lets uv link files into place instead of copying them.
-        subprocess.run(uv_command(command, *arguments), check=True, env={"UV_CACHE_DIR": cache, **os.environ})
+    def install(self, lines: Iterable[str], *options: str) -> str:
+        """Install the lines of a requirements file, and return what uv printed."""
+        lines = list(lines)
+        if not lines:
+            return ""
+        with listed("--requirements", lines) as requirements:
+            return self.run("pip install --break-system-packages", requirements, *options)
 
+    def install_pins(self, pins: Iterable[str]) -> None:
+        lines = list(pins)
+        replace(self, locked=hashes_in(lines)).install(lines, "--no-deps", "--require-hashes")
 
-def name_in(line: str) -> str:
-    return canonical_name(re.split(r"[^\w.-]", line)[0])
+    def resolve(self, wanted: list[str], *options: str) -> dict[str, str]:
+        """Return an exact requirement for each package that installing `wanted` would bring."""
+        with tempfile.TemporaryDirectory() as scratch:
+            asked, pins = Path(scratch, "wanted"), Path(scratch, "pins")
+            asked.write_text("\n".join(wanted), encoding="utf-8")
+            printed = self.run("pip compile --no-header --no-annotate", str(asked), f"--output-file={pins}", *options)
+            refuse_unknown_extras(printed, wanted)
+            return {name_in(line): line for line in pins.read_text(encoding="utf-8").splitlines()}
 
-
-def resolved(wanted: list[str], *options: str) -> dict[str, str]:
-    """An exact requirement for each package that installing `wanted` would bring."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "wanted").write_text("\n".join(wanted), encoding="utf-8")
-        command = "pip compile --quiet --no-header --no-annotate"
-        uv(command, f"{scratch}/wanted", f"--output-file={scratch}/pins", *options)
-        return {name_in(line): line for line in Path(scratch, "pins").read_text(encoding="utf-8").splitlines()}
+    def run(self, command: str, *arguments: str, **variables: str) -> str:
+        """Run uv, show what it prints, and return that. If it fails, the error's `output` holds it."""
+        words = [str(TOOLS / "bin/uv"), *command.split(), f"--python={sys.executable}", "--no-config", *arguments]
+        indexes = Indexes(os.environ, self.routes, self.locked)
+        printed = []
+        with tempfile.TemporaryDirectory() as cache, serving(indexes) as server:
+            server.add_placeholders(self.present, site_folders())
+            # A cache in the layer's own file system lets uv link files into place instead of copying them.
+            env = {"UV_CACHE_DIR": cache, **server.environment(), **variables}
+            with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as uv:
+                for line in uv.stdout or ():
+                    printed.append(line.decode(errors="replace"))
+                    print(printed[-1], end="", flush=True)
+            if uv.returncode:
+                server.raise_fault()
+                raise subprocess.CalledProcessError(uv.returncode, words, "".join(printed))
+        return "".join(printed)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-import os
+import importlib
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..protocol import BUILT, FIXED_TIME, StepError, WheelsRequest, run_step, stage
-from .install import built_wheels, installed, with_built_wheels
+from ..indexes.refusals import lacks_torch, refuse_foreign, unbuilt_package
+from ..protocol import BUILT, FIXED_TIME, LocalSource, StepError, WheelsRequest, name_in, run_step, stage
+from .install import bounds, built_wheels, install_beside_torch, with_built_wheels
+from .installed import torch_family
 from .local import local_source, version_variables
 from .shim import install_shims
-from .sources import download, find, project_folder
-from .uv import channel_options, listed, name_in, resolved, uv_command
+from .sources import best_file, download, project_folder
+from .uv import Uv
 
 SOURCES = BUILT.with_name("sources")
 MANIFEST = BUILT.with_suffix(".txt")
@@ -24,39 +27,78 @@ PYTHON = "{}.{}.{}".format(*sys.version_info)
 _MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
 
 
-def build_wheel(name: str, source: Path, *options: str, **variables: str) -> None:
-    command = uv_command("build --wheel --no-cache", f"--out-dir={BUILT}", *options, str(source))
-    env = {**os.environ, **variables, "SOURCE_DATE_EPOCH": str(FIXED_TIME)}
-    header = None
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
-        for line in (raw.decode(errors="replace") for raw in build.stdout or ()):
-            print(line, end="", flush=True)
-            header = header or _MISSING_HEADER.search(line)
-    if build.returncode and header:
-        fix = "Add the system package that has it under build_system:, and its libraries under system:."
-        raise StepError("missing-header", f"{name} is built from source, and cannot include {header[1]}.", fix)
-    if build.returncode:
-        raise subprocess.CalledProcessError(build.returncode, command)
+def local_folder(package: LocalSource) -> Path:
+    """Return the folder of one of the team's projects, unpacked if it came as an archive."""
+    source = local_source(package)
+    if source.is_dir():
+        return source
+    shutil.unpack_archive(source, SOURCES / package.name)
+    unpacked = list((SOURCES / package.name).iterdir())
+    return unpacked[0] if len(unpacked) == 1 and unpacked[0].is_dir() else SOURCES / package.name
+
+
+def install_build_requirements(request: WheelsRequest, source: Path) -> None:
+    """Prepare a build without isolation. torch is the image's own, whichever one the package pins."""
+    toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "pip._vendor.tomli")
+    file = source / "pyproject.toml"
+    declared = toml.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+    lines = declared.get("build-system", {}).get("requires", [])
+    install_beside_torch(request, [line for line in lines if name_in(line) != "torch"])
+
+
+def build_wheel(request: WheelsRequest, name: str, source: Path, *options: str, **variables: str) -> None:
+    """Build one wheel. If its isolated build requires torch, a placeholder there leads to the image's own."""
+    uv, env = Uv(request.routes, torch_family()), {"SOURCE_DATE_EPOCH": str(FIXED_TIME), **variables}
+    try:
+        uv.run("build --wheel --no-sources", f"--out-dir={BUILT}", *options, str(source), **env)
+    except subprocess.CalledProcessError as failure:
+        header = _MISSING_HEADER.search(failure.output)
+        if header:
+            fix = "Add the system package that has it under build_system:, and its libraries under system:."
+            message = f"{name} is built from source, and cannot include {header[1]}."
+            raise StepError("missing-header", message, fix) from None
+        if "--no-build-isolation" in options or not lacks_torch(failure.output):
+            raise
+        stage(f"building {name} beside the image's torch")
+        install_build_requirements(request, source)
+        build_wheel(request, name, source, "--no-build-isolation", **variables)
     if name not in built_wheels():
         message = f"The source of {name} builds a wheel with another name."
         raise StepError("wrong-name", message, "Write the project's own name in the requirement.")
 
 
 def _resolve(request: WheelsRequest, wanted: list[str]) -> dict[str, str]:
-    channel = channel_options(request.channel if request.from_channel else "", os.environ, locked=False)
-    constraints = [f"torch=={installed('torch')}", *request.constraints]
-    excluded = ["torch", "deepspeed", *request.provided]
-    with listed("--constraints", constraints) as within, listed("--excludes", excluded) as without:
-        lines = resolved(wanted, within, without, *channel, *request.options)
+    """Return an exact requirement for every package that `wanted` brings. Reading a source's metadata may run it."""
+    beside_torch: list[str] = []
+    while True:
+        options = [f"--no-build-isolation-package={name}" for name in beside_torch]
+        try:
+            with bounds(request) as limits:
+                return Uv(request.routes, torch_family()).resolve(wanted, *limits, *options)
+        except subprocess.CalledProcessError as failure:
+            name = unbuilt_package(failure.output)
+            if name in beside_torch:
+                message = f"{name} is built from source, and its build needs torch."
+                raise StepError("needs-extension", message, f"Add {name} under extensions:.") from None
+            if not (name and lacks_torch(failure.output)):
+                raise
+            beside_torch.append(name)
+
+
+def _unlocked_pins(request: WheelsRequest, wanted: list[str]) -> dict[str, str]:
+    if request.foreign:
+        foreign = set(map(name_in, request.foreign))
+        refuse_foreign(request.foreign, _resolve(request, [line for line in wanted if name_in(line) not in foreign]))
     hashes = {name_in(line): "".join(line.partition(" --hash=")[1:]) for line in wanted}
-    return {name: line + hashes.get(name, "") for name, line in lines.items()}
+    return {name: line + hashes.get(name, "") for name, line in _resolve(request, wanted).items()}
 
 
-def _needs_building(name: str, line: str, options: tuple[str, ...]) -> bool:
-    if {"--no-binary=:all:", f"--no-binary={name}"} & {option.replace("_", "-").lower() for option in options}:
+def _needs_building(request: WheelsRequest, name: str, line: str) -> bool:
+    options = {option.replace("_", "-").lower() for option in request.options}
+    if {"--no-binary=:all:", f"--no-binary={name}"} & options:
         return True
-    _, best = find(line, PYTHON, source_only=False)
-    # With nothing found, it comes from torch's own index, or the installer will say what is wrong.
+    best = best_file(line, PYTHON, request.routes)
+    # With nothing found, the installer will say what is wrong.
     return bool(best and not best.link.is_wheel)
 
 
@@ -65,22 +107,22 @@ def build_missing(request: WheelsRequest) -> None:
     built = built_wheels()
     pins = request.pins
     if pins is None:
-        pins = _resolve(request, with_built_wheels(request.packages, built))
-    names = [name for name in pins if name not in built]
+        pins = _unlocked_pins(request, with_built_wheels(request.packages, built))
+    present = {*built, *torch_family()}
+    lines = {name: line for name, line in pins.items() if name not in present}
     with ThreadPoolExecutor(8) as pool:
-        needed = list(pool.map(lambda name: _needs_building(name, pins[name], request.options), names))
-    for name in (name for name, is_needed in zip(names, needed) if is_needed):
+        needed = list(pool.map(lambda name: _needs_building(request, name, lines[name]), lines))
+    for name in (name for name, is_needed in zip(lines, needed) if is_needed):
         if name in request.known_extensions:
             message = f"Another package requires {name}, which must be compiled against this torch."
             raise StepError("needs-extension", message, f"Add {name} under extensions:.")
         stage(f"building {name} from source")
-        download(pins[name], PYTHON, SOURCES / name)
-        build_wheel(name, project_folder(pins[name], SOURCES / name))
+        download(lines[name], PYTHON, SOURCES / name, request.routes)
+        build_wheel(request, name, project_folder(lines[name], SOURCES / name))
 
 
 def write_manifest() -> None:
-    """The final stage copies this, as Podman would not notice that a mounted wheel has changed."""
-    BUILT.mkdir(exist_ok=True)
+    """List the wheels' hashes for the final stage to copy, as Podman would not notice that a mounted wheel changed."""
     lines = (f"{hashlib.sha256(wheel.read_bytes()).hexdigest()}  {wheel.name}\n" for wheel in built_wheels().values())
     MANIFEST.write_text("".join(lines))
 
@@ -90,12 +132,12 @@ def build_wheels(request: WheelsRequest) -> None:
     BUILT.mkdir()
     install_shims(request.march)
     for package in request.local:
-        source = local_source(package)
-        if source.suffix == ".whl":
-            (BUILT / source.name).write_bytes(source.read_bytes())
+        if package.path.endswith(".whl"):
+            shutil.copy(local_source(package), BUILT)
         else:
             stage(f"building {package.name}")
-            build_wheel(package.name, source, **version_variables(package))
+            source = local_folder(package)
+            build_wheel(request, package.name, source, **version_variables(package))
     build_missing(request)
     write_manifest()
 

@@ -1,6 +1,6 @@
 """How this machine reaches its packages: indexes, proxy, certificates, credentials and local wheels.
 
-A build gets all of it as secrets or mounts, so none of it is stored in an image, a log or a report.
+A build gets the addresses as secrets or mounts, so none of them is stored in an image, a log or a report.
 """
 
 import os
@@ -10,51 +10,69 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from opbake.host.settings import addresses
-from opbake.host.settings.pip_config import Option, from_environment, pip_options
+from opbake.guest.indexes.choosing import PYPI
+from opbake.guest.indexes.listing import path_of
+from opbake.host.settings import addresses, selection
+from opbake.host.settings.pip_config import Option, pip_options
 from opbake.host.settings.redaction import Redactor
+from opbake.host.settings.uv_config import uv_options
 
 _PASSED_ON = (*addresses.PROXIES, "no_proxy", "NO_PROXY", *addresses.MIRRORS, "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
-_PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)")
+_PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)|OPBAKE_.*_MIRROR")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
 class Settings:
     variables: Mapping[str, str]
+    """What a build gets. It cannot reach this machine's disk, so no address here is on it."""
     files: Mapping[str, Path]
     wheel_folders: tuple[Path, ...]
+    """The find-links locations on this machine. Besides folders, those can be single files."""
+    indexes: tuple[str, ...] = (PYPI,)
+    """All of them in order, also those on this machine's disk."""
+    constraints: tuple[selection.Constraint, ...] = ()
+    resolver_options: tuple[str, ...] = ()
 
     @classmethod
-    def of_machine(cls) -> "Settings":
-        """Refuses a malformed address or pip.conf now, before a tool can print part of it in an error."""
-        env, pip = os.environ, pip_options()
-        index = from_environment("UV_DEFAULT_INDEX", "UV_INDEX_URL") or pip["index-url"]
-        extra = from_environment("UV_EXTRA_INDEX_URL") or pip["extra-index-url"]
-        links, trusted = pip["find-links"], " ".join(pip["trusted-host"].value.split())
+    def of_machine(cls, folder: Path = Path()) -> "Settings":
+        """Read the settings, with uv's files as seen from `folder`.
+
+        A malformed address or file is refused now, before a tool can print part of it in an error.
+        """
+        env, pip, uv = os.environ, pip_options(), uv_options(folder)
+        options = {name: list(values) for name, values in uv.items()}
+        for name, option in pip.items():
+            options.setdefault(name, []).append(option)
+        selection.refuse_unsupported(options)
+        is_offline = any(option.is_on for option in options.get("no-index", []))
+        indexes = [] if is_offline else _indexes(pip, uv)
+        links = [url for option in options.get("find-links", []) for url in addresses.link_urls(*option)]
         passed_on = {name: env.get(name, "").strip() for name in _PASSED_ON}
         for name, value in passed_on.items():
             addresses.in_variable(name, value)
+        trusted = (options.get(name, []) for name in ("trusted-host", "insecure-host", "allow-insecure-host"))
+        hosts = " ".join(host for values in trusted for option in values for host in option.value.split())
         variables = {
             **passed_on,
-            **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), _remote(index)),
-            **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL"), _remote(extra)),
-            **dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), trusted),
-            "OPBAKE_FIND_LINKS": " ".join(addresses.remote_urls(links.source, links.value)),
+            **dict.fromkeys(addresses.MIRRORS if is_offline else (), ""),
+            **_index_variables(list(filter(addresses.is_remote, indexes))),
+            **dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), hosts),
+            "OPBAKE_FIND_LINKS": " ".join(filter(addresses.is_remote, links)),
             "UV_HTTP_TIMEOUT": env.get("UV_HTTP_TIMEOUT", "300"),
         }
-        bundle = pip["cert"].value or env.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
-        files = {"ca": bundle or "", "netrc": env.get("NETRC", "~/.netrc")}
+        bundle = pip.get("cert", Option()).value or env.get("REQUESTS_CA_BUNDLE")
+        files = {"ca": bundle or ssl.get_default_verify_paths().cafile or "", "netrc": env.get("NETRC", "~/.netrc")}
+        paths = {name: Path(typed).expanduser() for name, typed in files.items()}
+        local_links = [path_of(link) for link in dict.fromkeys(links) if not addresses.is_remote(link)]
         return cls(
             variables={name: value for name, value in variables.items() if value},
-            files={name: path for name, typed in files.items() if (path := _local(typed)).is_file()},
-            wheel_folders=tuple(
-                path
-                for link in links.value.split()
-                if not addresses.is_remote(link) and (path := _local(link)).is_dir()
-            ),
+            files={name: path for name, path in paths.items() if path.is_file()},
+            wheel_folders=tuple(filter(Path.exists, local_links)),
+            indexes=tuple(indexes),
+            constraints=tuple(selection.constraints(options)),
+            resolver_options=tuple(selection.resolver_options(options)),
         )
 
     @property
@@ -63,10 +81,11 @@ class Settings:
         return [*(folder.absolute().as_uri() for folder in self.wheel_folders), *remote]
 
     def host_environment(self) -> dict[str, str]:
-        """For a resolver on this machine, which must see the same packages that a build will see."""
+        """Return the environment of a resolver on this machine, which must see the packages that a build will see."""
         own = {name: value for name, value in os.environ.items() if not _PACKAGE_SETTING.match(name)}
         bundle = dict.fromkeys(_BUNDLE_VARIABLES, str(self.files["ca"])) if "ca" in self.files else {}
-        return {**own, **self.variables, **bundle, "OPBAKE_FIND_LINKS": " ".join(self.find_links)}
+        on_disk_too = {"OPBAKE_INDEXES": " ".join(self.indexes), "OPBAKE_FIND_LINKS": " ".join(self.find_links)}
+        return {**own, **self.variables, **bundle, **on_disk_too}
 
     @cached_property
     def _redactor(self) -> Redactor:
@@ -76,10 +95,23 @@ class Settings:
         return self._redactor.redact(line)
 
 
-def _remote(indexes: Option) -> str:
-    """A build cannot reach an index on this machine's disk, so those are left out."""
-    return " ".join(addresses.index_urls(indexes.source, indexes.value))
+def _indexes(pip: Mapping[str, Option], uv: Mapping[str, list[Option]]) -> list[str]:
+    """List the indexes of both tools, uv's first. The extra ones come before the default ones."""
+    extra = [*uv.get("index", []), *uv.get("extra-index-url", []), pip.get("extra-index-url", Option())]
+    uv_defaults = [*uv.get("default-index", []), *uv.get("index-url", [])]
+    defaults = [*uv_defaults[:1], pip.get("index-url", Option())]
+    extra_urls = [url for option in extra for url in addresses.index_urls(*option)]
+    default_urls = [url for option in defaults for url in addresses.index_urls(*option)]
+    return list(dict.fromkeys([*extra_urls, *(default_urls or [PYPI])]))
 
 
-def _local(path_or_url: str) -> Path:
-    return Path(unquote(urlsplit(path_or_url).path) if path_or_url.startswith("file:") else path_or_url).expanduser()
+def _index_variables(remote: list[str]) -> dict[str, str]:
+    """Name the indexes for opbake's steps, and for the pip and uv that the team's own steps run."""
+    if not remote:
+        return {"PIP_NO_INDEX": "1"}
+    *extra, default = remote
+    return {
+        "OPBAKE_INDEXES": " ".join(remote),
+        **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), "" if default == PYPI else default),
+        **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL"), " ".join(extra)),
+    }

@@ -1,21 +1,22 @@
 """The URLs in the machine's settings. They may hold passwords, so an error never shows one."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
+from opbake.guest.indexes.choosing import PYPI
 from opbake.model.errors import BadInput
 
 MIRRORS = ("OPBAKE_TORCH_MIRROR", "OPBAKE_TOOLKIT_MIRROR")
 PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "OPBAKE_FIND_LINKS")
+_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "OPBAKE_INDEXES", "OPBAKE_FIND_LINKS")
 
 # ccache's shards put a * in the host.
 _AUTHORITY = re.compile(r"([^\[\]\\]*@)?([\w.*-]+|\[[\da-fA-F:.]+\])(:(\d{1,5}|[\d*]*\*[\d*]*))?")
 # Azure Artifacts names a view of a feed this way.
 _FEED_VIEW = re.compile(r"(/_packaging/[\w.-]+)@")
 _ON_THIS_MACHINE = re.compile(r"(file|redis\+unix):")
-_INDEX_NAME = re.compile(r"^[\w.-]+=")
 
 
 def is_remote(location: str) -> bool:
@@ -23,7 +24,7 @@ def is_remote(location: str) -> bool:
 
 
 def parse(source: str, url: str) -> SplitResult:
-    """A raw / ? or # in a password ends the host early, and leaves the @ in what follows."""
+    """Split an address. A raw / ? or # in a password ends the host early, and leaves the @ in what follows."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -34,27 +35,32 @@ def parse(source: str, url: str) -> SplitResult:
     return parts
 
 
-def remote_urls(source: str, locations: str) -> list[str]:
-    """The URLs in a list that may also name folders."""
+def link_urls(locations: str, source: str) -> list[str]:
+    """Return a URL for each location in a list that may also name paths."""
+    urls = []
     for location in locations.split():
         if is_remote(location):
             parse(source, location)
+            urls.append(location)
+        elif location.startswith("file:"):
+            urls.append(location)
         # What follows a space in a password looks like a folder with an @ in its name.
-        elif re.search("@|://", location) and not location.startswith("file:") and not Path(location).is_dir():
+        elif re.search("@|://", location) and not Path(location).is_dir():
             raise _malformed(source)
-    return list(filter(is_remote, locations.split()))
+        else:
+            urls.append(Path(os.path.expanduser(location)).absolute().as_uri())  # noqa: PTH111
+    return urls
 
 
-def index_urls(source: str, locations: str) -> list[str]:
-    """Dropping a mistyped index would send the build to the public one. uv allows `name=URL`."""
-    unnamed = [_INDEX_NAME.sub("", location) for location in locations.split()]
-    if not all(is_remote(each) or each.startswith(("file:", "/", "./", "../", "~")) for each in unnamed):
+def index_urls(locations: str, source: str) -> list[str]:
+    """Return a URL for each index. Dropping a mistyped one would send the build to the public index."""
+    if not all(is_remote(index) or index.startswith(("file:", "/", "./", "../", "~")) for index in locations.split()):
         raise _malformed(source)
-    return remote_urls(source, " ".join(unnamed))
+    return link_urls(locations, source)
 
 
 def in_variable(name: str, value: str) -> list[SplitResult]:
-    """The addresses in one of the variables that a build gets."""
+    """List the addresses in one of the variables that a build gets."""
     if not value:
         return []
     if name in PROXIES:
@@ -63,11 +69,11 @@ def in_variable(name: str, value: str) -> list[SplitResult]:
         return [] if value.startswith(("file:", "/")) else [parse(name, value)]
     if name == "CCACHE_REMOTE_STORAGE":
         return _in_remote_storage(name, value)
-    return [parse(name, url) for url in value.split()] if name in _INDEXES else []
+    return [parse(name, url) for url in value.split() if url != PYPI] if name in _INDEXES else []
 
 
 def _in_remote_storage(name: str, value: str) -> list[SplitResult]:
-    """ccache takes URLs that are each followed by attributes, such as `|read-only`."""
+    """List ccache's URLs, which may be followed by attributes such as `|read-only`."""
     words = [word for word in re.split(r"[\s|]+", value) if not _ON_THIS_MACHINE.match(word)]
     if any("@" in word and "://" not in word and not re.match(r"@[\w-]+=", word) for word in words):
         raise _malformed(name)

@@ -3,7 +3,7 @@
 import configparser
 import os
 import re
-from collections import defaultdict
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,16 +18,15 @@ class Option(NamedTuple):
     source: str = ""
     """Where it was set. An error names this, because the value may hold a password."""
 
+    @property
+    def is_on(self) -> bool:
+        return self.value.strip().lower() not in ("", "0", "false", "no", "off", "n", "f", ":none:")
 
-def from_environment(*names: str) -> Option | None:
-    """The first of these variables that has a value."""
-    return next((Option(os.environ[name], name) for name in names if os.environ.get(name)), None)
 
-
-def pip_options() -> defaultdict[str, Option]:
-    """In pip's order: variables win over `[install]`, that over `[global]`, and a later file over an earlier one."""
+def pip_options() -> dict[str, Option]:
+    """Read the options. Variables win over `[install]`, that over `[global]`, and a later file over an earlier one."""
     files = {path: _parse(path) for path in _config_files() if path.is_file()}
-    options = defaultdict[str, Option](Option)
+    options = {}
     for section in ("global", "install"):
         for path, parser in files.items():
             for name, value in parser.items(section) if section in parser else ():
@@ -42,13 +41,16 @@ def _config_files() -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    system = [Path("/etc/xdg/pip/pip.conf"), Path("/etc/pip.conf")]
-    return [*system, Path.home() / ".pip/pip.conf", user / "pip/pip.conf", Path(named)]
+    system = [Path(root, "pip/pip.conf") for root in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    # As in pip, a named file takes the place of the user's.
+    user = [] if Path(named).is_file() else [Path.home() / ".pip/pip.conf", config_home / "pip/pip.conf"]
+    site = Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, "pip.conf")
+    return [*system, Path("/etc/pip.conf"), *user, site, Path(named)]
 
 
 def _parse(path: Path) -> configparser.RawConfigParser:
-    """Ignoring a malformed file would send the build to the public index. The parser's own errors quote the line."""
+    """Read a file, or refuse it without quoting it. Ignoring it would send the build to the public index."""
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read_string(read_text(path))

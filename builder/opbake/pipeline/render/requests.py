@@ -19,10 +19,10 @@ from opbake.guest.protocol import (
 from opbake.host.files import sha256_of
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock.format import Lock
+from opbake.lock.indexes import companion_constraints, foreign_requirements, routes
 from opbake.lock.layers import (
     BUILD_TOOLS,
     extension_requirement,
-    from_channel,
     layer_requirements,
     pinned_line,
     provided_names,
@@ -40,7 +40,7 @@ from opbake.pipeline.team_files import local_request
 
 def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path]) -> dict[str, Request]:
     """Return the request of every step, by the step's name."""
-    wanted, toolkit_index = layer_requirements(target), target.accelerator.toolkit_index(target)
+    wanted = layer_requirements(target)
 
     def local_files(folder: str) -> tuple[str, ...]:
         return () if lock else tuple(sha256_of(path) for place, path in wheels.items() if place.startswith(folder))
@@ -51,6 +51,8 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
             packages=tuple(lines),
             pins=_pins(name, target, lock) if lock else None,
             constraints=() if lock else target.constraints,
+            options=tuple(option for option in target.pip_options if option.startswith("--exclude-newer")),
+            routes=routes(target),
             local_files=local_files(PACKAGE_LINKS),
         )
 
@@ -58,26 +60,25 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         """Return a layer of the team's packages. `own` names those that it builds itself."""
         hashed = [with_hashes(line, target.hashes.get(name_of(line), ())) for line in lines]
         provided = tuple(package for package in provided_names(target) if package not in own)
-        return replace(layer(name, title, hashed), options=target.pip_options, provided=provided)
-
-    def from_vendor(request: InstallRequest) -> InstallRequest:
-        return replace(request, channel=target.torch_channel, toolkit_index=toolkit_index)
+        constraints = () if lock else (*target.constraints, *companion_constraints(target))
+        request = layer(name, title, hashed)
+        return replace(request, constraints=constraints, options=target.pip_options, provided=provided)
 
     source = source_request(target.deepspeed, lock.deepspeed if lock else None)
     requests: dict[str, Request] = {
-        "tools": ToolsRequest(tuple(tool_requirements(lock))),
+        "tools": ToolsRequest(tuple(_tool_requirements(lock))),
         "source": replace(source, local_files=local_files(SOURCE_LINKS)),
         "build-torch": InstallRequest("torch", torch=TorchLayer(target.torch_build, borrow=True)),
         "requirements": layer("requirements", "DeepSpeed's requirements", wanted["requirements"]),
-        "toolchain": from_vendor(layer("toolchain", "the toolchain", wanted["toolchain"])),
+        "toolchain": layer("toolchain", "the toolchain", wanted["toolchain"]),
         "compile": compile_request(target),
         "deepspeed": replace(layer("deepspeed", "DeepSpeed"), installs_deepspeed=True),
-        **_split_torch(from_vendor(replace(layer("torch", "torch"), constraints=())), target),
+        **_split_torch(replace(layer("torch", "torch"), constraints=()), target),
     }
     if target.pip or (lock and lock.layer("extras")):
         extras = team_layer("extras", "packages", target.pip)
-        extras = replace(extras, channel=target.torch_channel, from_channel=tuple(from_channel(target)))
-        requests["extras"] = _wheels_request(extras, target, ())
+        foreign = () if lock else foreign_requirements(target)
+        requests["extras"] = replace(_wheels_request(extras, target, ()), foreign=foreign)
         if lock:
             requests |= _split_extras(extras, target, lock)
     for extension in target.extensions:
@@ -161,8 +162,8 @@ def _extension_build(extension: Extension, target: Target, lock: Lock | None) ->
     )
 
 
-def tool_requirements(lock: Lock | None) -> list[str]:
-    """For pip, which requires hashes as soon as it sees one."""
+def _tool_requirements(lock: Lock | None) -> list[str]:
+    """List the build tools for pip, which requires hashes as soon as it sees one."""
     return [pinned_line(name, pin) for name, pin in lock.tools.items()] if lock else list(BUILD_TOOLS)
 
 
@@ -171,7 +172,9 @@ def _system_needs(target: Target) -> list[Header]:
 
 
 def build_packages(target: Target) -> list[str]:
-    git = ["git"] if target.deepspeed.git or any(url.startswith("git") for url in urls(target).values()) else []
+    has_git_url = any(url.startswith("git") for url in urls(target).values())
+    needs_git = target.deepspeed.git or has_git_url or any(package.asks_git for package in target.local_sources)
+    git = ["git"] if needs_git else []
     # UBI's own repositories have no ccache.
     return ["apt:ccache", *git] + [
         name for need in _system_needs(target) for name in (f"apt:{need.apt}", f"dnf:{need.dnf}")

@@ -44,7 +44,10 @@ def copy_guest(*modules: str) -> list[Step]:
 
 
 def copy_installer(tools: str) -> list[Step]:
-    return [copy_from(tools, "tools.ready"), *copy_guest("install", "jobs", "reproducible", "uv")]
+    return [
+        copy_from(tools, "tools.ready"),
+        *copy_guest("install", "installed", "torch_layer", "jobs", "reproducible", "uv"),
+    ]
 
 
 def install_built(stage: str, requests: Sequence[str] = ()) -> list[Step]:

@@ -1,0 +1,44 @@
+"""What makes a resolution unfit, whether it is made for a lock or inside a build."""
+
+from __future__ import annotations
+
+import re
+from typing import Collection, Iterable
+
+from ..protocol import StepError, canonical_name, name_in
+
+_UNKNOWN_EXTRA = re.compile(r"The package `([\w.-]+)[^`]*` does not have an extra named `([\w.-]+)`")
+_UNBUILT = re.compile(r"Failed to (?:download and )?build\s+`([\w.-]+)")
+# Either its setup.py imports torch without declaring it, or it declares a torch that is not the image's.
+_LACKS_TORCH = re.compile(r"No module named 'torch'|Failed to resolve requirements from.*\btorch(?![\w-])")
+
+
+def unbuilt_package(printed: str) -> str:
+    """Return the package whose build failed in what uv printed, if any."""
+    unbuilt = _UNBUILT.search(printed)
+    return canonical_name(unbuilt[1]) if unbuilt else ""
+
+
+def lacks_torch(printed: str) -> bool:
+    """Whether an isolated build failed for want of torch."""
+    return bool(_LACKS_TORCH.search(" ".join(printed.split())))
+
+
+def refuse_unknown_extras(printed: str, asked: Iterable[str]) -> None:
+    """Turn uv's warning into an error, where it is about an extra that the team asked for."""
+    unknown = {(canonical_name(name), canonical_name(extra)) for name, extra in _UNKNOWN_EXTRA.findall(printed)}
+    for line in asked:
+        extras = re.match(r"[\w.-]+ *\[(.*?)\]", line)
+        for extra in extras[1].replace(" ", "").split(",") if extras else ():
+            if (name_in(line), canonical_name(extra)) in unknown:
+                fix = "Correct or remove the extra, or ask for a release that has it."
+                raise StepError("unresolvable", f"{name_in(line)} has no extra named {extra}.", fix)
+
+
+def refuse_foreign(foreign: Iterable[str], required: Collection[str]) -> None:
+    """Stop at the requirements that belong to another torch, unless another package has `required` them."""
+    unwanted = [line for line in foreign if name_in(line) not in required]
+    if unwanted:
+        message = f"These belong to another build of torch, and no package requires them: {', '.join(unwanted)}."
+        fix = "Remove them from the requirements. torch brings the libraries that it needs."
+        raise StepError("unresolvable", message, fix)

@@ -1,0 +1,117 @@
+"""uv's options, from its files and its variables."""
+
+import os
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from opbake.host.files import read_text
+from opbake.host.settings.pip_config import Option
+from opbake.model.errors import BadInput
+
+_PATH_OPTIONS = ("find-links", "index-url", "extra-index-url")
+
+
+def uv_options(folder: Path) -> defaultdict[str, list[Option]]:
+    """Return every value of each option, in uv's order: variables, then the project's, user's and system's file."""
+    options = defaultdict[str, list[Option]](list)
+    for variable, value in os.environ.items():
+        if variable.startswith("UV_") and value:
+            name = variable.removeprefix("UV_").lower().replace("_", "-")
+            words = value.replace(",", " ") if name == "find-links" else value
+            if name in ("index", "default-index"):
+                words = " ".join(map(_with_login, value.split()))
+            options[name].append(Option(words, variable))
+    for path, table in _tables(folder.absolute()):
+        try:
+            for name, value in _entries(table.get("pip", {}) | _without_pip(table), path.parent):
+                options[name].append(Option(value, f"{name} in {path}"))
+        except (AttributeError, KeyError, TypeError):
+            raise _malformed(path) from None
+    return options
+
+
+def _without_pip(table: dict[str, Any]) -> dict[str, Any]:
+    """Return the top-level options that the `pip` table does not override."""
+    return {name: value for name, value in table.items() if name != "pip" and name not in table.get("pip", {})}
+
+
+def _entries(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
+    for name, value in table.items():
+        for item in value if isinstance(value, list) else [value]:
+            if name == "index":
+                yield from _index(item, folder)
+            elif name in _PATH_OPTIONS:
+                yield name, _located(item, folder)
+            elif item:
+                yield name, str(item)
+
+
+def _index(index: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
+    """Yield the option that an `[[index]]` stands for. An explicit one serves only the packages tied to it."""
+    if index.get("explicit"):
+        return
+    url = _with_login(f"{index.get('name', 'unnamed')}={_located(index['url'], folder)}")
+    if index.get("format") == "flat":
+        yield "find-links", url
+    else:
+        yield "default-index" if index.get("default") else "index", url
+
+
+def _located(location: str, folder: Path) -> str:
+    return location if ":/" in location else (folder / Path(location).expanduser()).as_uri()
+
+
+def _with_login(index: str) -> str:
+    """Turn `name=URL` into a URL with the login that uv's variables give for that name."""
+    named = re.fullmatch(r"([\w.-]+)=(.*)", index)
+    if not named:
+        return index
+    prefix = "UV_INDEX_" + re.sub(r"\W", "_", named[1]).upper()
+    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    if not (user or password):
+        return named[2]
+    return re.sub(r"^(https?://)([^/]*@)?", rf"\g<1>{user}:{password}@", named[2])
+
+
+def _tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    named = os.environ.get("UV_CONFIG_FILE")
+    if named:
+        yield Path(named).absolute(), _parse(Path(named))
+        return
+    if Option(os.environ.get("UV_NO_CONFIG", "")).is_on:
+        return
+    yield from _project_table(folder)
+    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
+    roots = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
+    system = [Path(root, "uv/uv.toml") for root in roots]
+    for path in (user, *[path for path in system if path.is_file()][:1]):
+        if path.is_file():
+            yield path, _parse(path)
+
+
+def _project_table(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """Find the nearest uv.toml, or pyproject.toml with `[tool.uv]`."""
+    for parent in (folder, *folder.parents):
+        own, project = parent / "uv.toml", parent / "pyproject.toml"
+        if own.is_file():
+            return [(own, _parse(own))]
+        if project.is_file() and "tool.uv" in read_text(project):
+            return [(project, _parse(project).get("tool", {}).get("uv", {}))]
+    return []
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path)) if str(path) != os.devnull else {}
+    except tomllib.TOMLDecodeError:
+        raise _malformed(path) from None
+
+
+def _malformed(path: Path) -> BadInput:
+    fix = "Correct the file, or set UV_NO_CONFIG=1 to use none of uv's files."
+    return BadInput("invalid-settings", f"{path} is malformed: uv's options cannot be read from it.", fix)

@@ -1,0 +1,138 @@
+"""What the machine's settings add to a target: constraints, uv's options, and files that only its disk has."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from opbake.guest.indexes.choosing import Indexes
+from opbake.guest.indexes.listing import PackageFile
+from opbake.guest.indexes.refusals import unbuilt_package
+from opbake.guest.indexes.serving import serving
+from opbake.guest.protocol import StepError, name_in
+from opbake.host import wheelhouse
+from opbake.host.files import read_text
+from opbake.host.settings import Settings
+from opbake.lock.format import Lock
+from opbake.lock.indexes import indexes_for
+from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS
+from opbake.lock.resolution import resolution_of
+from opbake.lock.source import read_source
+from opbake.lock.uv import Uv
+from opbake.model.errors import BadInput, Unavailable
+from opbake.model.packages import applies
+from opbake.model.stack import FROM_BASE
+from opbake.model.target import Target
+
+
+def obeying(target: Target, lock: Lock | None, settings: Settings) -> Target:
+    """Return the target with the machine's constraints and options. Stop if the matrix or the lock breaks one."""
+    fixed = {"torch": target.torch_build, "deepspeed": target.deepspeed.version}
+    pinned = {name: pin.version for name, pin in lock.packages.items()} if lock else {}
+    added = []
+    for requirement, source in settings.constraints:
+        name = canonicalize_name(requirement.name)
+        version = fixed.get(name) or pinned.get(name)
+        if not applies(requirement, target.python):
+            continue
+        if version and not requirement.specifier.contains(version, prereleases=True):
+            remedy = f"Change the matrix's {name}: key" if name in fixed else "Run `opbake lock`"
+            message = f"{source} allows only {name}{requirement.specifier}, and target {target.id} has {version}."
+            raise BadInput("unresolvable", message, f"{remedy}, or change that constraint.")
+        if not lock and name not in fixed:
+            added.append(f"{name}{requirement.specifier}")
+    # A lock has settled the versions, and leaves open only whether a wheel or the source is taken.
+    options = [option for option in settings.resolver_options if not lock or option.startswith(PER_PACKAGE_OPTIONS)]
+    if "--prerelease=allow" in target.pip_options:
+        options = [option for option in options if not option.startswith("--prerelease")]
+    return replace(target, constraints=(*target.constraints, *added), pip_options=(*options, *target.pip_options))
+
+
+def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[str, Path]:
+    """Return the files on this machine that the target's build needs, by their place in the context.
+
+    Those are the usable files of the find-links folders, and of a `file:` index those that no remote index has.
+    """
+    linked = wheelhouse.usable_files(target, settings.wheel_folders)
+    mirrors = [value for name, value in settings.variables.items() if name.endswith("_MIRROR")]
+    has_disk_index = any(index.startswith(("file:", "/")) for index in (*settings.indexes, *mirrors))
+    # A build that is not shown a private package, as its wheel is for another Python, would take a public namesake.
+    left_out = {file.project for file in wheelhouse.linked_files(settings.wheel_folders)} - {"torch", "deepspeed"}
+    left_out -= {name_in(path.name.split("-")[0]) for path in linked.values()}
+    if not (has_disk_index or (left_out and not lock)):
+        return linked
+    indexes = indexes_for(target, settings)
+    if lock:
+        pins = {"deepspeed": lock.deepspeed, **lock.tools, **lock.packages}
+        needed = [(name, pin.version) for name, pin in pins.items()]
+    else:
+        needed = _unlocked_needs(target, settings)
+    needed += _build_needs(target, settings)
+    files = [file for name, version in needed for file in _only_on_disk(indexes, name, version, target)]
+    return wheelhouse.placed(files) | linked
+
+
+def _only_on_disk(indexes: Indexes, name: str, version: str, target: Target) -> list[PackageFile]:
+    def is_needed(file: PackageFile) -> bool:
+        return file.is_local and version in ("", file.version) and wheelhouse.suits(file, target)
+
+    on_disk = list(filter(is_needed, indexes.local_files(name)))
+    try:
+        return on_disk and list(filter(is_needed, indexes.files(name)))
+    except StepError:
+        # The build may not reach that index either.
+        return on_disk
+
+
+def _exact(lines: list[str]) -> list[tuple[str, str]]:
+    return [(name_in(line), line.partition("==")[2]) for line in lines]
+
+
+def _unlocked_needs(target: Target, settings: Settings) -> list[tuple[str, str]]:
+    """Resolve the target as its build will, to learn which packages that takes."""
+    source = read_source(target.deepspeed, None, settings)
+    try:
+        needed = _resolved_without_torch_builds(target, source.requires, settings)
+    except Unavailable:
+        # torch's channel is not needed if the base turns out to have torch.
+        without_torch = replace(target, torch_index=FROM_BASE)
+        needed = _resolved_without_torch_builds(without_torch, source.requires, settings)
+    with serving(indexes_for(target, settings)) as server:
+        tools = Uv(settings, server, target.python).resolve(BUILD_TOOLS, without=(), prefer={})
+    return [("deepspeed", ""), *needed, *_exact(tools)]
+
+
+def _resolved_without_torch_builds(
+    target: Target, deepspeed_requires: tuple[str, ...], settings: Settings
+) -> list[tuple[str, str]]:
+    """Resolve, and pass over the source packages that only the image can build."""
+    unbuilt: list[str] = []
+    with resolution_of(target, deepspeed_requires, {}, settings) as whole:
+        uv = replace(whole.uv, build_constraints=["torch<0"])
+        while True:
+            try:
+                versions = replace(whole, uv=uv, absent=[*whole.absent, *unbuilt]).versions({})
+                return [*_exact(versions), *((name, "") for name in (*unbuilt, *whole.extensions))]
+            except BadInput as error:
+                name = unbuilt_package(error.message)
+                if not name or name in unbuilt:
+                    raise
+                unbuilt.append(name)
+
+
+def _build_needs(target: Target, settings: Settings) -> list[tuple[str, str]]:
+    """List what it takes to build the team's own projects."""
+    needed = []
+    for project in target.local_sources:
+        wanted = list(_build_requirements(project.path / "pyproject.toml"))
+        if project.path.suffix != ".whl":
+            with serving(indexes_for(target, settings)) as server:
+                needed += _exact(Uv(settings, server, target.python).resolve(wanted, without=["torch"], prefer={}))
+    return needed
+
+
+def _build_requirements(file: Path) -> Iterator[str]:
+    declared: Mapping[str, Mapping[str, list[str]]] = tomllib.loads(read_text(file)) if file.is_file() else {}
+    yield from declared.get("build-system", {}).get("requires", ["setuptools"])
