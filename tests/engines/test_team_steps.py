@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from opbake import guest
 from opbake.host.engines import Sandbox
 from opbake.host.trees import copy_files
@@ -32,24 +34,43 @@ COPY ["eve's.txt", "/out/it's/"]
 RUN --mount=type=bind,source="with space",target=/mounted test -f /mounted
 ADD . /all
 RUN echo "$GREETING $MACHINE_SETTING" > /out/setting
+WORKDIR /out
+RUN ["sh", "-c", "echo $0 $MACHINE_SETTING >> setting", "listed"]
+"""
+HEREDOCS = """
+ARG BASE_IMAGE
+FROM ${BASE_IMAGE}
+RUN <<EOF
+echo $MACHINE_SETTING > /seen
+EOF
+RUN sh <<'EOF'
+echo $MACHINE_SETTING >> /seen
+EOF
+RUN <<EOF
+#!/usr/bin/env perl
+open(my $file, ">>", "/seen"); print $file "$ENV{MACHINE_SETTING}\\n";
+EOF
+COPY <<EOF a.txt /out/
+text
+EOF
 """
 
 
-def test_they_build_as_they_would_in_their_own_context(engine, base, tmp_path):
-    def build(name):
-        (target,) = load_matrix(
-            write_matrix(tmp_path, cpu={"torch": "2.13.0", "containerfile": "image/Containerfile"})
-        ).targets
-        files = team_files(target)
-        own = [f"FROM {base} AS final", "COPY step.sh /opt/opbake/guest/steps/"]
-        lines = [*global_arguments(target.containerfile), *own, *team_steps(target.containerfile, files)]
-        step = Path(guest.__file__).parent / "steps/step.sh"
-        copy_files(tmp_path / name, files | {"Containerfile": "\n".join(lines), "step.sh": step})
-        log = []
-        image = engine.build(tmp_path / name, {"settings": tmp_path / "settings"}, log.append)
-        assert image, "\n".join(log)
-        return image.id
+def build_steps(engine, base, folder, name):
+    matrix = write_matrix(folder, cpu={"torch": "2.13.0", "containerfile": "image/Containerfile"})
+    (target,) = load_matrix(matrix).targets
+    files = team_files(target)
+    own = [f"FROM {base} AS final", "COPY step.sh /opt/opbake/guest/steps/"]
+    lines = [*global_arguments(target.containerfile), *own, *team_steps(target.containerfile, files)]
+    step = Path(guest.__file__).parent / "steps/step.sh"
+    copy_files(folder / name, files | {"Containerfile": "\n".join(lines), "step.sh": step})
+    log = []
+    image = engine.build(folder / name, {"settings": folder / "settings"}, log.append)
+    assert image, "\n".join(log)
+    return image.id
 
+
+def test_they_build_as_they_would_in_their_own_context(engine, base, tmp_path):
     (tmp_path / "settings").write_text("export MACHINE_SETTING=proxy")
     texts = {
         "Containerfile": STEPS,
@@ -62,12 +83,23 @@ def test_they_build_as_they_would_in_their_own_context(engine, base, tmp_path):
     copy_files(tmp_path / "image", texts)
     (tmp_path / "image/start.sh").chmod(0o755)
     listing = "cd /out; ls; ls it?s; test -x start.sh; ls /all | wc -l; cat setting mounted"
-    assert shell(engine, build("first"), listing).split() == [
+    assert shell(engine, build_steps(engine, base, tmp_path, "first"), listing).split() == [
         *("a.txt", "ann's.txt", "bob's.txt", "in", "quotes", "it's", "mounted", "setting", "spaced", "start.sh"),
-        *("eve's.txt", "8", "hello", "proxy", "one"),
+        *("eve's.txt", "8", "hello", "proxy", "listed", "proxy", "one"),
     ]
     (tmp_path / "image/src/a.txt").write_text("two")
-    assert shell(engine, build("second"), "cat /out/mounted") == "two"
+    assert shell(engine, build_steps(engine, base, tmp_path, "second"), "cat /out/mounted") == "two"
+
+
+def test_heredocs_get_the_machines_settings(engine, base, tmp_path):
+    probe = tmp_path / "probe"
+    copy_files(probe, {"Containerfile": f"FROM {base}\nRUN <<EOF\ntrue\nEOF\n"})
+    if not engine.build(probe, {}, [].append):
+        pytest.skip("This engine is too old for heredocs.")
+    (tmp_path / "settings").write_text("export MACHINE_SETTING=proxy")
+    copy_files(tmp_path / "image", {"Containerfile": HEREDOCS, "a.txt": "copied"})
+    image = build_steps(engine, base, tmp_path, "context")
+    assert shell(engine, image, "cat /seen /out/a.txt").split() == ["proxy", "proxy", "proxy", "copied"]
 
 
 def test_a_check_runs_as_the_images_user_with_no_network_and_a_time_limit(engine, base):

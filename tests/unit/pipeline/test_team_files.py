@@ -43,8 +43,8 @@ def test_other_images_are_known_and_cannot_be_taken_for_opbakes_stages(load, tmp
 
 
 def test_a_heredoc_stays_as_typed(load, tmp_path):
-    heredoc = "RUN <<'EOF'\n# kept\n\nCOPY not an instruction \\\nEOF"
-    (tmp_path / "Containerfile").write_text(f"{START}{heredoc}\nRUN echo $((1 << SHIFT)) '<<X'\nUSER 7")
+    heredoc = "\n# kept\n\nCOPY not an instruction \\\nEOF"
+    (tmp_path / "Containerfile").write_text(f"{START}RUN <<'EOF'{heredoc}\nRUN echo $((1 << SHIFT)) '<<X'\nUSER 7")
     rendered = context_files(load(ENTRY)[0])["Containerfile"]
     assert (heredoc in rendered, "\nUSER 7\n" in rendered) == (True, True)
 

@@ -168,8 +168,9 @@ def _of_metadata(text: str, source: Path | None = None) -> Declared:
     fields = email.message_from_string(text)
     requires = fields.get_all("Requires-Dist", [])
     # Older source archives list them only here, with the extras after a blank line.
-    for listing in source.glob("*.egg-info/requires.txt") if source and not requires else ():
-        requires = read_text(listing).partition("\n[")[0].splitlines()
+    if source and not requires:
+        for listing in source.glob("*.egg-info/requires.txt"):
+            requires = read_text(listing).partition("\n[")[0].splitlines()
     checked = _checked(list(filter(str.strip, requires)))
     extras = (*fields.get_all("Provides-Extra", []), *re.findall(r'extra == "(.+?)"', " ".join(checked)))
     return Declared(fields["Name"] or "", fields["Version"] or "", checked, extras)

@@ -30,7 +30,8 @@ SECRET_MOUNTS = tuple(f"--mount=type=secret,id={name},mode=0444" for name in ("s
 
 _BASE_STAGE = "final"
 _LOAD_SETTINGS = ". /opt/opbake/guest/steps/step.sh;"
-_POSIX_SHELL = re.compile(r'\[\s*"[\w/]*\b(ba|da)?sh"')
+_POSIX_SHELL = re.compile(r'"[\w/]*\b(ba|da|z)?sh"')
+_ONLY_HEREDOC = re.compile(r"<<\S+")
 
 
 def global_arguments(containerfile: Containerfile) -> list[str]:
@@ -51,7 +52,7 @@ def team_steps(containerfile: Containerfile, files: Mapping[str, str | Path]) ->
         for step in steps:
             step = _with_renamed_origins(step, names)
             if step.keyword == "SHELL":
-                has_settings = stage.is_on_base and bool(_POSIX_SHELL.match(step.arguments))
+                has_settings = stage.is_on_base and bool(_POSIX_SHELL.search(step.arguments))
             elif step.copies_from_context:
                 step = _with_moved_sources(step)
             elif step.keyword == "RUN":
@@ -110,9 +111,31 @@ def _with_moved_mount(flag: str) -> str:
 
 
 def _with_settings(step: Instruction) -> Instruction:
-    """Give a RUN the machine's settings. An argument list has no shell to load them, and a heredoc any interpreter."""
-    if step.heredocs or step.json_words or "--network=none" in step.flags:
+    """Give a RUN the machine's settings. Without them, pip would look for a private package on PyPI."""
+    if "--network=none" in step.flags:
         return step
+    if step.json_words:
+        # The function hides the arguments from step.sh, which would run them in another folder.
+        script = f'load() {{ {_LOAD_SETTINGS} }}; load; exec "$@"'
+        step = replace(
+            step, arguments=json.dumps(["/bin/sh", "-c", script, "sh", *step.json_words], ensure_ascii=False)
+        )
+    elif not _ONLY_HEREDOC.fullmatch(step.arguments):
+        step = replace(step, arguments=f"{_LOAD_SETTINGS} {step.arguments}")
+    else:
+        step = _with_settings_in_heredoc(step)
     own_options = {option for flag in step.flags for option in flag.split(",")}
     mounts = [mount for mount in SECRET_MOUNTS if mount.split(",")[1] not in own_options]
-    return replace(step, flags=(*mounts, *step.flags), arguments=f"{_LOAD_SETTINGS} {step.arguments}")
+    return replace(step, flags=(*mounts, *step.flags))
+
+
+def _with_settings_in_heredoc(step: Instruction) -> Instruction:
+    """Load the settings for a RUN whose heredoc is the script. The engine hands one with a `#!` to that program."""
+    if not step.heredocs.lstrip().startswith("#!"):
+        return replace(step, heredocs=f"\n{_LOAD_SETTINGS}{step.heredocs}")
+    end = step.heredocs.rpartition("\n")[2].strip()
+    # Quotes around the end word keep the shell from expanding the script. /dev/shm is no part of a layer.
+    operator = "<<-" if step.arguments.startswith("<<-") else "<<"
+    script = "/dev/shm/opbake-script"
+    interpreter = step.heredocs.lstrip().partition("\n")[0].removeprefix("#!").strip()
+    return replace(step, arguments=f"{_LOAD_SETTINGS} cat {operator}'{end}' > {script} && {interpreter} {script}")
