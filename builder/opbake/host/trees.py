@@ -9,7 +9,6 @@ from pathlib import Path
 
 from opbake.guest.protocol import FIXED_TIME
 from opbake.host.files import sha256_of
-from opbake.host.outputs import OUTPUT_MARK as OUTPUT_MARK
 
 
 def hash_of(files: Mapping[str, str | Path]) -> str:

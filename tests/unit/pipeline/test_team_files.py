@@ -3,7 +3,7 @@
 import pytest
 
 from opbake.pipeline.inputs import Inputs
-from opbake.pipeline.render import context_files
+from opbake.pipeline.render import plan_build
 from opbake.pipeline.team_files import team_files
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all
@@ -38,14 +38,14 @@ def test_other_images_are_known_and_cannot_be_taken_for_opbakes_stages(load, tmp
     (tmp_path / "Containerfile").write_text(text)
     (target,) = load(ENTRY)
     assert target.containerfile.images == ("docker.io/library/python:3", "docker.io/library/torch")
-    rendered = context_files(target)["Containerfile"]
+    rendered = plan_build(target).files["Containerfile"]
     assert "COPY --from=team-final /a /a\nCOPY --from=docker.io/library/torch /b /b" in rendered
 
 
 def test_a_heredoc_stays_as_typed(load, tmp_path):
     heredoc = "\n# kept\n\nCOPY not an instruction \\\nEOF"
     (tmp_path / "Containerfile").write_text(f"{START}RUN <<'EOF'{heredoc}\nRUN echo $((1 << SHIFT)) '<<X'\nUSER 7")
-    rendered = context_files(load(ENTRY)[0])["Containerfile"]
+    rendered = plan_build(load(ENTRY)[0]).files["Containerfile"]
     assert (heredoc in rendered, "\nUSER 7\n" in rendered) == (True, True)
 
 

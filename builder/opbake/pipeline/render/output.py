@@ -2,14 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from opbake.host import outputs
-from opbake.host.outputs import BAKE_FILE, OUTPUT_MARK, is_own_bake_file, marked_in, write_mark
+from opbake.host.outputs import BAKE_FILE, bake_file, is_own_bake_file, marked_in, write_mark
 from opbake.host.trees import copy_files
 from opbake.model.errors import BadInput
-from opbake.model.target import Target
 from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 
 Files = Mapping[str, str | Path]
@@ -27,7 +25,7 @@ def write_rendering(output: Path, contexts: Mapping[str, Files]) -> Path:
     for target_id, files in contexts.items():
         write_context(output / target_id, files)
     output.mkdir(parents=True, exist_ok=True)
-    bake.write_text(outputs.bake_file(contexts), encoding="utf-8")
+    bake.write_text(bake_file(contexts), encoding="utf-8")
     return bake
 
 
@@ -35,10 +33,10 @@ def _in_the_way(folder: Path, files: Files) -> list[Path]:
     """List the team's files that this context would overwrite, or take into an image."""
     if not os.path.lexists(folder):
         return []
-    if not folder.is_dir() or (any(folder.iterdir()) and not marked_in(folder)):
-        return [folder]
     marked = marked_in(folder)
-    ours = {folder / name for name in (*marked, OUTPUT_MARK)}
+    if not folder.is_dir() or (any(folder.iterdir()) and not marked):
+        return [folder]
+    ours = {folder / name for name in marked}
     copied = [path for name in (STEPS_CONTEXT, LOCAL_PACKAGES) for path in (folder / name).rglob("*")]
     at_stake = {*copied, *(folder / name for name in files)}
     present = [path for path in sorted(at_stake) if path.is_symlink() or path.is_file()]
@@ -48,19 +46,15 @@ def _in_the_way(folder: Path, files: Files) -> list[Path]:
 def write_context(folder: Path, files: Files) -> None:
     """Write a context over an earlier one. Its mark lists each file, so that one which the team adds is told apart."""
     earlier = marked_in(folder)
-    written = [name for name, content in files.items() if _is_file(content) and name != OUTPUT_MARK]
+    written = [name for name, content in files.items() if _is_file(content)]
     folder.mkdir(parents=True, exist_ok=True)
     # A file that the team has deleted since an earlier render must not stay in the image.
     for name in (STEPS_CONTEXT, LOCAL_PACKAGES):
         shutil.rmtree(folder / name, ignore_errors=True)
     kept = [name for name in earlier if name not in files and (folder / name).is_file()]
     write_mark(folder, [*written, *kept])
-    copy_files(folder, {name: content for name, content in files.items() if name != OUTPUT_MARK})
+    copy_files(folder, files)
 
 
 def _is_file(content: str | Path) -> bool:
     return isinstance(content, str) or content.is_symlink() or not content.is_dir()
-
-
-def bake_file(targets: Iterable[Target]) -> str:
-    return outputs.bake_file(target.id for target in targets)
