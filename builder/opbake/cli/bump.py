@@ -34,7 +34,7 @@ def run(
     from opbake.model.text import suggest
 
     whole = load_matrix(matrix)
-    settings = Settings.of_machine(whole.folder)
+    settings = Settings.of_machine(*whole.targets)
     if whole.path == PACKAGED_MATRIX:
         raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
     LockPolicy(LockFolder.of(whole)).refuse_unusable(whole.targets)

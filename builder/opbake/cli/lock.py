@@ -25,7 +25,7 @@ def run(
     from opbake.lock.resolver import Resolver
 
     chosen, console = selected(matrix, accel, target), plain_console()
-    resolver = Resolver(Settings.of_machine(chosen.folder), pull, print_note)
+    resolver = Resolver(Settings.of_machine(*chosen.targets), pull, print_note)
     locks, results = LockFolder.of(chosen), []
     for each in chosen.targets:
         result = relock(resolver, each, locks.read(each), upgrade=upgrade)

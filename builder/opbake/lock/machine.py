@@ -18,6 +18,7 @@ from opbake.host.settings import Settings
 from opbake.lock.format import Lock
 from opbake.lock.indexes import indexes_for
 from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS
+from opbake.lock.projects import require_indexes
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import read_source
 from opbake.lock.uv import Uv
@@ -29,6 +30,7 @@ from opbake.model.target import Target
 
 def obeying(target: Target, lock: Lock | None, settings: Settings) -> Target:
     """Return the target with the machine's constraints and options. Stop if the matrix or the lock breaks one."""
+    require_indexes(target, [*settings.indexes, *settings.find_links])
     fixed = {"torch": target.torch_build, "deepspeed": target.deepspeed.version}
     pinned = {name: pin.version for name, pin in lock.packages.items()} if lock else {}
     added = []

@@ -10,7 +10,7 @@ from opbake.lock.format import Lock, Package, Pin, Requested
 from opbake.lock.indexes import indexes_for
 from opbake.lock.layers import BUILD_TOOLS, urls
 from opbake.lock.machine import obeying
-from opbake.lock.projects import local_pin, require_indexes
+from opbake.lock.projects import local_pin
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import read_source
 from opbake.lock.uv import Uv
@@ -31,7 +31,6 @@ class Resolver:
 
     def lock(self, target: Target, earlier: Lock | None, *, upgrade: bool = False, move: Collection[str] = ()) -> Lock:
         """Lock a target. A pin of `earlier` stays, unless it no longer fits, `move` names it, or `upgrade` is set."""
-        require_indexes(target, [*self._settings.indexes, *self._settings.find_links])
         asked = Requested.by(target)
         target = obeying(target, None, self._settings)
         same_source = earlier and earlier.asked.deepspeed == asked.deepspeed

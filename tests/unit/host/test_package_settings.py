@@ -7,20 +7,22 @@ import pytest
 
 from opbake.guest.indexes.choosing import PYPI, Indexes
 from opbake.host.settings import Settings
+from opbake.matrix import load_matrix
 from opbake.model.errors import BadInput
+from tests.support.cli import write_matrix
 
 PRIVATE, OTHER = "https://private.example/simple", "https://other.example/simple"
 
 
 @pytest.fixture
 def settings_with(tmp_path):
-    def settings(files=None, **variables):
+    def settings(files=None, pip=(), **variables):
         for name, text in (files or {}).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
         own = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path), "XDG_CONFIG_DIRS": str(tmp_path / "none")}
         with mock.patch.dict(os.environ, own | variables, clear=True):
-            return Settings.of_machine(tmp_path)
+            return Settings.of_machine(*load_matrix(write_matrix(tmp_path, cpu={"torch": "2.12", "pip": pip})).targets)
 
     return settings
 
@@ -43,6 +45,13 @@ def settings_with(tmp_path):
 def test_a_lock_and_a_build_ask_the_same_indexes_in_order(settings_with, files, variables, order):
     settings = settings_with(files, **variables)
     assert Indexes(settings.host_environment()).remote == Indexes(settings.variables).remote == order
+
+
+def test_a_listed_project_may_turn_its_own_table_off(settings_with):
+    files = {"pyproject.toml": "project = {name = 'team', version = '1'}\n[tool.uv]\noverride-dependencies = ['six']"}
+    assert settings_with(files, pip=["--no-config", "./"]).indexes == (PYPI,)
+    with pytest.raises(BadInput, match="override-dependencies in"):
+        settings_with(files)
 
 
 def test_the_login_of_a_named_index_is_used_and_hidden(settings_with):

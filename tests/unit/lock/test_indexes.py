@@ -28,6 +28,8 @@ from tests.support.index import (
 )
 from tests.support.standin_image import StandInImage
 
+pytestmark = pytest.mark.slow
+
 PYTHON = "{}.{}".format(*sys.version_info)
 CPU = {"accelerator": "cpu", "torch": "2.12.0", "deepspeed": "0.20.2", "python": PYTHON}
 ROCM = {"accelerator": "rocm", "rocm": "7.2"}

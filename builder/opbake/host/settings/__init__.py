@@ -17,6 +17,7 @@ from opbake.host.settings import addresses, selection
 from opbake.host.settings.pip_config import Option, pip_options
 from opbake.host.settings.redaction import Redactor
 from opbake.host.settings.uv_config import uv_options
+from opbake.model.target import Target
 
 _PASSED_ON = (*addresses.PROXIES, "no_proxy", "NO_PROXY", *addresses.MIRRORS, "MAX_JOBS", "CCACHE_REMOTE_STORAGE")
 _PACKAGE_SETTING = re.compile("PIP_|UV_(?!CACHE_DIR|NO_CACHE)|OPBAKE_.*_MIRROR")
@@ -36,12 +37,12 @@ class Settings:
     resolver_options: tuple[str, ...] = ()
 
     @classmethod
-    def of_machine(cls, folder: Path = Path()) -> "Settings":
-        """Read the settings, with uv's files as seen from `folder`.
+    def of_machine(cls, *targets: Target) -> "Settings":
+        """Read the settings, and uv's file beside the targets' matrix.
 
         A malformed address or file is refused now, before a tool can print part of it in an error.
         """
-        env, pip, uv = os.environ, pip_options(), uv_options(folder)
+        env, pip, uv = os.environ, pip_options(), uv_options(targets)
         options = {name: list(values) for name, values in uv.items()}
         for name, option in pip.items():
             options.setdefault(name, []).append(option)

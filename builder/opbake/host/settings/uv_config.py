@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,11 +12,12 @@ from urllib.parse import quote
 from opbake.host.files import read_text
 from opbake.host.settings.pip_config import Option
 from opbake.model.errors import BadInput
+from opbake.model.target import Target
 
 _PATH_OPTIONS = ("find-links", "index-url", "extra-index-url")
 
 
-def uv_options(folder: Path) -> defaultdict[str, list[Option]]:
+def uv_options(targets: Sequence[Target]) -> defaultdict[str, list[Option]]:
     """Return every value of each option, in uv's order: variables, then the project's, user's and system's file."""
     options = defaultdict[str, list[Option]](list)
     for variable, value in os.environ.items():
@@ -26,7 +27,7 @@ def uv_options(folder: Path) -> defaultdict[str, list[Option]]:
             if name in ("index", "default-index"):
                 words = " ".join(map(_with_login, value.split()))
             options[name].append(Option(words, variable))
-    for path, table in _tables(folder.absolute()):
+    for path, table in _tables(targets):
         try:
             for name, value in _entries(table.get("pip", {}) | _without_pip(table), path.parent):
                 options[name].append(Option(value, f"{name} in {path}"))
@@ -78,20 +79,27 @@ def _with_login(index: str) -> str:
     return re.sub(r"^(https?://)([^/]*@)?", rf"\g<1>{user}:{password}@", named[2])
 
 
-def _tables(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _tables(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
     named = os.environ.get("UV_CONFIG_FILE")
     if named:
         yield Path(named).absolute(), _parse(Path(named))
         return
     if Option(os.environ.get("UV_NO_CONFIG", "")).is_on:
         return
-    yield from _project_table(folder)
+    for path, table in _project_table(targets[0].folder.resolve()) if targets else ():
+        # The matrix's reader has dealt with the file of a project that is listed under pip:.
+        if not all(_lists_project(target, path.parent) for target in targets):
+            yield path, table
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
     roots = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     system = [Path(root, "uv/uv.toml") for root in roots]
     for path in (user, *[path for path in system if path.is_file()][:1]):
         if path.is_file():
             yield path, _parse(path)
+
+
+def _lists_project(target: Target, folder: Path) -> bool:
+    return any(project.path.resolve() == folder for project in target.local_sources)
 
 
 def _project_table(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
