@@ -39,10 +39,10 @@ def run(
         raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
     LockPolicy(LockFolder.of(whole)).refuse_unusable(whole.targets)
     targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
-    known = [*BUMPED_KEYS, *dict.fromkeys(name_of(each) for one in targets for each in one.requested_packages)]
+    known = [*BUMPED_KEYS, *dict.fromkeys(name_of(line) for one in targets for line in one.requested_packages)]
     if name is not None and name not in known:
         raise BadInput("bad-option", f"No selected target asks for {only!r}.", suggest(name, known))
-    entries = frozenset(each.name for each in targets)
+    entries = frozenset(selection.name for selection in targets)
     plan = Plan(whole, entries, Resolver(settings, pull, print_note), Releases(settings), print_note)
     for key in (key for key in BUMPED_KEYS if name in (None, key)):
         plan.bump(key)
@@ -50,12 +50,10 @@ def run(
     if not dry_run:
         plan.apply()
     # What could move has moved, but a schedule must not take an unreadable index for "nothing new".
-    fix = "Check the network and the index's settings, or leave that pin out with --only or --target."
-    error = (
-        Unavailable("index-unavailable", f"Not every pin could be checked: {plan.unchecked[0]}", fix)
-        if plan.unchecked
-        else None
-    )
+    error = None
+    if plan.unchecked:
+        fix = "Check the network and the index's settings, or leave that pin out with --only or --target."
+        error = Unavailable("index-unavailable", f"Not every pin could be checked: {plan.unchecked[0]}", fix)
     if json:
         print_json({"ok": not error, **bump_json(plan), **({"error": error.as_json()} if error else {})})
     else:

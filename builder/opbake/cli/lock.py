@@ -27,18 +27,18 @@ def run(
     chosen, console = selected(matrix, accel, target), plain_console()
     resolver = Resolver(Settings.of_machine(*chosen.targets), pull, print_note)
     locks, results = LockFolder.of(chosen), []
-    for each in chosen.targets:
-        result = relock(resolver, each, locks.read(each), upgrade=upgrade)
+    for selection in chosen.targets:
+        result = relock(resolver, selection, locks.read(selection), upgrade=upgrade)
         results.append(result)
         if result.error:
-            print_error(result.error, f"{each.id} was not locked")
+            print_error(result.error, f"{selection.id} was not locked")
         elif result.lock:
-            locks.write(each, result.lock)
+            locks.write(selection, result.lock)
             for base in result.lock.unpinned_bases():
-                print_note(f"warning: {each.id}: {unpinned_warning(base)}")
+                print_note(f"warning: {selection.id}: {unpinned_warning(base)}")
             if not json:
-                console.print(f"{locks.path(each)}: {', '.join(result.describe_changes())}")
+                console.print(f"{locks.path(selection)}: {', '.join(result.describe_changes())}")
     if json:
-        targets = [each.as_json() | {"lock": str(locks.path(each.target))} for each in results]
-        print_json({"ok": not any(each.error for each in results), "targets": targets})
-    return min((each.error.exit_code for each in results if each.error), default=0)
+        targets = [result.as_json() | {"lock": str(locks.path(result.target))} for result in results]
+        print_json({"ok": not any(result.error for result in results), "targets": targets})
+    return min((result.error.exit_code for result in results if result.error), default=0)

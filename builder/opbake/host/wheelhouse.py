@@ -45,7 +45,7 @@ def stage(files: Mapping[str, Path], context: Path) -> None:
 
 
 def suits(file: PackageFile, target: Target) -> bool:
-    """Whether the target could install a file."""
+    """Tell whether the target could install a file."""
     if file.project == "deepspeed":
         return not file.is_wheel and file.release == full_version(target.deepspeed.version)
     if not file.is_wheel:

@@ -19,7 +19,7 @@ PER_PACKAGE_OPTIONS = ("--no-binary", "--only-binary")
 
 
 def layer_requirements(target: Target) -> dict[str, list[str]]:
-    """What each layer of Python packages asks for, up to DeepSpeed's own."""
+    """Return what each layer of Python packages asks for, up to DeepSpeed's own."""
     accelerator = target.accelerator
     layers = {
         "torch": [] if target.base_brings_torch else [f"torch=={target.torch_build}"],
@@ -31,24 +31,21 @@ def layer_requirements(target: Target) -> dict[str, list[str]]:
 
 
 def urls(target: Target) -> dict[str, str]:
-    named = map(Requirement, (*target.pip, *(each.requirement for each in target.extensions)))
-    return {str(canonicalize_name(each.name)): each.url for each in named if each.url}
+    named = map(Requirement, (*target.pip, *(extension.requirement for extension in target.extensions)))
+    return {str(canonicalize_name(package.name)): package.url for package in named if package.url}
 
 
 def provided_names(target: Target) -> list[str]:
-    """The packages that are built from the team's own choice of source, and must never come from an index."""
-    return [*(each.name for each in target.extensions), *(each.name for each in target.local_packages)]
+    """List the packages that are built from the team's own choice of source, and never come from an index."""
+    return [package.name for package in target.extensions] + [package.name for package in target.local_packages]
 
 
 def extension_requirement(extension: Extension, target: Target) -> str:
-    """Its source is chosen without uv, so constraints are applied here."""
+    """Apply the constraints to an extension, whose source is chosen without uv."""
     wanted = Requirement(extension.requirement)
     for constraint in map(Requirement, target.constraints):
-        if (
-            canonicalize_name(constraint.name) == extension.name
-            and not wanted.url
-            and applies(constraint, target.python)
-        ):
+        is_its_own = canonicalize_name(constraint.name) == extension.name and applies(constraint, target.python)
+        if is_its_own and not wanted.url:
             wanted.specifier &= constraint.specifier
     wanted.marker = None
     return str(wanted)

@@ -40,7 +40,7 @@ class Relocked:
         return {
             "id": self.target.id,
             "ok": self.error is None,
-            "changes": [dict(zip(("name", "before", "after"), each, strict=True)) for each in self.changes],
+            "changes": [dict(zip(("name", "before", "after"), change, strict=True)) for change in self.changes],
             **({"error": self.error.as_json()} if self.error else {}),
         }
 

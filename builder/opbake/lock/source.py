@@ -31,13 +31,13 @@ class Source:
 
 
 def read_source(deepspeed: DeepSpeed, earlier: Pin | None, settings: Settings) -> Source:
-    """With an `earlier` pin of the same source, other contents are refused."""
+    """Fetch DeepSpeed's source. With an `earlier` pin of the same source, other contents are refused."""
     with _fetched("fetch", source_request(deepspeed, earlier), f"DeepSpeed {deepspeed}", settings) as (pin, folder):
         return Source(pin, _requirements(folder))
 
 
 def read_extension(extension: Extension, line: str, python: str, settings: Settings) -> Source:
-    """Its setup.py would import torch, so its requirements are taken from what its files declare."""
+    """Fetch an extension's source, and read the requirements that it declares. Its setup.py would import torch."""
     with _fetched("sources", DownloadRequest(line, python, into=""), extension.name, settings) as (pin, folder):
         declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
         return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))

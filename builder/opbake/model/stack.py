@@ -30,5 +30,5 @@ class Stack:
 
     @property
     def torch_build(self) -> str:
-        """The version of torch's wheel, which names its channel unless that is the default index."""
+        """Return the version of torch's wheel, which names its channel unless that is the default index."""
         return full_version(self.torch) + (self.torch_channel and f"+{self.torch_channel}")

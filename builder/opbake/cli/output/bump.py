@@ -10,26 +10,27 @@ def _about(outcome: PinUpdate) -> tuple[str, str, str]:
 
 
 def _moved_packages(plan: Plan) -> list[tuple[str, str, str, str]]:
-    """Those that the matrix asks for. What they require is listed with the locks."""
+    """List the moved packages that the matrix asks for. What they require is listed with the locks."""
     targets: dict[tuple[str, str, str], list[str]] = {}
-    for each in plan.relocked.values():
-        asked = set(map(name_of, each.target.requested_packages))
-        for name, old, new in each.changes:
+    for result in plan.relocked.values():
+        asked = set(map(name_of, result.target.requested_packages))
+        for name, old, new in result.changes:
             if name in asked and old and new:
-                targets.setdefault((name, old, new), []).append(each.target.id)
+                targets.setdefault((name, old, new), []).append(result.target.id)
     return [(name, ", ".join(ids), old, new) for (name, old, new), ids in targets.items()]
 
 
 def bump_markdown(plan: Plan) -> str:
-    moved = [(*_about(each), str(each.after)) for each in plan.outcomes if each.after] + _moved_packages(plan)
+    moved = [(*_about(outcome), str(outcome.after)) for outcome in plan.outcomes if outcome.after]
+    moved += _moved_packages(plan)
     parts = ["## Bumped\n", table(("pin", "targets", "from", "to"), moved)] if moved else ["No pin can move.\n"]
-    held = [(*_about(each)[:2], each.why_not_newer) for each in plan.outcomes if each.why_not_newer]
+    held = [(*_about(outcome)[:2], outcome.why_not_newer) for outcome in plan.outcomes if outcome.why_not_newer]
     held += [("pip: packages", name, error.message) for name, error in plan.package_errors.items()]
     held += [("pip: packages", name, "the target has no lock") for name in plan.unlocked]
     if held:
         parts += ["## Held back\n", table(("pin", "targets", "because"), held)]
     if plan.relocked:
-        rows = [(each.target.id, line) for each in plan.relocked.values() for line in each.describe_changes()]
+        rows = [(result.target.id, line) for result in plan.relocked.values() for line in result.describe_changes()]
         parts += ["## Locks\n", table(("target", "change"), rows)]
     return "\n".join(parts)
 
@@ -37,15 +38,15 @@ def bump_markdown(plan: Plan) -> str:
 def bump_json(plan: Plan) -> dict[str, object]:
     pins = [
         {
-            "key": each.pin.key,
-            "line": each.pin.place[0],
-            "entries": each.pin.entries,
-            "before": each.pin.typed,
-            "after": str(each.after or each.pin.typed),
-            "held_back": each.why_not_newer or None,
+            "key": outcome.pin.key,
+            "line": outcome.pin.place[0],
+            "entries": outcome.pin.entries,
+            "before": outcome.pin.typed,
+            "after": str(outcome.after or outcome.pin.typed),
+            "held_back": outcome.why_not_newer or None,
         }
-        for each in plan.outcomes
+        for outcome in plan.outcomes
     ]
-    packages = [dict(zip(("name", "targets", "before", "after"), each, strict=True)) for each in _moved_packages(plan)]
-    locks = [each.as_json() for each in plan.relocked.values()]
+    packages = [dict(zip(("name", "targets", "before", "after"), row, strict=True)) for row in _moved_packages(plan)]
+    locks = [result.as_json() for result in plan.relocked.values()]
     return {"changed": plan.changed, "pins": pins, "packages": packages, "locks": locks, "summary": bump_markdown(plan)}

@@ -139,7 +139,7 @@ class Indexes:
         return []
 
     def _is_published(self, file: PackageFile) -> bool:
-        """Whether a remote index has this very file or, for one that the target cannot use, at least its release."""
+        """Tell whether a remote index has this very file or, if the target cannot use it, at least its release."""
         if not self.remote:
             return False
         published: Iterator[PackageFile] = (twin for index in self.remote for twin in self._page(index, file.project))

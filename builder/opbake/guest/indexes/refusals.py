@@ -20,7 +20,7 @@ def unbuilt_package(printed: str) -> str:
 
 
 def lacks_torch(printed: str) -> bool:
-    """Whether an isolated build failed for want of torch."""
+    """Tell whether an isolated build failed for want of torch."""
     return bool(_LACKS_TORCH.search(" ".join(printed.split())))
 
 
@@ -28,8 +28,8 @@ def refuse_unknown_extras(printed: str, asked: Iterable[str]) -> None:
     """Turn uv's warning into an error, where it is about an extra that the team asked for."""
     unknown = {(canonical_name(name), canonical_name(extra)) for name, extra in _UNKNOWN_EXTRA.findall(printed)}
     for line in asked:
-        extras = re.match(r"[\w.-]+ *\[(.*?)\]", line)
-        for extra in extras[1].replace(" ", "").split(",") if extras else ():
+        extras = "".join(re.findall(r"^[\w.-]+ *\[(.*?)\]", line))
+        for extra in extras.replace(" ", "").split(","):
             if (name_in(line), canonical_name(extra)) in unknown:
                 fix = "Correct or remove the extra, or ask for a release that has it."
                 raise StepError("unresolvable", f"{name_in(line)} has no extra named {extra}.", fix)

@@ -103,7 +103,7 @@ def _needs_building(request: WheelsRequest, name: str, line: str) -> bool:
 
 
 def build_missing(request: WheelsRequest) -> None:
-    """Of the layer's packages and all that they require, build those that no index has a wheel of."""
+    """Build the layer's packages, and those that they require, where no index has a wheel."""
     built = built_wheels()
     pins = request.pins
     if pins is None:

@@ -29,8 +29,9 @@ def pip_options() -> dict[str, Option]:
     options = {}
     for section in ("global", "install"):
         for path, parser in files.items():
-            for name, value in parser.items(section) if section in parser else ():
-                options[name.replace("_", "-")] = Option(value, f"{name} in {path}")
+            if section in parser:
+                for name, value in parser.items(section):
+                    options[name.replace("_", "-")] = Option(value, f"{name} in {path}")
     for name, value in os.environ.items():
         if name.startswith("PIP_") and value:
             options[name.removeprefix("PIP_").lower().replace("_", "-")] = Option(value, name)

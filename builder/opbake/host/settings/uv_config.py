@@ -29,21 +29,17 @@ def uv_options(targets: Sequence[Target]) -> defaultdict[str, list[Option]]:
             options[name].append(Option(words, variable))
     for path, table in _tables(targets):
         try:
-            for name, value in _entries(table.get("pip", {}) | _without_pip(table), path.parent):
+            for name, value in _entries(table | table.get("pip", {}), path.parent):
                 options[name].append(Option(value, f"{name} in {path}"))
         except (AttributeError, KeyError, TypeError):
             raise _malformed(path) from None
     return options
 
 
-def _without_pip(table: dict[str, Any]) -> dict[str, Any]:
-    """Return the top-level options that the `pip` table does not override."""
-    return {name: value for name, value in table.items() if name != "pip" and name not in table.get("pip", {})}
-
-
 def _entries(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
     for name, value in table.items():
-        for item in value if isinstance(value, list) else [value]:
+        items = value if isinstance(value, list) else [value]
+        for item in items:
             if name == "index":
                 yield from _index(item, folder)
             elif name in _PATH_OPTIONS:
@@ -86,10 +82,8 @@ def _tables(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
         return
     if Option(os.environ.get("UV_NO_CONFIG", "")).is_on:
         return
-    for path, table in _project_table(targets[0].folder.resolve()) if targets else ():
-        # The matrix's reader has dealt with the file of a project that is listed under pip:.
-        if not all(_lists_project(target, path.parent) for target in targets):
-            yield path, table
+    if targets:
+        yield from _project_table(targets)
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
     roots = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     system = [Path(root, "uv/uv.toml") for root in roots]
@@ -98,19 +92,20 @@ def _tables(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield path, _parse(path)
 
 
-def _lists_project(target: Target, folder: Path) -> bool:
-    return any(project.path.resolve() == folder for project in target.local_sources)
-
-
-def _project_table(folder: Path) -> list[tuple[Path, dict[str, Any]]]:
-    """Find the nearest uv.toml, or pyproject.toml with `[tool.uv]`."""
-    for parent in (folder, *folder.parents):
-        own, project = parent / "uv.toml", parent / "pyproject.toml"
+def _project_table(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yield the nearest uv.toml, or pyproject.toml with `[tool.uv]`, from the matrix's folder upwards."""
+    start = targets[0].folder.resolve()
+    for folder in (start, *start.parents):
+        # The matrix's reader has dealt with the file of a project that is listed under pip:.
+        if all(folder in (project.path.resolve() for project in target.local_sources) for target in targets):
+            return
+        own, project_file = folder / "uv.toml", folder / "pyproject.toml"
         if own.is_file():
-            return [(own, _parse(own))]
-        if project.is_file() and "tool.uv" in read_text(project):
-            return [(project, _parse(project).get("tool", {}).get("uv", {}))]
-    return []
+            yield own, _parse(own)
+            return
+        if project_file.is_file() and "tool.uv" in read_text(project_file):
+            yield project_file, _parse(project_file).get("tool", {}).get("uv", {})
+            return
 
 
 def _parse(path: Path) -> dict[str, Any]:

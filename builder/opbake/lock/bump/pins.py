@@ -36,10 +36,10 @@ class TypedPin:
         return Version(self.typed)
 
     def may_become(self, version: Version) -> bool:
-        """On an axis, only the newest value leaves its series, so that the axis keeps its spread."""
-        newer = [each for each in self.siblings if each > self.version]
+        """Allow only the newest value of an axis to leave its series, so that the axis keeps its spread."""
+        newer = [sibling for sibling in self.siblings if sibling > self.version]
         series = self.version.release[:2]
-        in_reach = version.release[:2] == series and all(each.release[:2] != series for each in newer)
+        in_reach = version.release[:2] == series and all(sibling.release[:2] != series for sibling in newer)
         return version > self.version and (in_reach or not newer)
 
 
@@ -75,14 +75,17 @@ def _text(item: Located) -> str:
 
 
 def _releases(section: Section, key: str) -> list[Located]:
-    """A commit in git has no newer version."""
+    """List the typed releases. A commit in git has no newer version."""
     return [item for item in section.items(key) if isinstance(item.value, str)]
 
 
 def _exclusions(section: Section, key: str, version: str) -> Iterator[Place]:
     for exclusion in section.items("exclude"):
         named = exclusion.value.get(key) if isinstance(exclusion.value, dict) else None
-        for item in named.value if named and isinstance(named.value, list) else filter(None, [named]):
+        if not named:
+            continue
+        items = named.value if isinstance(named.value, list) else [named]
+        for item in items:
             if full_version(_text(item)) == full_version(version):
                 yield item.place
 
@@ -90,7 +93,7 @@ def _exclusions(section: Section, key: str, version: str) -> Iterator[Place]:
 def with_version(content: bytes, pin: TypedPin, version: Version) -> bytes:
     encoding = encoding_of(content)
     text = content.decode(encoding, "surrogateescape")
-    starts = [0, *(each.end() for each in LINE_BREAK.finditer(text))]
+    starts = [0, *(line_break.end() for line_break in LINE_BREAK.finditer(text))]
     old = re.compile(
         rf"(?:(?<![\w.&])|(?<=[vV])){re.escape(full_version(pin.typed).removesuffix('.0'))}(\.0)?(?![\w.])"
     )

@@ -78,20 +78,20 @@ class Plan:
 
     @property
     def changed(self) -> bool:
-        return any(each.after for each in self.outcomes) or any(each.changes for each in self.relocked.values())
+        return any(pin.after for pin in self.outcomes) or any(lock.changes for lock in self.relocked.values())
 
     @property
     def unchecked(self) -> list[str]:
-        """Why some pins could not be compared with an index."""
-        of_packages = (each.message for each in self.package_errors.values() if isinstance(each, Unavailable))
-        return [*(each.why_not_newer for each in self.outcomes if each.unchecked), *of_packages]
+        """List why some pins could not be compared with an index."""
+        of_packages = (error.message for error in self.package_errors.values() if isinstance(error, Unavailable))
+        return [*(outcome.why_not_newer for outcome in self.outcomes if outcome.unchecked), *of_packages]
 
     def apply(self) -> None:
-        """The locks come first: one that is ahead of its matrix is only stale, and the next bump repairs it."""
-        for each in self.relocked.values():
-            if each.lock:
-                self._locks.write(each.target, each.lock)
-        if any(each.after for each in self.outcomes):
+        """Write the locks, then the matrix. A lock that is ahead is only stale, and the next bump repairs it."""
+        for result in self.relocked.values():
+            if result.lock:
+                self._locks.write(result.target, result.lock)
+        if any(outcome.after for outcome in self.outcomes):
             write_atomically(self.original.path, self._content)
         kept = {target.id for target in self._targets}
         for renamed in (target for target in self.original.targets if target.id not in kept):
@@ -147,5 +147,5 @@ def _why_held(pin: TypedPin, users: Sequence[Target]) -> str:
         return "it is marked `opbake: hold`"
     # As in pytorch/pytorch:2.8.0-cuda12.8, but not nvidia/cuda:12.8.0.
     named = re.compile(rf"torch[a-z_:/-]*{re.escape(pin.typed)}(?![0-9])")
-    from_base = any(each.base_brings_torch or named.search(each.base) for each in users)
+    from_base = any(target.base_brings_torch or named.search(target.base) for target in users)
     return "it comes with the base image" if pin.key == "torch" and from_base else ""

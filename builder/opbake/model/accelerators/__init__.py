@@ -10,7 +10,7 @@ from opbake.model.text import suggest
 
 __all__ = ["ACCELERATORS", "Accelerator", "Fit", "find_accelerator"]
 
-ACCELERATORS: dict[str, Accelerator] = {each.name: each for each in (Cuda(), Rocm(), Gaudi(), Cpu())}
+ACCELERATORS: dict[str, Accelerator] = {kind.name: kind() for kind in (Cuda, Rocm, Gaudi, Cpu)}
 
 
 def find_accelerator(typed: str) -> Accelerator:

@@ -60,7 +60,7 @@ class Accelerator:
     log_files: tuple[str, ...] = ()
 
     def matches_torch(self, marks: Collection[str]) -> bool:
-        """Whether a torch with these toolkits and vendor packages is meant for this accelerator."""
+        """Tell whether a torch with these toolkits and vendor packages is meant for this accelerator."""
         return self.torch_toolkit in marks
 
     def default_toolkit(self, torch: str) -> str:
@@ -79,7 +79,7 @@ class Accelerator:
         return ()
 
     def toolkit_index(self, stack: Stack) -> str:
-        """The vendor's own package index, if the toolchain's wheels come from there."""
+        """Return the vendor's own package index, if the toolchain's wheels come from there."""
         return ""
 
     def parse_arch(self, typed: str) -> str:
@@ -89,57 +89,57 @@ class Accelerator:
         yield from ()
 
     def suitable_ops(self, stack: Stack, ops: Iterable[Op]) -> list[Op]:
-        """Those that can be built for this stack's archs."""
+        """List the ops that can be built for this stack's archs."""
         return [op for op in ops if not any(self.invalid_values(replace(stack, ops=(op,))))]
 
     def archs_below(self, stack: Stack, capability: int) -> list[str]:
-        """Those of the stack's archs that are older than a major compute capability."""
+        """List the stack's archs that are older than a major compute capability."""
         return []
 
     def oldest_driver(self, toolkit: str) -> int:
-        """The major version of the first driver that serves a toolkit, or 0 if there is no such rule."""
+        """Return the major version of the first driver that serves a toolkit, or 0 if there is no such rule."""
         return 0
 
     def run_flags(self, engine: str) -> tuple[str, ...]:
-        """What `ENGINE run` needs to hand the device to a container."""
+        """Return what `ENGINE run` needs to hand the device to a container."""
         return ()
 
     def device_flag_choices(self, engine: str) -> tuple[tuple[str, ...], ...]:
-        """Each documented way to do that, in the order to try them, before any group is added."""
+        """List each documented way to do that, in the order to try them, before any group is added."""
         return (self.run_flags(engine),)
 
     def group_flags(self, engine: str, groups: Collection[int]) -> tuple[str, ...]:
-        """What admits a container's user to device nodes that have these groups inside it."""
+        """Return the flags that admit a container's user to device nodes that have these groups inside it."""
         if engine == "podman" and _UNMAPPED_GROUP in groups:
             return ("--group-add=keep-groups",)
         return tuple(f"--group-add={group}" for group in sorted(groups))
 
     def driver_error(self, error_line: str) -> str:
-        """The part of an engine's error, if any, in which the vendor's runtime finds the driver too old."""
+        """Return the part of an engine's error, if any, in which the vendor's runtime finds the driver too old."""
         return ""
 
     def driver_mismatch(self, driver: str, toolkit: str) -> str:
-        """Why a driver does not suit an image's toolkit. Empty if it does, or if no rule tells."""
+        """Say why a driver does not suit an image's toolkit. Say nothing if it does, or if no rule tells."""
         major, oldest = driver.split(".")[0], self.oldest_driver(toolkit)
         if major.isdecimal() and int(major) < oldest:
             return f"{self.name} {toolkit} needs driver {oldest} or later, and the machine has {driver}"
         return ""
 
     def card_arch(self, capability: str, gfx: str) -> str:
-        """A card's arch, from what torch says of it."""
+        """Name a card's arch, from what torch says of it."""
         return ""
 
     def known_code(self, names: Iterable[str]) -> list[str]:
-        """Those of torch's arch names that are this accelerator's."""
+        """List those of torch's arch names that are this accelerator's."""
         return []
 
     def fit(self, arch: str, code: Collection[str]) -> Fit:
         return Fit.NONE
 
     def lacks_exactly(self, arch: str, code: Collection[str]) -> bool:
-        """Whether a build that was asked for `arch` left part of it out."""
+        """Tell whether a build that was asked for `arch` left part of it out."""
         return arch not in code
 
     def unasked_code(self, archs: Collection[str], code: Collection[str]) -> list[str]:
-        """What a build that was asked for `archs` added to them."""
+        """List what a build that was asked for `archs` added to them."""
         return sorted(set(code) - set(archs))

@@ -18,7 +18,7 @@ _NVCC_ARCHS = {
     "12.9": "5.0 5.2 6.0 6.1 7.0 7.5 8.0 8.6 8.7 8.9 9.0 10.0 10.1 10.3 12.0 12.1",
     "13.0": "7.5 8.0 8.6 8.7 8.8 8.9 9.0 10.0 10.3 11.0 12.0 12.1",
 }
-# The most that torch's x86-64 wheels hold for each CUDA. Verification reads the installed torch's own list.
+# The most that torch's x86-64 wheels hold for built CUDA. Verification reads the installed torch's own list.
 _TORCH_ARCHS = {
     "11.8": "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90",
     "12.8": "sm_70 sm_75 sm_80 sm_86 sm_90 sm_100 sm_120",
@@ -153,8 +153,8 @@ class Cuda(Accelerator):
 
     def fit(self, arch: str, code: Collection[str]) -> Fit:
         card = _Arch.read(arch)
-        usable = [each for each in map(_Arch.read, code) if each.runs_on(card)]
-        return max((Fit.COMPILED_BY_DRIVER if each.ptx else Fit.NATIVE for each in usable), default=Fit.NONE)
+        usable = [built for built in map(_Arch.read, code) if built.runs_on(card)]
+        return max((Fit.COMPILED_BY_DRIVER if built.ptx else Fit.NATIVE for built in usable), default=Fit.NONE)
 
     def lacks_exactly(self, arch: str, code: Collection[str]) -> bool:
         wanted = _Arch.read(arch)

@@ -119,7 +119,7 @@ class Rocm(Accelerator):
 
     def fit(self, arch: str, code: Collection[str]) -> Fit:
         processor, *features = arch.split(":")
-        for built_for, *needs in (each.split(":") for each in code):
+        for built_for, *needs in (name.split(":") for name in code):
             # Code with no setting for a feature runs either way, and so may a card named with none.
             contradicted = any(need[:-1] == has[:-1] and need != has for need in needs for has in features)
             if built_for == processor and not contradicted:

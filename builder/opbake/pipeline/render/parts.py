@@ -22,12 +22,14 @@ _SHARED_LAYERS = 4
 
 
 def torch_parts(target: Target) -> dict[str, str]:
-    """The layers below torch's own, each with a pattern for its packages. A package goes to the first that matches."""
+    """Return a pattern for each layer below torch's own. A package goes to the first layer that matches."""
     if target.base_brings_torch:
         return {}
-    parts = _TORCH_PARTS.get(target.accelerator.torch_toolkit or "", {})
-    patterns = list(parts.values())
-    return {name: "".join(f"(?!{each})" for each in patterns[:n]) + patterns[n] for n, name in enumerate(parts)}
+    parts, taken = {}, ""
+    for name, pattern in _TORCH_PARTS.get(target.accelerator.torch_toolkit, {}).items():
+        parts[name] = taken + pattern
+        taken += f"(?!{pattern})"
+    return parts
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -35,7 +37,7 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def package_parts(names: Iterable[str], direct: Collection[str]) -> dict[str, list[str]]:
-    """A package's layer follows from its name, so it stays the same when others come and go.
+    """Give each package a layer by its name, so that it stays there when others come and go.
 
     Those that the matrix names get a layer each, if they are few.
     """
