@@ -165,7 +165,7 @@ class _Walk:
             return
         for code in code_in(path):
             code_place = place / code.relative_to(path)
-            if self._ignore_file.ignores(code_place) or not self._named.isdisjoint(self._between(place, code_place)):
+            if self._ignore_file.ignores(code_place) or self._is_named_within(place, code_place):
                 continue
             if is_harmless(code):
                 self._named.add(code_place)
@@ -175,9 +175,8 @@ class _Walk:
         if place not in self._named and path != self._home / "dist":
             self._listing.left_out.append(self._root / place)
 
-    @staticmethod
-    def _between(top: PurePosixPath, place: PurePosixPath) -> list[PurePosixPath]:
-        return [path for path in (place, *place.parents) if path.is_relative_to(top)]
+    def _is_named_within(self, top: PurePosixPath, place: PurePosixPath) -> bool:
+        return any(path in self._named for path in (place, *place.parents) if path.is_relative_to(top))
 
     def _holds_teams_files(self, folder: Path) -> bool:
         entries = set(folder.iterdir()) - own_entries(folder, self._home)

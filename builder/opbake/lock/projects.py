@@ -45,13 +45,13 @@ def backend_variables(target: Target) -> dict[str, str]:
 
 
 def require_indexes(target: Target, configured: Iterable[str]) -> None:
-    """Stop if a project's [tool.uv] names an index that is not among the machine's indexes and find-links."""
+    """Stop if a project's [tool.uv.sources] names an index that is not among the machine's indexes and find-links."""
     known = set(map(_address, configured))
     for package in target.local_sources:
         for index in package.indexes:
-            if _address(index.url) not in known:
-                message = f"{package.name} takes packages from {index.url}, which is not set on this machine."
-                fix = f"Add it to {index.variable}. If another index serves them here, add `--no-config` under pip:."
+            if _address(index) not in known:
+                message = f"{package.name} takes packages from {index}, which is not set on this machine."
+                fix = "Add it to PIP_EXTRA_INDEX_URL, or write `--no-sources-package NAME` under pip:."
                 raise BadInput("missing-index", message, fix)
 
 

@@ -33,15 +33,6 @@ def applies(requirement: Requirement, python: str, extras: frozenset[str] = froz
 
 
 @dataclass(frozen=True)
-class ProjectIndex:
-    """An index that a project's [tool.uv] names."""
-
-    url: str
-    variable: str
-    """The machine's setting that adds it."""
-
-
-@dataclass(frozen=True)
 class LocalPackage:
     """A project folder, a wheel or a source archive among the team's own files."""
 
@@ -56,7 +47,8 @@ class LocalPackage:
     asks_git: bool = False
     """Its build backend takes the version or the list of files from git."""
     asks_branch: bool = False
-    indexes: tuple[ProjectIndex, ...] = ()
+    indexes: tuple[str, ...] = ()
+    """Those that its [tool.uv.sources] takes packages from."""
 
     @property
     def requirement(self) -> str:

@@ -43,17 +43,10 @@ def test_a_local_fork_is_installed_with_its_own_requirements(load, project, uv):
     assert (local_names(target), target.pip) == (["trainer", "tabulate[wide]"], ("wcwidth",))
 
 
-def test_a_member_inherits_the_sources_and_settings_of_its_workspace(load, tmp_path):
-    root = """[tool.uv]
-    workspace.members = ['libs/*']
-    sources.tabulate.workspace = true
-    constraint-dependencies = ['wcwidth<1']
-    prerelease = 'allow'
-    no-binary-package = ['wcwidth']"""
+def test_a_member_inherits_the_sources_of_its_workspace(load, tmp_path):
+    root = "tool.uv = {workspace.members = ['libs/*'], sources.tabulate.workspace = true, prerelease = 'allow'}"
     write_files(tmp_path, {"pyproject.toml": root, "libs/a/pyproject.toml": TRAINER, "libs/b/pyproject.toml": FORK})
-    (target,) = load("cpu: {pip: [./libs/a]}")
-    assert (local_names(target), target.constraints) == (["trainer", "tabulate[wide]"], ("wcwidth<1",))
-    assert target.pip_options == ("--prerelease=allow", "--no-binary=wcwidth")
+    assert local_names(load("cpu: {pip: [./libs/a]}")[0]) == ["trainer", "tabulate[wide]"]
 
 
 def test_a_project_whose_backend_must_be_asked_gets_its_sources_too(load, project, tmp_path):
@@ -76,41 +69,41 @@ def test_a_git_source_becomes_a_url_unless_the_matrix_gives_another_place(load, 
     [
         ("tool.uv.override-dependencies = ['six==1']", "--no-config"),
         ("tool.uv.pip.exclude-newer = '2025-01-01'", "--no-config"),
+        ("tool.uv.constraint-dependencies = ['six==1']", "--no-config"),
+        (INDEX, "--no-config"),
         ("tool.uv.sources.torch.url = 'https://example.com/torch.whl'", "--no-sources-package torch"),
     ],
 )
-def test_what_cannot_be_obeyed_is_refused_until_the_fix_is_written(load, refused, project, uv, cure):
-    project(uv)
-    (problem,) = refused("cpu: {pip: [./]}")
+def test_what_cannot_be_obeyed_is_refused_until_the_fix_is_written(load, refused, tmp_path, uv, cure):
+    write_files(tmp_path, {"lib/pyproject.toml": TRAINER + uv})
+    (problem,) = refused("cpu: {pip: [./lib]}")
     assert f"`{cure}`" in problem.hint
-    assert load(f"cpu: {{pip: [./, {cure}]}}")
+    assert load(f"cpu: {{pip: [./lib, {cure}]}}")
 
 
-@pytest.mark.parametrize(
-    "uv", ["tool.uv.sources = 3", "tool.uv.sources.tabulate.path = 'absent'", "tool.uv.index = [1]"]
-)
+@pytest.mark.parametrize("uv", ["tool.uv.sources = 3", "tool.uv.sources.tabulate.path = 'absent'"])
 def test_a_broken_table_is_bad_input(refused, project, uv):
     project(uv)
     assert "[tool.uv" in refused("cpu: {pip: [./]}")[0].message
 
 
-@pytest.mark.parametrize("uv", [INDEX, f"tool.uv.sources.tabulate.index = 'corp'\n{INDEX}explicit = true"])
-def test_a_projects_index_must_be_set_on_the_machine(load, project, uv):
-    project(uv)
+def test_the_index_of_a_source_must_be_set_on_the_machine(load, project):
+    project(f"tool.uv.sources.tabulate.index = 'corp'\n{INDEX}explicit = true")
     (target,) = load("cpu: {pip: [./]}")
     with pytest.raises(BadInput, match=r"from https://corp\.example/simple/, which"):
         require_indexes(target, ["https://pypi.org/simple"])
     require_indexes(target, ["https://other:login@corp.example/simple"])
-    require_indexes(load("cpu: {pip: [./, --no-config]}")[0], [])
+    require_indexes(load("cpu: {pip: [./, --no-sources-package tabulate]}")[0], [])
 
 
-def test_the_usual_settings_of_a_torch_project_stop_nothing(load, project):
-    project("""[tool.uv]
+def test_the_usual_settings_of_a_torch_project_stop_nothing(load, tmp_path):
+    uv = """[tool.uv]
     package = true
     no-build-isolation-package = ['flash-attn']
     sources.torch.index = 'pytorch'
-    index = [{name = 'pytorch', url = 'https://download.pytorch.org/whl/cu128', explicit = true}]""")
-    require_indexes(load("cpu: {pip: [./]}")[0], [])
+    index = [{name = 'pytorch', url = 'https://download.pytorch.org/whl/cu128', explicit = true}]"""
+    write_files(tmp_path, {"lib/pyproject.toml": TRAINER + uv})
+    require_indexes(load("cpu: {pip: [./lib]}")[0], [])
 
 
 def test_an_extra_that_does_not_exist_is_refused(load, refused, project, tmp_path):

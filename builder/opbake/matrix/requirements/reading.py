@@ -57,7 +57,7 @@ class PackageReader:
         pip, constraints, hashes = [], [], {}
         local: dict[str, LocalPackage] = {}
         extensions: dict[str, Extension] = {}
-        items, options = self._with_dependencies(target)
+        items = self._with_dependencies(target)
         wheels = {
             item.wanted.name
             for item in items
@@ -88,20 +88,19 @@ class PackageReader:
             pip=tuple(text for text in dict.fromkeys(pip) if name_of(text) not in {*extensions, *local}),
             hashes=hashes,
             constraints=tuple(dict.fromkeys(constraints)),
-            pip_options=tuple(dict.fromkeys(options)),
+            pip_options=tuple(dict.fromkeys(self._options)),
             local_packages=tuple(local.values()),
             extensions=tuple(extensions.values()),
         )
 
-    def _with_dependencies(self, target: Target) -> tuple[list[_Item], list[str]]:
-        """Return the items and the options for uv, with all that the local packages add to them."""
-        items, options = list(self._items), list(self._options)
+    def _with_dependencies(self, target: Target) -> list[_Item]:
+        """Return the items, followed by all that the local packages require."""
+        items = list(self._items)
         needed = [
             item.wanted for item in items if not item.is_constraint and applies(item.wanted.requirement, target.python)
         ]
         placed = {wanted.name: wanted for wanted in needed if wanted.local or wanted.requirement.url}
-        extensions = {item.wanted.name for item in items if item.extension}
-        reader = DependencyReader(target.python, placed, extensions, self._switches)
+        reader = DependencyReader(target.python, placed, self._folder.resolve(), self._switches)
         opened = set()
         # The list grows on the way, as a project's sources may name further projects.
         for number, item in enumerate(items):
@@ -114,12 +113,10 @@ class PackageReader:
             except InvalidValue as invalid:
                 self._report(item.origin, invalid)
                 continue
-            package = replace(package, indexes=tuple(dict.fromkeys(needs.indexes)))
+            package = replace(package, indexes=tuple(need for need in needs if isinstance(need, str)))
             items[number] = replace(item, wanted=replace(item.wanted, local=package))
-            items += [_Item(wanted, item.origin, is_dependency=True) for wanted in needs.wanted]
-            items += [_Item(Wanted(limit), item.origin, True, is_dependency=True) for limit in needs.constraints]
-            options += needs.options
-        return items, options
+            items += [_Item(need, item.origin, is_dependency=True) for need in needs if isinstance(need, Wanted)]
+        return items
 
     def _read(
         self, origin: _Origin, beside: Path, *, is_constraint: bool = False, extension: ExtensionEntry | None = None
@@ -177,7 +174,7 @@ def _merged(package: LocalPackage, earlier: LocalPackage | None) -> LocalPackage
         message = f"{package.name} is taken from both {earlier.path} and {package.path}."
         raise InvalidValue(message, "Name only the right one under pip:.")
     extras = tuple(sorted({*earlier.extras, *package.extras}))
-    return replace(earlier, extras=extras, indexes=tuple(dict.fromkeys((*earlier.indexes, *package.indexes))))
+    return replace(earlier, extras=extras, indexes=(*earlier.indexes, *package.indexes))
 
 
 def _check_against_matrix(item: _Item, target: Target) -> None:

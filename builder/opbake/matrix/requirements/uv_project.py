@@ -1,8 +1,8 @@
-"""What a local project's [tool.uv] says about the packages to install. Each such setting is obeyed or refused."""
+"""Where a local project's [tool.uv.sources] takes its dependencies from."""
 
 import contextlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,13 @@ from opbake.matrix.requirements.lines import Wanted, parse_requirement
 from opbake.matrix.requirements.projects import declared_by, local_package, read_toml
 from opbake.matrix.urls import check_url
 from opbake.model.errors import InvalidValue
-from opbake.model.packages import ProjectIndex, applies, name_of
+from opbake.model.packages import applies, name_of
 
-_REFUSED = (
-    "override-dependencies exclude-dependencies build-constraint-dependencies dependency-metadata exclude-newer "
-    "exclude-newer-package resolution no-index config-settings config-settings-package extra-build-variables "
-    "extra-build-dependencies no-build-isolation no-build-isolation-package"
+# The settings that change what is installed, whole or with `-package` at the end.
+_SELECTING = re.compile(
+    r"(\w+-)?(constraint|override|exclude)-dependencies|dependency-metadata|exclude-newer|resolution|prerelease|index"
+    r"|(extra-)?index-url|find-links|no-(index|binary|build)|only-binary|config-settings|extra-build-variables"
 )
-_DEFAULTS = {"resolution": "highest"}
-_INDEX_KEYS = {"index-url": "PIP_INDEX_URL", "extra-index-url": "PIP_EXTRA_INDEX_URL", "find-links": "PIP_FIND_LINKS"}
-_FORMAT_KEYS = {"no-binary": "--no-binary", "no-build": "--only-binary", "only-binary": "--only-binary"}
 # The matrix chooses the index of these.
 _TORCH_AND_COMPANIONS = re.compile(r"torch(vision|audio)?|(pytorch-)?triton(-\w+)?")
 _PYPI = re.compile(r"https://pypi\.(python\.)?org/simple/?")
@@ -36,57 +33,34 @@ class UvProject:
     folder: Path
     root: Path
     """The root of its workspace, or else the project itself."""
-    settings: Table
-    """As uv does, these come from the root."""
 
     @classmethod
     def at(cls, folder: Path) -> "UvProject":
         folder = folder.resolve()
-        root = next((parent for parent in folder.parents if folder in _members(parent)), folder)
-        settings = {**_tool_uv(root), **read_toml(root / "uv.toml")}
-        return cls(folder, root, {**settings, **settings.get("pip", {})})
+        return cls(folder, next((parent for parent in folder.parents if folder in _members(parent)), folder))
 
-    def refuse_other_settings(self, extensions: Collection[str]) -> None:
-        for key in _REFUSED.split():
-            value = self.settings.get(key)
-            # An extension is built without isolation, and beside torch, which is all that these two ask for.
-            is_met = key in ("no-build-isolation-package", "extra-build-dependencies") and all(
-                canonicalize_name(name) in extensions for name in value or ()
-            )
-            if value and value != _DEFAULTS.get(key) and not is_met:
-                fix = "Say the same under pip: or extensions:, and add `--no-config` under pip: to leave [tool.uv] out."
-                raise InvalidValue(f"opbake cannot obey `{key}` of [tool.uv] in {self.root}.", fix)
-
-    def constraints(self) -> list[Requirement]:
-        return [parse_requirement(text) for text in self.settings.get("constraint-dependencies", ())]
-
-    def options(self) -> list[str]:
-        """Return the settings that uv also takes as options."""
-        options = [f"--prerelease={self.settings['prerelease']}"] if "prerelease" in self.settings else []
-        for key, option in _FORMAT_KEYS.items():
-            value = self.settings.get(key) or []
-            names = [":all:"] if value is True else value
-            options += [f"{option}={name}" for name in (*names, *self.settings.get(f"{key}-package", ()))]
-        return options
-
-    def general_indexes(self) -> list[ProjectIndex]:
-        """Return the indexes that are searched for every package."""
-        indexes = [self._index(table) for table in self._index_tables() if not table.get("explicit")]
-        for key, variable in _INDEX_KEYS.items():
-            value = self.settings.get(key, [])
-            urls = [value] if isinstance(value, str) else value
-            indexes += [ProjectIndex(self._absolute(url), variable) for url in urls]
-        return [index for index in indexes if not (_PYPI.fullmatch(index.url) or "download.pytorch.org" in index.url)]
+    def refuse_unread_settings(self, home: Path) -> None:
+        """Stop at settings that nothing obeys. As in uv, only those nearest to the matrix's folder, `home`, count."""
+        if self.root == next(filter(_settings, (home, *home.parents)), None):
+            return
+        settings = _settings(self.root)
+        settings["index"] = [index for index in settings.get("index", ()) if not index.get("explicit")]
+        for key, value in settings.items():
+            if value and _SELECTING.fullmatch(key.removesuffix("-package")):
+                message = f"uv's `{key}` in {self.root} would be dropped, as only the settings beside the matrix count."
+                raise InvalidValue(
+                    message, "Copy it to a uv.toml there if you need it, and add `--no-config` under pip:."
+                )
 
     def names_with_sources(self) -> list[str]:
         """Return the packages that have a source, less those that only its developers install."""
         groups = [*read_toml(self.folder / "pyproject.toml").get("dependency-groups", {}).values()]
-        groups.append(self.settings.get("dev-dependencies", ()))
+        groups.append(_tool_uv(self.folder).get("dev-dependencies", ()))
         for_developers = {name_of(text) for group in groups for text in group if isinstance(text, str)}
         return [name for name in _sources(self.folder) if name not in for_developers]
 
-    def source_of(self, requirement: Requirement, extras: frozenset[str], python: str) -> Wanted | ProjectIndex | None:
-        """Return where [tool.uv.sources] takes a dependency from, in an image with this Python."""
+    def source_of(self, requirement: Requirement, extras: frozenset[str], python: str) -> Wanted | str | None:
+        """Return where [tool.uv.sources] takes a dependency from. A text is the URL of an index."""
         name = canonicalize_name(requirement.name)
         folder = self.folder if name in _sources(self.folder) else self.root
         for source in _sources(folder).get(name, ()):
@@ -120,31 +94,21 @@ class UvProject:
                     return member
         return None
 
-    def _named_index(self, package: str, name: str) -> ProjectIndex | None:
-        if _TORCH_AND_COMPANIONS.fullmatch(package):
+    def _named_index(self, package: str, name: str) -> str | None:
+        tables = [*_settings(self.folder).get("index", ()), *_settings(self.root).get("index", ())]
+        urls = [str(table["url"]) for table in tables if table.get("name") == name]
+        if not urls:
+            raise InvalidValue(f"{package}'s index, {name!r}, is not defined.", "Add it to [[tool.uv.index]].")
+        if _TORCH_AND_COMPANIONS.fullmatch(package) or _PYPI.fullmatch(urls[0]):
             return None
-        tables = [table for table in self._index_tables() if table.get("name") == name]
-        if not tables:
-            raise InvalidValue(
-                f"{package} comes from the index {name!r}, which is not defined.", "Add it to [[tool.uv.index]]."
-            )
-        index = self._index(tables[0])
-        return None if _PYPI.fullmatch(index.url) else index
+        if "://" not in urls[0]:
+            return (self.root / urls[0]).resolve().as_uri()
+        return re.sub(r"//[^/]*@", "//", urls[0])
 
-    def _index_tables(self) -> list[Table]:
-        return [*_tool_uv(self.folder).get("index", ()), *self.settings.get("index", ())]
 
-    def _index(self, table: Table) -> ProjectIndex:
-        variable = "PIP_INDEX_URL" if table.get("default") else "PIP_EXTRA_INDEX_URL"
-        return ProjectIndex(
-            self._absolute(table["url"]), "PIP_FIND_LINKS" if table.get("format") == "flat" else variable
-        )
-
-    def _absolute(self, url: str) -> str:
-        """Return a URL without its login, or a folder's full path."""
-        if "://" in url:
-            return re.sub(r"//[^/]*@", "//", url)
-        return str((self.root / url).resolve())
+def _settings(folder: Path) -> dict[str, Any]:
+    settings = {**_tool_uv(folder), **read_toml(folder / "uv.toml")}
+    return {**settings, **settings.get("pip", {})}
 
 
 def _tool_uv(folder: Path) -> Table:
