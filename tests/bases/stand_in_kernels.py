@@ -1,78 +1,114 @@
-"""A stand-in for the GPU ops' modules: their functions, written with torch's own operators for the CPU.
+"""Stand-ins for the GPU ops' modules, written with torch's own operators for the CPU.
 
+Each class is an op, whose functions have the parameters of DeepSpeed's own, as test_kernel_signatures.py checks.
 As a script, it prints the probe's comparisons for each `op:function` in CASES, with one value of that function spoiled.
 """
 
+import inspect
 import json
 import os
-import sys
+from enum import Enum
+from types import SimpleNamespace
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-Symmetric, Asymmetric = "symmetric", "asymmetric"
+GATED_SILU = 4
+Type = Enum("Type", ["Symmetric", "Asymmetric"])
 
 
-def _quantize_integers(values, groups, bits, kind):
-    rows = values.float().view(groups, -1)
-    low, high = (-rows.abs().amax(1), rows.abs().amax(1)) if kind == Symmetric else torch.aminmax(rows, dim=1)
-    middle, step, limit = ((low + high) / 2)[:, None], (high - low) / 2**bits, 2 ** (bits - 1)
-    zeros = torch.zeros(groups, dtype=torch.int32)
-    return torch.fake_quantize_per_channel_affine(rows - middle, step, zeros, 0, -limit, limit - 1), middle
+class quantizer:
+    def quantize(input_vals: Tensor, groups: int, numBits: int, quantType: Type):
+        assert input_vals.dtype == torch.float16
+        rows = input_vals.float().view(groups, -1)
+        low, high = torch.aminmax(rows, dim=1)
+        if quantType is Type.Symmetric:
+            low, high = -rows.abs().amax(1), rows.abs().amax(1)
+        middle, step, limit = ((low + high) / 2)[:, None], (high - low) / 2**numBits, 2 ** (numBits - 1)
+        zeros = torch.zeros(groups, dtype=torch.int32)
+        return torch.fake_quantize_per_channel_affine(rows - middle, step, zeros, 0, -limit, limit - 1), middle
+
+    def dequantize(quantized_data: Tensor, params: Tensor, groups: int, num_bits: int, quant_type: Type):
+        assert (len(params), num_bits in (4, 8)) == (groups, True)
+        return (quantized_data + params).half()
 
 
-def _quantize_fp8(packed, values, size, *_):
-    # DeepSpeed's range is 480 where torch's is 448, so the values are halved first.
-    scale = values.float().abs().amax(1, keepdim=True) / 240
-    packed[:, :size] = (values / scale).to(torch.float8_e4m3fn).view(torch.uint8)
-    packed[:, size:] = scale.view(torch.uint8)
+class fp_quantizer:
+    def quantize(out: Tensor, val: Tensor, group_size: int, stochastic_rounding: int, q_bits: int, q_mantisa_bits: int):
+        assert (stochastic_rounding, q_bits, q_mantisa_bits) == (0, 8, 3)
+        # DeepSpeed's range is 480 where torch's is 448, so the values are halved first.
+        scale = val.float().abs().amax(1, keepdim=True) / 240
+        out[:, :group_size] = (val / scale).to(torch.float8_e4m3fn).view(torch.uint8)
+        out[:, group_size:] = scale.view(torch.uint8)
+        return out
+
+    def dequantize(val: Tensor, val_q: Tensor, group_size: int, q_mantisa_bits: int, q_exponent_bits: int):
+        assert (q_mantisa_bits, q_exponent_bits) == (3, 4)
+        scale = val_q[:, group_size:].contiguous().view(torch.float32)
+        val.copy_(val_q[:, :group_size].view(torch.float8_e4m3fn).float() * scale)
 
 
-def quantize(*arguments):
-    return (_quantize_fp8 if arguments[0].dtype == torch.uint8 else _quantize_integers)(*arguments)
+class fused_glu:
+    def silu_mul(gu: Tensor, n: int):
+        return functional.silu(gu[:, :n]) * gu[:, n:]
+
+    def grouped_linear(x: Tensor, weights: list, glu_epilogue: bool):
+        assert glu_epilogue
+        gate, up = (functional.linear(x, weight) for weight in weights)
+        return [(functional.silu(gate) * up).squeeze(0)]
 
 
-def dequantize(first, second, size, *_):
-    if second.dtype != torch.uint8:
-        return (first + second).half()
-    scale = second[:, size:].contiguous().view(torch.float32)
-    return first.copy_(second[:, :size].view(torch.float8_e4m3fn).float() * scale)
+class transformer_inference:
+    def layer_norm(input: Tensor, gamma: Tensor, beta: Tensor, epsilon: float):
+        assert input.dim() == 3
+        return functional.layer_norm(input, gamma.shape, gamma, beta, epsilon)
+
+    def rms_norm(input: Tensor, gamma: Tensor, epsilon: float):
+        return functional.rms_norm(input, gamma.shape, gamma, epsilon)
+
+    def gated_activation(activation: Tensor, bias: Tensor, actFun: int):
+        assert (activation.dim(), actFun) == (3, GATED_SILU)
+        hidden, gate = (activation + bias).chunk(2, -1)
+        return hidden * functional.silu(gate)
+
+    # A name that ends in `_` stands for one function in each precision.
+    def bias_gelu_(input: Tensor, bias: Tensor):
+        return functional.gelu(input + bias, approximate="tanh")
+
+    def bias_relu_(input: Tensor, bias: Tensor):
+        return functional.relu(input + bias)
+
+    def softmax_(
+        attn_scores: Tensor,
+        attn_mask: Tensor,
+        alibi: Tensor,
+        triangular: bool,
+        recompute: bool,
+        local_attention: bool,
+        window_size: int,
+        async_op: bool,
+        layer_scale: float,
+        head_offset: int,
+        mp_size: int,
+    ):
+        assert (alibi.dim(), head_offset, mp_size) == (1, 0, 1)
+        assert not (triangular or local_attention or async_op)
+        return (attn_scores.float() * layer_scale + attn_mask).softmax(-1).to(attn_mask.dtype)
 
 
-def silu_mul(both, width):
-    return functional.silu(both[:, :width]) * both[:, width:]
+def _bound(function, is_spoiled):
+    """Take only arguments of the declared types, as pybind11 does."""
 
-
-def grouped_linear(values, weights, _):
-    gate, up = (functional.linear(values, each) for each in weights)
-    return [(functional.silu(gate) * up).squeeze(0)]
-
-
-def layer_norm(values, scale, shift, epsilon):
-    return functional.layer_norm(values, scale.shape, scale, shift, epsilon)
-
-
-def rms_norm(values, scale, epsilon):
-    return functional.rms_norm(values, scale.shape, scale, epsilon)
-
-
-def gated_activation(values, bias, _):
-    hidden, gate = (values + bias).chunk(2, -1)
-    return hidden * functional.silu(gate)
-
-
-bias_gelu_fp32 = bias_gelu_fp16 = bias_gelu_bf16 = lambda values, bias: functional.gelu(
-    values + bias, approximate="tanh"
-)
-bias_relu_fp32 = bias_relu_fp16 = bias_relu_bf16 = lambda values, bias: functional.relu(values + bias)
-softmax_fp32 = softmax_fp16 = softmax_bf16 = lambda scores, mask, *_: (scores.float() + mask).softmax(-1).to(mask.dtype)
-
-
-def _spoiled(function):
     def call(*arguments):
+        declared = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+        assert list(map(type, arguments)) == declared
         result = function(*arguments)
-        values = (result[0] if isinstance(result, list) else result).view(-1)
-        values[-1] += 0.1 * max(1, abs(values[-1]))
+        if is_spoiled:
+            # A function with no result writes to its first argument.
+            output = arguments[0] if result is None else result
+            values = (output[0] if isinstance(output, list) else output).view(-1)
+            values[-1] += 0.1 * max(1, abs(values[-1]))
         return result
 
     return call
@@ -81,8 +117,10 @@ def _spoiled(function):
 def _compare(op, fault):
     from opbake.guest.probe import kernels
 
-    module = type(sys)("stand_in")
-    vars(module).update(globals(), **{fault: _spoiled(globals()[fault])} if fault else {})
+    module = SimpleNamespace(**Type.__members__)
+    for stem, function in inspect.getmembers(globals()[op], inspect.isfunction):
+        for name in [stem + precision for precision in kernels.DTYPES] if stem.endswith("_") else [stem]:
+            setattr(module, name, _bound(function, name == fault))
     torch.manual_seed(0)
     return kernels.compare(op, module, "cpu", list(kernels.DTYPES))
 
