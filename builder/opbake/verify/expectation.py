@@ -75,7 +75,6 @@ class Expectation:
     required: Required = Required.LOADED
     missing_labels: tuple[str, ...] = ()
     changed_labels: tuple[str, ...] = ()
-    runs: object = None
 
     @classmethod
     def of_target(cls, target: Target, required: Required = Required.LOADED) -> "Expectation":

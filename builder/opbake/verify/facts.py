@@ -172,6 +172,10 @@ class Facts(_Fact):
     def import_failure(self) -> str:
         return next((str(answer) for answer in (self.session, self.imported) if answer.broke), "")
 
+    @property
+    def examined(self) -> dict[str, Examined]:
+        return self.packages.value.examined if self.packages.value else {}
+
     def hanging_ops(self) -> frozenset[str]:
         return frozenset(name for name, op in self.ops.items() if op.would_hang)
 
@@ -187,7 +191,7 @@ class Facts(_Fact):
         for name, op in self.ops.items():
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
-        for package in self.packages.value.examined.values() if self.packages.value else ():
+        for package in self.examined.values():
             outcomes |= {f"importing {name}": answer for name, answer in package.imports.items() if answer.was_denied}
         return {subject: str(answer) for subject, answer in outcomes.items() if answer.broke and not answer.tried_jit}
 

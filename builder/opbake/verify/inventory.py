@@ -19,7 +19,7 @@ class _Inventory(Software, frozen=True):
 
 def read_contents(engine: Engine, image: Image, python: str | None = None) -> Contents:
     runner = ImageRunner(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
-    finished = runner.run("probe.listing:main", Request(), probe_timeout())
+    finished = runner.run("probe.stocktaking:main", Request(), probe_timeout())
     try:
         inventory = _Inventory.model_validate(dict(told_facts(finished.stdout))["inventory"])
     except (ValueError, TypeError, KeyError):

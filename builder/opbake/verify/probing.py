@@ -39,8 +39,7 @@ def probe(runner: Runner, expected: Expectation) -> Facts:
 
 def read_extension_libraries(runner: Runner, facts: Facts, expected: Expectation) -> dict[str, bytes]:
     """Fetch the extensions' libraries, by path. One that cannot be read, or is over the limit, is left out."""
-    examined = facts.packages.value.examined if facts.packages.value else {}
-    wanted = [examined[extension.name] for extension in expected.extensions if extension.name in examined]
+    wanted = [facts.examined[extension.name] for extension in expected.extensions if extension.name in facts.examined]
     unfinished = {library.path: b"" for package in wanted for library in package.libraries}
     libraries: dict[str, bytes] = {}
     while unfinished and sum(map(len, (libraries | unfinished).values())) <= MAX_EXTENSION_BYTES:

@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 from typing import TextIO
 
-from opbake.guest.soak.events import FEWEST_STEPS, MAX_TEXT_BYTES, MONITOR_SECONDS
-from opbake.guest.soak.soak_request import Size, SoakRequest
+from opbake.guest.soak.soak_request import FEWEST_STEPS, MAX_TEXT_BYTES, MONITOR_SECONDS, Size, SoakRequest
 from opbake.host.files import write_atomically
 from opbake.host.outputs import mark_output
 from opbake.host.process import STORE_LOCK_SECONDS, capture

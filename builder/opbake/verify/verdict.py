@@ -1,7 +1,7 @@
 """An image's checks, and how far they proved each op."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 
 from opbake.explain import Cause
@@ -38,14 +38,3 @@ class Verdict:
     @property
     def ok(self) -> bool:
         return self.error is None
-
-    def as_json(self) -> dict[str, object]:
-        soak = {"soak": self.soak} if self.soak else {}
-        causes = {"causes": [cause.as_json() for cause in self.causes]} if self.soak or self.causes else {}
-        return {
-            "ok": self.ok,
-            "proof": self.proof,
-            "checks": [asdict(check) for check in self.checks],
-            **soak,
-            **causes,
-        }

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from opbake.guest.soak import vendor
-from opbake.guest.soak.events import EVENT_MARK, MONITOR_SECONDS
+from opbake.guest.soak.soak_request import EVENT_MARK, MONITOR_SECONDS
 from opbake.host.process import capture
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.choices import Required

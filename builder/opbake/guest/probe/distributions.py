@@ -138,7 +138,8 @@ def _examine(distribution: Distribution, modules: Sequence[str], shipped: set[st
             "module": _module_name(file) if _is_module(file) else "",
             "missing": [name for name in _unresolved(distribution.locate(file)) if not _is_shipped(name, shipped)],
         }
-        for file in (libraries if Path(_LOADER).exists() else ())
+        for file in libraries
+        if Path(_LOADER).exists()
     ]
     return {"imports": imports, "compiled_errors": lazy, "libraries": native}
 

@@ -9,8 +9,9 @@ import torch
 
 from .formulas import Lamb, Lion
 from .kernels import DTYPES
-from .numerics import STEPS
 
+# A first step hides errors in bias correction and in the carried state.
+STEPS = 5
 # Below a warp, odd, one past a chunk of the multi-tensor kernels, and past a whole grid of LAMB's.
 SIZES = (1, 31, 4099, 65537, 262147)
 # Large steps on small weights, so that a wrong rule stands far above bf16's rounding.

@@ -8,72 +8,31 @@ from __future__ import annotations
 import importlib
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
 from .isolation import CannotRun
 from .prebuilt import builder_of
 
-# A first step hides errors in bias correction and in the carried state.
-STEPS = 5
+_ROUNDS = 5
 # Odd, so that the scalar loop runs after the vector one.
 SIZE = 4099
 PAGE = 4096
-
-_ADAM = {"lr": 1e-2, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.1}
-_LION = {"lr": 1e-2, "betas": (0.9, 0.99), "weight_decay": 0.1}
-# Older releases apply Adagrad's weight decay to the variance alone, unlike torch.
-_ADAGRAD = {"lr": 1e-2, "eps": 1e-10, "weight_decay": 0}
 
 
 def _difference(actual: Any, expected: Any) -> float:
     return float((actual.detach().float() - expected.detach().float()).abs().max())
 
 
-def _compare_optimizers(tested: Any, reference: Any, settings: dict[str, Any]) -> float:
-    import torch
-
-    start = torch.randn(SIZE)
-    parameters = [torch.nn.Parameter(start.clone()) for _ in range(2)]
-    optimizers = [kind([parameter], **settings) for kind, parameter in zip((tested, reference), parameters)]
-    for _ in range(STEPS):
-        gradient = torch.randn(SIZE)
-        for parameter, optimizer in zip(parameters, optimizers):
-            parameter.grad = gradient.clone()
-            optimizer.step()
-    return _difference(*parameters)
-
-
-def _fused_adam() -> float:
-    import torch
+def _optimizer(op: str) -> float:
     from deepspeed import get_accelerator
-    from deepspeed.ops.adam import FusedAdam
 
-    if get_accelerator()._name != "cpu":
+    from . import fused
+
+    if not fused.OPTIMIZERS[op].offloads and get_accelerator()._name != "cpu":
         raise CannotRun("it runs only on the device")
-    return _compare_optimizers(FusedAdam, torch.optim.AdamW, _ADAM)
-
-
-def _cpu_adam() -> float:
-    import torch
-    from deepspeed.ops.adam import DeepSpeedCPUAdam
-
-    return _compare_optimizers(DeepSpeedCPUAdam, torch.optim.AdamW, _ADAM)
-
-
-def _cpu_adagrad() -> float:
-    import torch
-    from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
-
-    return _compare_optimizers(DeepSpeedCPUAdagrad, torch.optim.Adagrad, _ADAGRAD)
-
-
-def _cpu_lion() -> float:
-    from deepspeed.ops.lion import DeepSpeedCPULion
-
-    from .formulas import Lion
-
-    return _compare_optimizers(DeepSpeedCPULion, Lion, _LION)
+    return fused.compare(op, "cpu", ["fp32"])["fp32"]
 
 
 def _page_aligned(size: int) -> Any:
@@ -103,7 +62,7 @@ def _async_io() -> float:
     settings = (PAGE * 4, 8, False, True, False)
     differences = []
     with tempfile.TemporaryDirectory(dir=_direct_io_folder()) as folder:
-        for step in range(STEPS):
+        for step in range(_ROUNDS):
             written, read, path = _page_aligned(PAGE * 16).random_(), _page_aligned(PAGE * 16), Path(folder, str(step))
             aio.aio_write(written, str(path), *settings)
             aio.aio_read(read, str(path), *settings)
@@ -151,7 +110,7 @@ def _shm_comm() -> float:
         raise CannotRun(f"its all-reduce needs {needs}, which this CPU lacks")
     name = f"opbake{os.getpid()}"
     os.environ.update(LOCAL_SIZE="2", MASTER_ADDR=name, MASTER_PORT="0")
-    rounds = torch.randn(STEPS, 2, SIZE)
+    rounds = torch.randn(_ROUNDS, 2, SIZE)
     rank = 0 if os.fork() else 1
     try:
         shm.initialize(2, rank)
@@ -165,10 +124,7 @@ def _shm_comm() -> float:
 
 
 COMPARISONS: dict[str, Callable[[], float]] = {
-    "fused_adam": _fused_adam,
-    "cpu_adam": _cpu_adam,
-    "cpu_adagrad": _cpu_adagrad,
-    "cpu_lion": _cpu_lion,
+    **{op: partial(_optimizer, op) for op in ("fused_adam", "cpu_adam", "cpu_adagrad", "cpu_lion")},
     "async_io": _async_io,
     "pin_memory": _pin_memory,
     "utils": _utils,

@@ -11,7 +11,7 @@ import time
 import traceback
 from typing import Any, Iterator
 
-from .events import PHASES
+from .soak_request import PHASES
 
 
 class NotFinite(Exception):

@@ -12,8 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from .events import PHASES
-from .soak_request import SoakRequest
+from .soak_request import PHASES, SoakRequest
 from .vendor import read_end
 
 _START = (

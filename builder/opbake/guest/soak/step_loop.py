@@ -14,9 +14,8 @@ from typing import Any
 import torch
 import torch.distributed
 
-from .events import FEWEST_STEPS, MOST_SAMPLES, SHM_COMM
 from .heartbeat import Heartbeat, NotFinite
-from .soak_request import SoakRequest
+from .soak_request import FEWEST_STEPS, MOST_SAMPLES, SHM_COMM, SoakRequest
 from .trainers import trainer_for
 from .transformer import SHARED_ROWS, Batches
 from .usage import count_calls

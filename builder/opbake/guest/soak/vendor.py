@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Sequence
 
-from .events import MAX_TEXT_BYTES, MONITOR_SECONDS
+from .soak_request import MAX_TEXT_BYTES, MONITOR_SECONDS
 
 
 def read_end(path: Path) -> str:

@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from . import vendor
-from .events import EVENT_MARK
 from .rank_process import RankProcess
-from .soak_request import SoakRequest
+from .soak_request import EVENT_MARK, SoakRequest
 
 # When a rank is killed, its peers can report the broken connection before its own end is known.
 _SETTLE_SECONDS = 1

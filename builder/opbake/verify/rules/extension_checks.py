@@ -5,27 +5,19 @@ from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary
 from opbake.verify.binaries.x86 import features_above
 from opbake.verify.expectation import ExpectedExtension
-from opbake.verify.facts import Examined
 from opbake.verify.observations import Evidence
-from opbake.verify.rules.machine_code import coverage
+from opbake.verify.rules.machine_code import NO_LIBRARY, coverage
 from opbake.verify.rules.other_packages import loading_fault
-
-_NO_LIBRARY = skipped("It has no library to inspect.")
-
-
-def _examined(evidence: Evidence, extension: ExpectedExtension) -> Examined | None:
-    packages = evidence.facts.packages.value
-    return packages.examined.get(extension.name) if packages else None
 
 
 def _libraries(evidence: Evidence, extension: ExpectedExtension) -> list[bytes]:
-    examined = _examined(evidence, extension)
+    examined = evidence.facts.examined.get(extension.name)
     paths = [library.path for library in examined.libraries] if examined else []
     return [evidence.libraries[path] for path in paths if path in evidence.libraries]
 
 
 def prebuilt(evidence: Evidence, extension: ExpectedExtension) -> Finding:
-    examined = _examined(evidence, extension)
+    examined = evidence.facts.examined.get(extension.name)
     if examined is None:
         return failed("It is not installed, or torch does not import.", "Look for a later step that removes it.")
     if not examined.libraries:
@@ -41,7 +33,7 @@ def device_code(evidence: Evidence, extension: ExpectedExtension) -> Finding | N
     if not accelerator.torch_toolkit:
         return None
     if not libraries:
-        return _NO_LIBRARY
+        return NO_LIBRARY
     try:
         read = DEVICE_CODE_READERS[accelerator.torch_toolkit]
         sources = [code for library in libraries for code in read(library) if code]
@@ -59,7 +51,7 @@ def device_code(evidence: Evidence, extension: ExpectedExtension) -> Finding | N
 def cpu_baseline(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     baseline, libraries = evidence.baseline, _libraries(evidence, extension)
     if not libraries:
-        return _NO_LIBRARY
+        return NO_LIBRARY
     try:
         above = sorted({feature for library in libraries for feature in features_above(library, baseline.level)})
     except DamagedBinary as damage:

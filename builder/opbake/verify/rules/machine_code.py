@@ -11,7 +11,7 @@ from opbake.verify.binaries.elf import DamagedBinary
 from opbake.verify.binaries.x86 import features_above
 from opbake.verify.observations import Evidence
 
-_NO_LIBRARY = skipped("It has no library to inspect.")
+NO_LIBRARY = skipped("It has no library to inspect.")
 
 
 def device_code(evidence: Evidence, op: Op) -> Finding | None:
@@ -28,7 +28,7 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
         return None
     library = evidence.library(op)
     if not library:
-        return _NO_LIBRARY
+        return NO_LIBRARY
     fix = "List the arch under archs:, or in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, and rebuild."
     try:
         sources = DEVICE_CODE_READERS[accelerator.torch_toolkit](library.data)
@@ -81,7 +81,7 @@ def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
         return None
     library = evidence.library(op)
     if not library:
-        return _NO_LIBRARY
+        return NO_LIBRARY
     baseline = evidence.baseline
     try:
         above = features_above(library.data, baseline.level)

@@ -4,7 +4,7 @@ from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
 from opbake.verify.observations import Evidence
 
-# Rounding gives about 1e-6. A wrong update rule gives about the learning rate, which is 1e-2.
+# Rounding gives about 1e-6. A wrong update rule gives about the learning rate, which is 0.1.
 TOLERANCE = 2e-5
 
 

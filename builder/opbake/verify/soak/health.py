@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from opbake.guest.soak.events import FEWEST_STEPS
+from opbake.guest.soak.soak_request import FEWEST_STEPS
 from opbake.verify.soak.blame import Blame, blame, name_ranks
 from opbake.verify.soak.measurements import RunFacts, Sample
 

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from opbake.guest.soak.events import PHASES
-from opbake.guest.soak.soak_request import Run
+from opbake.guest.soak.soak_request import PHASES, Run
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TextIO
 
-from opbake.guest.soak.events import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
+from opbake.guest.soak.soak_request import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
 from opbake.host.files import write_atomically
 from opbake.host.process import LineWatcher
 from opbake.model.text import printable

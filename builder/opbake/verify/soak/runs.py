@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opbake.guest.soak.events import SHM_COMM
-from opbake.guest.soak.soak_request import Run
+from opbake.guest.soak.soak_request import SHM_COMM, Run
 from opbake.matrix.configs.config import TRUE_WORDS
 from opbake.model.accelerators import Accelerator
 from opbake.model.choices import Required
