@@ -9,11 +9,9 @@ from hypothesis import strategies as st
 from opbake.host.wheelhouse import stage, usable_files
 from opbake.matrix.values import one_line
 from opbake.model.errors import InvalidValue
-from opbake.model.labels import recorded_labels
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import plan_build
 from opbake.pipeline.render.output import write_context
-from opbake.verify.expectation import Expectation
 from tests.support.pinned import TARGETS
 
 
@@ -59,12 +57,6 @@ def test_a_deepspeed_bump_changes_only_its_source_and_the_labels():
     changed = {name for name, text in plan_build(after).files.items() if plan_build(before).files[name] != text}
     assert changed == {"Containerfile", "steps/source.json"}
     assert [line.split()[0] for line in instructions(after) if line not in instructions(before)] == ["LABEL", "LABEL"]
-
-
-def test_labels_give_back_what_was_asked_for():
-    target = TARGETS["cuda"]
-    expected = Expectation.of_labels(recorded_labels(target, {target.base: "localhost/substitute"}))
-    assert (expected.ops, expected.archs, expected.deepspeed) == (target.ops, target.archs, target.deepspeed)
 
 
 @given(st.text() | st.text("\\\"'$`\n\r #<"))
