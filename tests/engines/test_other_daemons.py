@@ -40,11 +40,11 @@ def remote(podman, monkeypatch):
 
 @pytest.mark.slow
 def test_a_remote_podman_builds_runs_and_pushes(remote, registry):
+    registry.log_in(remote)
     image = build_image(remote, f"FROM {debian(remote, 'bookworm')}\nRUN touch /built")
     assert shell(remote, image.id, "ls /built", allow_pgetevents=True) == "/built"
     assert containers_of(remote, os.getpid()) == []
     small = build_image(remote, "FROM scratch\nCOPY Containerfile /")
-    registry.log_in(remote)
     assert remote.push(small.id, f"{registry.host}/team:small").ok
     assert (list(registry.tags("team")), remote.inspect(small.id)) == (["small"], small)
 

@@ -13,6 +13,7 @@ from opbake.host.engines import Engine, Image
 from opbake.host.settings import Settings
 from opbake.host.settings.secrets import mounted_secrets
 from opbake.host.trees import settle_folders
+from opbake.model.errors import OpbakeError
 from opbake.model.target import Target
 from opbake.pipeline.cache.server import serving
 from opbake.pipeline.cache.store import ObjectStore
@@ -63,10 +64,10 @@ class Builder:
             settle_folders(context)
             build = StagedBuild(plan, self.engine, context, secrets, log)
             for repository in sharing.sources:
-                registry = RegistryCache(repository, self.engine)
-                build.restore(registry)
-                if registry.fault:
-                    log.note(f"warning: the layer cache cannot be read, so this build is slower. {registry.fault}")
+                try:
+                    build.restore(RegistryCache(repository, self.engine))
+                except OpbakeError as error:
+                    log.note(f"warning: the layer cache cannot be read, so this build is slower. {error.message}")
             try:
                 image = build.run()
                 return Built(image, build.shared_images() if sharing.pushes else {})

@@ -11,7 +11,7 @@ from typing import Any
 
 from opbake.guest.protocol import FIXED_TIME
 from opbake.host import leases
-from opbake.host.engines import buildah, seccomp
+from opbake.host.engines import buildah
 from opbake.host.engines.engine import SHARED_MEMORY, Engine, Sandbox
 from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
 from opbake.host.logs import logger
@@ -99,7 +99,11 @@ class Podman(Engine):
         # A remote Podman reads profiles only from its own disk.
         if not (self._is_local and default.is_file()):
             return []
-        profile.write_text(seccomp.allowing_pgetevents(default), encoding="utf-8")
+        rules = json.loads(default.read_bytes())
+        for rule in rules["syscalls"]:
+            rule["names"] = [name for name in rule["names"] if name != "io_pgetevents"]
+        rules["syscalls"].append({"names": ["io_pgetevents"], "action": "SCMP_ACT_ALLOW"})
+        profile.write_text(json.dumps(rules), encoding="utf-8")
         return [f"--security-opt=seccomp={profile}"]
 
     def inspect(self, reference: str) -> Image | None:

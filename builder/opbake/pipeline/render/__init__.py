@@ -88,17 +88,5 @@ def plan_build(
     return Plan({stage.name: stage for stage in stages}, contents, wheels, "\n".join(header) + "\n")
 
 
-def context_files(
-    target: Target,
-    lock: Lock | None = None,
-    bases: Mapping[str, str] | None = None,
-    refreshed: str = "",
-    wheels: Mapping[str, Path] | None = None,
-) -> dict[str, str]:
-    """Return the context without the team's own files."""
-    files = plan_build(target, lock, bases, refreshed, wheels).files
-    return {place: text for place, text in files.items() if isinstance(text, str)}
-
-
 def refresh_time() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -46,10 +46,10 @@ class StagedBuild:
                 image = cache.pull(stage, self._keys[stage], self._log)
             if image:
                 self._at_hand[stage] = image
-        if self._at_hand:
-            self._log.note(f"these stages came from the registry: {', '.join(reversed(self._at_hand))}")
 
     def run(self) -> Image:
+        if self._at_hand:
+            self._log.note(f"these stages came from the registry: {', '.join(reversed(self._at_hand))}")
         if not self._engine.overlaps_stages:
             self._build_needs(self._plan.last)
         return self._build(self._plan.last, self._log.write)
