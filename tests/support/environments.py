@@ -6,7 +6,7 @@ import sys
 
 from uv import find_uv_bin
 
-from opbake.guest.steps.uv import channel_url
+from opbake.guest.indexes.choosing import TORCH_CHANNELS
 from opbake.host.settings import Settings
 from tests.support.cli import opbake
 
@@ -40,7 +40,11 @@ def with_torch(config, version):
         virtualenv(folder)
         release, _, channel = version.partition("+")
         is_local = any(any(each.glob(f"torch-{version}-*")) for each in Settings.of_machine().wheel_folders)
-        index = [f"--index={channel_url(channel, os.environ)}"] if channel and not is_local else []
+        index = (
+            [f"--index={os.environ.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS)}/{channel}"]
+            if channel and not is_local
+            else []
+        )
         # `===` keeps a local build for the CPU from standing in for the default one.
         install(folder, "--compile-bytecode", *index, f"torch=={version}" if channel else f"torch==={release}")
         (folder / "ready").touch()

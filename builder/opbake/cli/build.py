@@ -71,6 +71,7 @@ def run(
     from opbake.cli.output.builds import print_publishing_failures, print_summary
     from opbake.cli.output.progress import Progress
     from opbake.host.engines import pick_engine
+    from opbake.host.settings import Settings
     from opbake.lock import LockFolder
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.options import BuildOptions, Sharing
@@ -86,7 +87,8 @@ def run(
     chosen = selected(matrix, accel, target)
     if destination:
         chosen.refuse_if_packaged("--push")
-    locks = LockPolicy(LockFolder.of(chosen), locked, pushes=bool(destination), prebuilt=bool(staging), pull=pull)
+    settings = Settings.of_machine(*chosen.targets)
+    locks = LockPolicy(LockFolder.of(chosen), settings, locked, bool(destination), bool(staging), pull)
     options = BuildOptions(pull, require, on_device, refresh, locks, staging, Sharing(tuple(caches), locks.pushes))
     _refuse_hopeless(chosen, options)
 
@@ -134,7 +136,6 @@ def _build(
     from opbake.cli.output.builds import print_failures
     from opbake.cli.output.progress import Progress
     from opbake.guest.steps.jobs import job_count
-    from opbake.host.settings import Settings
     from opbake.host.threads import side_by_side
     from opbake.model.target import Target
     from opbake.pipeline.builder import Builder
@@ -143,7 +144,7 @@ def _build(
 
     # Two targets on one card would take each other's memory.
     at_once = 1 if options.device_options.uses_device else min(jobs, job_count(), len(matrix.targets))
-    builder = Builder(engine, Settings.of_machine(), ObjectStore.at(cache_dir))
+    builder = Builder(engine, options.locks.settings, ObjectStore.at(cache_dir))
     # A terminal has room for only one live line.
     pipeline = Pipeline(builder, matrix.folder / "dist", options, partial(Progress, may_be_live=at_once == 1))
 

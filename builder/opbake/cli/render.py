@@ -26,6 +26,7 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Write each target's build context, and a docker-bake.json."""
+    from opbake.host.settings import Settings
     from opbake.lock import LockFolder
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.render import plan_build, refresh_time
@@ -33,15 +34,15 @@ def run(
     from opbake.pipeline.team_files import left_out_note
 
     chosen = selected(matrix, accel, target)
-    locks = LockPolicy(LockFolder.of(chosen), locked)
+    locks = LockPolicy(LockFolder.of(chosen), Settings.of_machine(*chosen.targets), locked)
     locks.refuse_unusable(chosen.targets)
     refreshed = refresh_time() if refresh else ""
     contexts = {}
     for one in chosen.targets:
-        lock = locks.choose(one, partial(_note, one.id)).lock
+        choice = locks.choose(one, partial(_note, one.id))
         if left_out := left_out_note(one):
             _note(one.id, left_out)
-        contexts[one.id] = plan_build(one, lock, refreshed=refreshed).files
+        contexts[one.id] = plan_build(choice.target, choice.lock, refreshed=refreshed).files
     bake = write_rendering(output, contexts)
     if json:
         print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})

@@ -1,11 +1,12 @@
 """Which lock applies to a target, and what a stale or a missing one means. `build` and `render` both ask here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from opbake.host.settings import Settings
 from opbake.lock.format import Lock, unpinned_warning
+from opbake.lock.machine import obeying
 from opbake.lock.resolver import Resolver
 from opbake.lock.store import LockFolder
 from opbake.model.choices import Pull
@@ -17,6 +18,8 @@ LockState = Literal["current", "stale", "none"]
 
 @dataclass(frozen=True)
 class ChosenLock:
+    target: Target
+    """With what the machine's settings add to it."""
     lock: Lock | None
     state: LockState
     """That of the file in `locks/`."""
@@ -25,6 +28,7 @@ class ChosenLock:
 @dataclass(frozen=True)
 class LockPolicy:
     folder: LockFolder
+    settings: Settings = field(default_factory=Settings.of_machine)
     locked: bool = False
     pushes: bool = False
     prebuilt: bool = False
@@ -54,27 +58,27 @@ class LockPolicy:
     ) -> ChosenLock:
         """Return the lock to build with. `will_pull` tells whether the caller is about to pull a base."""
         self.refuse_unusable([target])
-        chosen = self._read_or_resolve(target, note)
-        if chosen.lock and self.is_strict:
-            for base in chosen.lock.unpinned_bases():
+        lock, state = self._read_or_resolve(target, note)
+        if lock and self.is_strict:
+            for base in lock.unpinned_bases():
                 if will_pull(base):
                     raise _unpinned(base, target)
                 note(f"warning: {unpinned_warning(base)}")
-        return chosen
+        return ChosenLock(obeying(target, lock, self.settings), lock, state)
 
-    def _read_or_resolve(self, target: Target, note: Callable[[str], None]) -> ChosenLock:
+    def _read_or_resolve(self, target: Target, note: Callable[[str], None]) -> tuple[Lock | None, LockState]:
         saved = self.folder.read(target)
         if saved is None and not self.pushes:
             note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
-            return ChosenLock(None, "none")
+            return None, "none"
         if saved is None:
             note("there is no lock, so one is made now and saved with the evidence")
-            return ChosenLock(Resolver(Settings.of_machine(), self.pull, note).lock(target, None), "none")
+            return Resolver(self.settings, self.pull, note).lock(target, None), "none"
         drift = "; ".join(saved.drift(target))
         if not drift:
-            return ChosenLock(saved, "current")
+            return saved, "current"
         note(f"the lock is stale ({drift}), so those packages are resolved now; `opbake lock` updates it")
-        return ChosenLock(Resolver(Settings.of_machine(), Pull.NEVER, note).lock(target, saved), "stale")
+        return Resolver(self.settings, Pull.NEVER, note).lock(target, saved), "stale"
 
 
 def _unpinned(base: str, target: Target) -> BadInput:

@@ -1,7 +1,6 @@
 """The `locks/` folder beside the matrix."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +49,3 @@ class LockFolder:
     def write(self, target: Target, lock: Lock) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path(target), lock.text().encode())
-
-    def check(self, targets: Iterable[Target], *, must_be_current: bool) -> None:
-        for target in targets:
-            self.read(target)

@@ -1,5 +1,6 @@
 """The steps from a target to a verified image that has no tag yet."""
 
+import functools
 import hashlib
 import json
 import re
@@ -8,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opbake.host import wheelhouse
 from opbake.host.engines import Engine, Image
 from opbake.host.engines.pulling import ensure_image
 from opbake.lock import Lock
+from opbake.lock.machine import local_files
 from opbake.lock.policy import ChosenLock
 from opbake.model.choices import Pull
 from opbake.model.contents import Contents, Layer
@@ -75,10 +76,10 @@ class Steps:
             return
         done.lock = self.options.locks.choose(self.target, self.log.note, self._will_pull)
         if self.options.prebuilt:
-            done.built = self._pull_prebuilt(done.lock.lock)
+            done.built = self._pull_prebuilt(done.lock)
             done.inputs = Inputs.of_labels(done.built.image.labels)
         else:
-            self._build_or_reuse(done.lock.lock, done)
+            self._build_or_reuse(done.lock, done)
         if done.reused:
             return
         assert done.built
@@ -87,15 +88,16 @@ class Steps:
             done.contents = self._read_contents(done.built.image)
             done.wheel = save_wheel(self.engine, done.built.image, self.evidence.path)
 
-    def _build_or_reuse(self, lock: Lock | None, done: Done) -> None:
-        target, options = self.target, self.options
+    def _build_or_reuse(self, chosen: ChosenLock, done: Done) -> None:
+        target, lock, options = chosen.target, chosen.lock, self.options
         if left_out := left_out_note(target):
             self.log.note(left_out)
         done.bases = acquire_bases(target, lock, self.engine, options.pull, self.log, exact=options.for_release)
         tagged = self.engine.inspect(target.image)
         refreshed = self._refresh_time(tagged)
-        wheels = wheelhouse.usable_files(target, self.builder.settings.wheel_folders)
-        done.inputs = Inputs.of(target, lock, wheels)
+        # Finding the machine's wheels may read the indexes. A lock pins them, so then they are no input.
+        wheels = functools.cache(lambda: local_files(target, lock, self.builder.settings))
+        done.inputs = Inputs.of(target, lock, None if lock else wheels())
         done.fingerprint = self._fingerprint(done.inputs, done.bases, refreshed)
         earlier = self._reusable_report(done.fingerprint)
         sharing = self._sharing(lock)
@@ -104,7 +106,7 @@ class Steps:
             done.built = Built(tagged, {})
         else:
             self.builder.warn_if_disk_is_low(target, self.log)
-            plan = plan_build(target, lock, done.bases, refreshed, wheels)
+            plan = plan_build(target, lock, done.bases, refreshed, wheels())
             hosts = hosts_used_by(target)
             done.built = self.builder.build(plan, self.evidence.path, self.log, sharing, hosts=hosts)
             refuse_leaked_secrets(self.engine, done.built.image, target, self.builder.settings, hosts, self.log)
@@ -118,7 +120,7 @@ class Steps:
             return False
         return self.options.pull is Pull.ALWAYS or self.engine.inspect(base) is None
 
-    def _pull_prebuilt(self, lock: Lock | None) -> Built:
+    def _pull_prebuilt(self, chosen: ChosenLock) -> Built:
         name = f"{self.options.prebuilt}:{self.target.id}"
         self.log.stage(f"getting {name}")
         # A staging tag moves with every build, so a local copy may be an old one.
@@ -126,7 +128,7 @@ class Steps:
         image = ensure_image(name, self.engine, pull, self.log.transfer)
         if self.options.for_release:
             refuse_bootstrapped(image)
-        differing = Inputs.of(self.target, lock).differences(Inputs.of_labels(image.labels))
+        differing = Inputs.of(chosen.target, chosen.lock).differences(Inputs.of_labels(image.labels))
         # Another builder's local wheels are its own business.
         stale = [part for part in differing if part != "wheels"]
         if stale:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from opbake.host.settings import Settings
 from opbake.lock import LockFolder
 from opbake.lock.policy import LockPolicy
 from opbake.matrix import load_matrix
@@ -27,7 +28,8 @@ def project(tmp_path):
 
 def choose(project, will_pull=False, **policy):
     matrix = load_matrix(project / "matrix.yaml")
-    return LockPolicy(LockFolder.of(matrix), **policy).choose(matrix.targets[0], print, lambda base: will_pull)
+    locks = LockPolicy(LockFolder.of(matrix), Settings.of_machine(), **policy)
+    return locks.choose(matrix.targets[0], print, lambda base: will_pull)
 
 
 def hashed_pins(context):

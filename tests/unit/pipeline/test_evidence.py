@@ -33,7 +33,7 @@ CONTENTS = Contents(**json.loads((PINNED / "report.json").read_text())["contents
 class StandIn:
     """Both the builder and its engine."""
 
-    name, settings = "stand-in", Settings.of_machine()
+    name, settings = "stand-in", Settings({}, {}, ())
 
     def __init__(self, folder, patch):
         self.engine, self.folder, self.dist = self, folder, folder / "dist/cpu"
@@ -74,12 +74,12 @@ class StandIn:
 
     def run(self, **keys):
         matrix = load_matrix(write_matrix(self.folder, cpu={"torch": "2.13.0", **keys}))
-        locks = LockPolicy(LockFolder.of(matrix))
+        locks = LockPolicy(LockFolder.of(matrix), self.settings)
         options = BuildOptions(Pull.NEVER, Required.LOADED, DeviceOptions(), False, locks, None)
         return runner.Pipeline(self, self.folder / "dist", options, Progress).run(matrix.targets[0])
 
     def files(self, subfolder=""):
-        return {path.name: path.read_bytes() for path in (self.dist / subfolder).iterdir() if path.is_file()}
+        return {path.name: path.read_bytes() for path in (self.dist / subfolder).glob("[!.]*") if path.is_file()}
 
 
 @pytest.fixture
