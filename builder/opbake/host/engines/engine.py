@@ -30,7 +30,7 @@ class Sandbox(Enum):
 
 
 class Engine(ABC):
-    """No method removes an image or a tag, because another build may be using it."""
+    """No method removes an image, because another build may be using it."""
 
     name: str
     overlaps_stages: bool

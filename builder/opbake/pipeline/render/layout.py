@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opbake.model.target import Target
 from opbake.pipeline.render.requests import build_packages, runtime_packages
-from opbake.pipeline.render.steps import (
+from opbake.pipeline.render.step_kinds import (
     ROOT,
     copy,
     copy_folder,
