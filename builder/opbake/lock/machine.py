@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from opbake.guest.indexes.choosing import Indexes
 from opbake.guest.indexes.listing import PackageFile
@@ -78,7 +78,8 @@ def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[s
 
 def _only_on_disk(indexes: Indexes, name: str, version: str, target: Target) -> list[PackageFile]:
     def is_needed(file: PackageFile) -> bool:
-        return file.is_local and version in ("", file.version) and wheelhouse.suits(file, target)
+        is_that_version = not version or canonicalize_version(version) == canonicalize_version(file.version)
+        return file.is_local and is_that_version and wheelhouse.suits(file, target)
 
     on_disk = list(filter(is_needed, indexes.local_files(name)))
     try:

@@ -121,7 +121,7 @@ def test_the_disk_supplies_private_packages_and_its_copies_hide_nothing(index, b
 
 
 def test_only_what_no_remote_index_has_is_taken_from_a_disk_index(index, tmp_path, monkeypatch):
-    own, unasked = (standin_wheel(tmp_path, name, "1.0") for name in ("own", "unasked"))
+    own, unasked = (standin_wheel(tmp_path, name, "2026.01") for name in ("own", "unasked"))
     copies = [Path(shutil.copy(file, tmp_path)) for file in index.folder.glob("*.whl")]
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", disk_index(tmp_path / "simple", own, unasked, *copies))
     target = target_with("own")
