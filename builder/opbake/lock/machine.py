@@ -1,7 +1,7 @@
 """What the machine's settings add to a target: constraints, uv's options, and files that only its disk has."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,15 +68,19 @@ def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[s
     indexes = indexes_for(target, settings)
     if lock:
         pins = {"deepspeed": lock.deepspeed, **lock.tools, **lock.packages}
-        needed = [(name, pin.version) for name, pin in pins.items()]
+        needed = [f"{name}=={pin.version}" for name, pin in pins.items()]
     else:
-        needed = _unlocked_needs(target, settings)
-    needed += _build_needs(target, settings)
-    files = [file for name, version in needed for file in _only_on_disk(indexes, name, version, target)]
+        needed = _resolve_as_the_build_will(target, settings)
+    with serving(indexes) as server:
+        for wanted in _tool_lists(target, lock):
+            needed += Uv(settings, server, target.python).resolve(wanted, without=["torch"], prefer={})
+    files = [file for line in needed for file in _only_on_disk(indexes, line, target)]
     return wheelhouse.placed(files) | linked
 
 
-def _only_on_disk(indexes: Indexes, name: str, version: str, target: Target) -> list[PackageFile]:
+def _only_on_disk(indexes: Indexes, line: str, target: Target) -> list[PackageFile]:
+    name, version = name_in(line), line.partition("==")[2]
+
     def is_needed(file: PackageFile) -> bool:
         is_that_version = not version or canonicalize_version(version) == canonicalize_version(file.version)
         return file.is_local and is_that_version and wheelhouse.suits(file, target)
@@ -89,53 +93,34 @@ def _only_on_disk(indexes: Indexes, name: str, version: str, target: Target) -> 
         return on_disk
 
 
-def _exact(lines: list[str]) -> list[tuple[str, str]]:
-    return [(name_in(line), line.partition("==")[2]) for line in lines]
-
-
-def _unlocked_needs(target: Target, settings: Settings) -> list[tuple[str, str]]:
-    """Resolve the target as its build will, to learn which packages that takes."""
-    source = read_source(target.deepspeed, None, settings)
-    try:
-        needed = _resolved_without_torch_builds(target, source.requires, settings)
-    except Unavailable:
-        # torch's channel is not needed if the base turns out to have torch.
-        without_torch = replace(target, torch_index=FROM_BASE)
-        needed = _resolved_without_torch_builds(without_torch, source.requires, settings)
-    with serving(indexes_for(target, settings)) as server:
-        tools = Uv(settings, server, target.python).resolve(BUILD_TOOLS, without=(), prefer={})
-    return [("deepspeed", ""), *needed, *_exact(tools)]
-
-
-def _resolved_without_torch_builds(
-    target: Target, deepspeed_requires: tuple[str, ...], settings: Settings
-) -> list[tuple[str, str]]:
-    """Resolve, and pass over the source packages that only the image can build."""
+def _resolve_as_the_build_will(target: Target, settings: Settings) -> list[str]:
+    """List the packages that a build with no lock will take. Pass over the sources that only the image can build."""
+    requires = read_source(target.deepspeed, None, settings).requires
     unbuilt: list[str] = []
-    with resolution_of(target, deepspeed_requires, {}, settings) as whole:
-        uv = replace(whole.uv, build_constraints=["torch<0"])
-        while True:
-            try:
+    while True:
+        try:
+            with resolution_of(target, requires, {}, settings) as whole:
+                uv = replace(whole.uv, build_constraints=["torch<0"])
                 versions = replace(whole, uv=uv, absent=[*whole.absent, *unbuilt]).versions({})
-                return [*_exact(versions), *((name, "") for name in (*unbuilt, *whole.extensions))]
-            except BadInput as error:
-                name = unbuilt_package(error.message)
-                if not name or name in unbuilt:
-                    raise
-                unbuilt.append(name)
+                return ["deepspeed", *versions, *unbuilt, *whole.extensions]
+        except BadInput as error:
+            name = unbuilt_package(error.message)
+            if not name or name in unbuilt:
+                raise
+            unbuilt.append(name)
+        except Unavailable:
+            if target.base_brings_torch:
+                raise
+            # torch's channel is not needed if the base turns out to have torch.
+            target = replace(target, torch_index=FROM_BASE)
 
 
-def _build_needs(target: Target, settings: Settings) -> list[tuple[str, str]]:
-    """List what it takes to build the team's own projects."""
-    needed = []
+def _tool_lists(target: Target, lock: Lock | None) -> Iterator[Sequence[str]]:
+    """Yield the requirements that no lock covers: those that build each local project, and else the build's tools."""
+    if not lock:
+        yield BUILD_TOOLS
     for project in target.local_sources:
-        wanted = list(_build_requirements(project.path / "pyproject.toml"))
+        file = project.path / "pyproject.toml"
+        declared = tomllib.loads(read_text(file)) if file.is_file() else {}
         if project.path.suffix != ".whl":
-            with serving(indexes_for(target, settings)) as server:
-                needed += _exact(Uv(settings, server, target.python).resolve(wanted, without=["torch"], prefer={}))
-    return needed
-
-
-def _build_requirements(file: Path) -> Iterator[str]:
-    declared: Mapping[str, Mapping[str, list[str]]] = tomllib.loads(read_text(file)) if file.is_file() else {}
-    yield from declared.get("build-system", {}).get("requires", ["setuptools"])
+            yield declared.get("build-system", {}).get("requires", ["setuptools"])

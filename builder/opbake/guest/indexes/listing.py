@@ -128,7 +128,7 @@ class Reader:
         """List a project's files on an index. `absent` holds the statuses which mean that it has none."""
         parts = urlsplit(index)
         if parts.scheme == "file" and not path_of(index).is_dir():
-            raise unreadable(index, "there is no such folder")
+            raise _unreadable(index, "there is no such folder")
         page = parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl()
         return self._files(f"{page}index.html" if parts.scheme == "file" else page, absent)
 
@@ -175,7 +175,7 @@ class Reader:
                     break
             except (OSError, http.client.HTTPException) as error:
                 reason = str(getattr(error, "reason", error))
-        raise unreadable(url, reason)
+        raise _unreadable(url, reason)
 
     def _opener(self, url: str, login: str) -> urllib.request.OpenerDirector:
         parts, settings = urlsplit(url), {name.lower(): value for name, value in self._environment.items()}
@@ -208,6 +208,6 @@ class Reader:
         return "", ""
 
 
-def unreadable(url: str, reason: str) -> StepError:
+def _unreadable(url: str, reason: str) -> StepError:
     fix = "Check the network, and the index's address and login. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
     return StepError("index-unavailable", f"A package index cannot be read: {url}: {reason}.", fix)

@@ -15,7 +15,7 @@ from typing import Iterable, Iterator, Mapping, Sequence
 
 from ..protocol import StepError, canonical_name
 from .choosing import Indexes
-from .listing import PackageFile, unreadable
+from .listing import PackageFile
 
 # uv's --exclude-newer would drop a file that has no date, as those on a disk have not.
 _UNDATED = {"data-upload-time": "1980-01-01T00:00:00Z"}
@@ -52,7 +52,7 @@ class IndexServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.indexes, self._folder = indexes, folder
         self.placeholders: dict[str, PackageFile] = {}
-        self.faults: list[StepError] = []
+        self.faults: list[Exception] = []
         # The pages may hold logins, and the machine may have other users.
         self.key = secrets.token_hex(8)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.key}"
@@ -92,8 +92,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             files = self._files(asked[1], canonical_name(asked[2])) if asked else None
             body = page_of(files or ()).encode()
-        except (StepError, OSError, ValueError, KeyError) as fault:
-            self.server.faults.append(fault if isinstance(fault, StepError) else unreadable(self.path.split("/")[-2], repr(fault)))
+        except (StepError, OSError) as fault:
+            self.server.faults.append(fault)
             # A client error, so that the installer neither tries again nor goes on to the next index.
             self.send_error(424)
             return

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from ..protocol import BUILT, InstallRequest, StepError, canonical_name, run_step, stage
-from .installed import base_brings_torch, installed, out_of_sight, versions_in
+from .installed import base_brings_torch, installed_torch, out_of_sight, versions_in
 from .reproducible import reproducibly, settle_surroundings
 from .torch_layer import install_torch
 from .uv import Uv, listed
@@ -39,7 +39,7 @@ def with_built_wheels(lines: Iterable[str], built: dict[str, Path]) -> list[str]
 @contextlib.contextmanager
 def bounds(request: InstallRequest, without: Iterable[str] = (), within: Iterable[str] = ()) -> Iterator[list[str]]:
     """Yield the options that hold uv to this torch, and keep it off the packages that other layers provide."""
-    torch = installed("torch")
+    torch = installed_torch()
     constraints, excluded = [*request.constraints, *within], [*request.provided, *without]
     if torch:
         # Not `===`: uv rejects that for an installed build with a local version.
@@ -82,7 +82,7 @@ def _pins_to_install(request: InstallRequest, pins: dict[str, str], wanted: list
 
 def install_packages(request: InstallRequest) -> None:
     built = built_wheels(BUILT.with_name("wheel") if request.installs_deepspeed else BUILT)
-    wanted, torch = with_built_wheels(request.packages, built), installed("torch")
+    wanted, torch = with_built_wheels(request.packages, built), installed_torch()
     if request.pins is None:
         install_beside_torch(request, wanted, *(f"--reinstall-package={name}" for name in built))
     else:
@@ -91,8 +91,8 @@ def install_packages(request: InstallRequest) -> None:
         uv.install_pins(_pins_to_install(request, from_indexes, wanted))
         wheels = [str(wheel) for name, wheel in built.items() if name in request.pins or not request.is_part]
         uv.install(wheels, "--no-deps", "--no-index", "--reinstall")
-    if installed("torch") != torch:
-        message = f"A package replaced torch {torch} with {installed('torch')}."
+    if installed_torch() != torch:
+        message = f"A package replaced torch {torch} with {installed_torch()}."
         raise StepError("torch-replaced", message, "Remove the pip: entry that brings its own torch.")
 
 

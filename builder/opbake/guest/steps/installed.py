@@ -25,16 +25,12 @@ def site_folders() -> list[str]:
     return [folder for folder in sys.path if folder != str(TOOLS)]
 
 
-def installed(name: str) -> str | None:
-    importlib.invalidate_caches()
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return None
-
-
 def base_brings_torch() -> bool:
     return not (TOOLS.parent / "venv/pyvenv.cfg").exists()
+
+
+def installed_torch() -> str | None:
+    return torch_family().get("torch")
 
 
 def torch_family() -> dict[str, str]:

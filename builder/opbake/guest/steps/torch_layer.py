@@ -9,14 +9,14 @@ import sysconfig
 from pathlib import Path
 
 from ..protocol import BASE_PACKAGES, TOOLS, InstallRequest, StepError, TorchLayer
-from .installed import RUNTIME_STAGE, installed, versions_in
+from .installed import RUNTIME_STAGE, installed_torch, versions_in
 from .uv import Uv
 
 SITE_FOLDERS = TOOLS.with_name("site-folders.txt")
 
 
 def install_torch(request: InstallRequest, torch: TorchLayer) -> None:
-    wanted, present = torch.version, installed("torch")
+    wanted, present = torch.version, installed_torch()
     # A locked part has no version to compare. It is left out for a torch that is present, and the last part checks.
     if present and wanted and re.split(r"[^\d.]", present)[0].rstrip(".") != wanted.split("+")[0]:
         message = f"The base brings torch {present}, and the matrix asks for {wanted}."
