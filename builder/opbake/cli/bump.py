@@ -37,7 +37,7 @@ def run(
     settings = Settings.of_machine(*whole.targets)
     if whole.path == PACKAGED_MATRIX:
         raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
-    LockPolicy(LockFolder.of(whole)).refuse_unusable(whole.targets)
+    LockPolicy(LockFolder.of(whole), settings).refuse_unusable(whole.targets)
     targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
     known = [*BUMPED_KEYS, *dict.fromkeys(name_of(line) for one in targets for line in one.requested_packages)]
     if name is not None and name not in known:

@@ -11,15 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping
 
-from ..indexes.choosing import TORCH_CHANNELS, Indexes
+from ..indexes.choosing import Indexes
 from ..indexes.refusals import refuse_unknown_extras
 from ..indexes.serving import serving
 from ..protocol import TOOLS, Routes, hashes_in, name_in
 from .installed import site_folders
-
-
-def channel_url(channel: str, settings: Mapping[str, str]) -> str:
-    return f"{settings.get('OPBAKE_TORCH_MIRROR', TORCH_CHANNELS).rstrip('/')}/{channel}"
 
 
 @contextlib.contextmanager
