@@ -1,5 +1,6 @@
 # A whole training image: this project, its requirements, its own last steps and its own checks.
 version: 1
+name: finetune
 
 defaults:
   base: docker.io/library/debian:bookworm-slim
