@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    good: Annotated[str, Argument(metavar="A", help="The image that works, its saved report, or a lock.")],
+    good: Annotated[str, Argument(metavar="A", help="The image or SIF that works, its saved report, or a lock.")],
     bad: Annotated[str, Argument(metavar="B", help="The image that does not, its saved report, or a lock.")],
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
@@ -41,7 +41,13 @@ def run(
 
 
 def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock":
+    from opbake.host.apptainer import Apptainer, is_sif
+    from opbake.verify.inventory import read_contents
+
     path = Path(typed)
+    if is_sif(typed):
+        apptainer = Apptainer()
+        return read_contents(apptainer, apptainer.inspect(path))
     if typed.endswith(".json") or path.parent.name == "locks" or path.is_file() or (path / "report.json").is_file():
         return _of_file(path)
     return _of_image(typed, engine, pull)

@@ -11,13 +11,13 @@ from opbake.model.choices import Pull, Required
 from opbake.model.errors import BadInput, Failed
 
 if TYPE_CHECKING:
-    from opbake.host.engines import Engine, Image
+    from opbake.host.engines import Image, Runtime
     from opbake.model.contents import Contents
     from opbake.verify.verdict import Verdict
 
 
 def run(
-    image: Annotated[str | None, Argument(help="Any image that has DeepSpeed.")] = None,
+    image: Annotated[str | None, Argument(help="Any image or .sif file that has DeepSpeed.")] = None,
     python: Annotated[
         str | None, Option(metavar="PATH", help="A virtualenv or interpreter: on this machine, or in IMAGE.")
     ] = None,
@@ -51,6 +51,7 @@ def run(
     from opbake.cli.output.causes import print_causes
     from opbake.cli.output.progress import pull_with_progress
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
+    from opbake.host.apptainer import Apptainer, is_sif
     from opbake.host.engines import pick_engine
     from opbake.model.accelerators import find_accelerator
     from opbake.model.baselines import find_baseline
@@ -60,6 +61,7 @@ def run(
     from opbake.verify.device_options import DeviceRun
     from opbake.verify.expectation import Expectation
     from opbake.verify.junit import junit_xml
+    from opbake.verify.sif import verify_sif
     from opbake.verify.soak.runs import check_soak_configs
     from opbake.verify.training_config import TrainingConfig
 
@@ -76,7 +78,13 @@ def run(
         check_soak_configs(config or ())
     folder = evidence or Path("dist/verify", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     device_run = DeviceRun(on_device, folder, on_stage=plain_console(stderr=True).print)
-    if image:
+    if image and is_sif(image):
+        apptainer = Apptainer()
+        found = apptainer.inspect(Path(image))
+        expected = Expectation.of_labels(found.labels).with_options(options)
+        verdict = verify_sif(apptainer, found, python, expected, device_run)
+        contents = _contents(apptainer, found, python or expected.interpreter, verdict) if json else None
+    elif image:
         holder = pick_engine(engine, to_build=False, holding=image)
         found = pull_with_progress(image, holder, pull)
         expected = Expectation.of_labels(found.labels).with_options(options)
@@ -103,7 +111,7 @@ def run(
     return 0 if verdict.ok else 1
 
 
-def _contents(engine: "Engine", image: "Image", python: str | None, verdict: "Verdict") -> "Contents | None":
+def _contents(engine: "Runtime", image: "Image", python: str | None, verdict: "Verdict") -> "Contents | None":
     """List what the image holds, so that `diff` can read the saved output."""
     from opbake.verify.inventory import read_contents
 

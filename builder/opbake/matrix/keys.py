@@ -124,6 +124,8 @@ class Entry(_Keys):
     """Packages to compile against the image's torch, such as flash-attn."""
     compiler: Annotated[bool | None, _typed_as(bool | str, values.boolean)] = None
     """Whether the image gets a C compiler and Python's headers, for Triton. Default: on cuda and rocm."""
+    rdma: Annotated[bool | None, _typed_as(bool | str, values.boolean)] = None
+    """Whether the image gets the libraries for InfiniBand and RoCE. Default: on cuda and rocm."""
     build_system: _Packages = []
     """System packages for compiling. None of them reaches the final image."""
     system: _Packages = []

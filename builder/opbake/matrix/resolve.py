@@ -88,6 +88,7 @@ class TargetFactory:
             labels=entry.labels,
             configs=self._config_files,
             compiler=bool(accelerator.torch_toolkit) if entry.compiler is None else entry.compiler,
+            rdma=accelerator.collectives == "nccl" if entry.rdma is None else entry.rdma,
             build_system=tuple(entry.build_system),
             containerfile=self._containerfile,
             checks=tuple(map(_user_check, entry.checks)),

@@ -53,6 +53,7 @@ class Target(Stack):
     labels: Mapping[str, str]
     configs: tuple[Path, ...]
     compiler: bool = False
+    rdma: bool = False
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The SHA-256 hashes that requirements files allow, by package."""
     constraints: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from opbake.host.engines import Engine, Image, Sandbox
+from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.checks import Check, failed
 from opbake.model.errors import Failed
 from opbake.verify.device_checks import conclude
@@ -17,7 +17,7 @@ from opbake.verify.verdict import Proof, Verdict
 
 
 def verify_image(
-    engine: Engine, image: Image, python: str | None, expected: Expectation, device_run: DeviceRun | None = None
+    engine: Runtime, image: Image, python: str | None, expected: Expectation, device_run: DeviceRun | None = None
 ) -> Verdict:
     """Check an image against an expectation. `python` replaces the interpreter that it names."""
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opbake.guest.probe.probe_requests import Device, DeviceRequest
+from opbake.host.apptainer import Apptainer
 from opbake.host.process import Finished
 from opbake.model.accelerators import Accelerator
 from opbake.model.errors import Unavailable
@@ -71,6 +72,8 @@ def _train_with_frameworks(runner: Runner, accelerator: Accelerator) -> Framewor
 def attach_device(runner: ImageRunner, accelerator: Accelerator) -> ImageRunner:
     """Find the flags and groups that give a container the device, by trying: the engine may be on another machine."""
     engine, errors = runner.engine.name, []
+    if engine == Apptainer.name:
+        return replace(runner, device_flags=accelerator.apptainer_flags)
     for flags in accelerator.device_flag_choices(engine):
         finished = find_nodes(replace(runner, device_flags=flags), accelerator)
         if finished.ok:

@@ -3,7 +3,7 @@
 import contextlib
 
 from opbake.guest.protocol import Request
-from opbake.host.engines import Engine, Image, Sandbox
+from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.contents import Contents, Software
 from opbake.model.errors import Failed
 from opbake.verify.binaries import DEVICE_CODE_READERS
@@ -17,7 +17,7 @@ class _Inventory(Software, frozen=True):
     libraries: list[Library]
 
 
-def read_contents(engine: Engine, image: Image, python: str | None = None) -> Contents:
+def read_contents(engine: Runtime, image: Image, python: str | None = None) -> Contents:
     runner = ImageRunner(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
     finished = runner.run("probe.stocktaking:main", Request(), probe_timeout())
     try:

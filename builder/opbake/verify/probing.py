@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opbake.guest.probe.locate import MARK
 from opbake.guest.probe.probe_requests import FilesRequest, OpQuestion, ProbeRequest
-from opbake.host.engines import Engine, Image, Sandbox
+from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
 from opbake.model.packages import name_of
@@ -63,7 +63,7 @@ def _first_guesses(image: Image) -> Iterator[str]:
     yield from (f"python3.{minor}" for minor in range(15, 7, -1))
 
 
-def find_python(engine: Engine, image: Image) -> str:
+def find_python(engine: Runtime, image: Image) -> str:
     """Start any Python that the image has, and let it look for the one with DeepSpeed."""
     search = (GUEST / "probe/locate.py").read_text(encoding="utf-8")
     errors = []

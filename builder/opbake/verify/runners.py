@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opbake import guest
 from opbake.guest.protocol import Request
-from opbake.host.engines import Engine, Image, Sandbox
+from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.host.process import Finished, Watcher, capture
 from opbake.model.errors import BadInput
 
@@ -60,7 +60,7 @@ def _command(python: str, entry: str, request: Request) -> list[str]:
 
 @dataclass(frozen=True)
 class ImageRunner:
-    engine: Engine
+    engine: Runtime
     image: Image
     python: str
     sandbox: Sandbox

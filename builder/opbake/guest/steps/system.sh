@@ -96,6 +96,10 @@ install() {
     [ "$unknown" != libaio-devel ] || refuse unknown-package \
         "The base's repositories have no libaio-devel, which async_io and gds need. UBI leaves it out." \
         "Set build_base: to an image of the same release that has it, such as docker.io/library/almalinux:9."
+    case $unknown in *ibverbs* | librdmacm*)
+        refuse unknown-package "The base's repositories have no $unknown, which InfiniBand and RoCE need." \
+            "Choose a base whose repositories have it, or set rdma: false."
+    esac
     refuse unknown-package "The base's distribution has no package $unknown." \
         "Check the name under system:, and that this machine reaches the distribution's archive."
 }

@@ -2,12 +2,12 @@
 
 from opbake.host import packages
 from opbake.host.engines.docker import Docker
-from opbake.host.engines.engine import SHARED_MEMORY, Engine, Sandbox
+from opbake.host.engines.engine import SHARED_MEMORY, Engine, Runtime, Sandbox
 from opbake.host.engines.image import Image, OnProgress
 from opbake.host.engines.podman import Podman
 from opbake.model.errors import Unavailable
 
-__all__ = ["ENGINES", "SHARED_MEMORY", "Engine", "Image", "OnProgress", "Sandbox", "pick_engine"]
+__all__ = ["ENGINES", "SHARED_MEMORY", "Engine", "Image", "OnProgress", "Runtime", "Sandbox", "pick_engine"]
 
 ENGINES: dict[str, type[Engine]] = {"podman": Podman, "docker": Docker}
 

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
+from typing import Protocol
 
 from opbake.host import leases
-from opbake.host.engines.image import Image, OnProgress
+from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
 from opbake.host.process import Finished, Watcher, capture, stream_status
 from opbake.model.errors import Unavailable
 
@@ -27,6 +28,25 @@ class Sandbox(Enum):
     """As root, with a writable root file system."""
     AS_BUILT = auto()
     """As the image's own user, in its own working directory."""
+
+
+class Runtime(Protocol):
+    """What runs a command in an image: an engine, or Apptainer."""
+
+    name: str
+
+    def run(
+        self,
+        image: str,
+        command: Sequence[str],
+        sandbox: Sandbox,
+        *,
+        stdin: bytes = b"",
+        timeout: float = 120,
+        device_flags: Sequence[str] = (),
+        watcher: Watcher | None = None,
+        allow_pgetevents: bool = False,
+    ) -> Finished: ...
 
 
 class Engine(ABC):
@@ -64,6 +84,9 @@ class Engine(ABC):
 
     def tag(self, image: str, reference: str) -> None:
         self._ask("tag", image, reference)
+
+    def save(self, image: str, archive: Path) -> None:
+        self._ask("save", f"--output={archive}", image, timeout=TRANSFER_SECONDS)
 
     def import_rootfs(self, archive: Path, reference: str) -> None:
         self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)
@@ -161,8 +184,8 @@ class Engine(ABC):
             flags += ["--tmpfs=/tmp:rw,exec,mode=1777", "--volume=/var/tmp"]
         return flags
 
-    def _ask(self, *arguments: str) -> str:
-        result = capture([self.name, *arguments])
+    def _ask(self, *arguments: str, timeout: float = 600) -> str:
+        result = capture([self.name, *arguments], timeout=timeout)
         if not result.ok:
             message = f"`{self.name} {arguments[0]}` failed: {result.error_line}"
             raise Unavailable("engine-failed", message, f"Check that {self.name} works and has disk space.")

@@ -19,14 +19,24 @@ class Image:
     entrypoint: tuple[str, ...]
     amd64_digest: str = ""
     """In Docker's containerd store, `id` may be an index's digest. This is then the x86-64 manifest in that index."""
+    command: tuple[str, ...] = ()
+    user: str = ""
+    workdir: str = ""
 
     @classmethod
     def from_inspect(cls, details: Mapping[str, Any]) -> "Image":
-        config = details.get("Config") or {}
+        image_id = "sha256:" + details["Id"].removeprefix("sha256:")
+        return cls.from_config(image_id, details["Size"], details.get("Config") or {})
+
+    @classmethod
+    def from_config(cls, image_id: str, size: int, config: Mapping[str, Any]) -> "Image":
         return cls(
-            id="sha256:" + details["Id"].removeprefix("sha256:"),
-            size=details["Size"],
+            id=image_id,
+            size=size,
             labels=config.get("Labels") or {},
             env=dict(variable.partition("=")[::2] for variable in config.get("Env") or ()),
             entrypoint=tuple(config.get("Entrypoint") or ()),
+            command=tuple(config.get("Cmd") or ()),
+            user=config.get("User") or "",
+            workdir=config.get("WorkingDir") or "",
         )

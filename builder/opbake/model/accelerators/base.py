@@ -55,6 +55,10 @@ class Accelerator:
     """The modules whose import adds the device and its collectives to torch."""
     monitors: tuple[tuple[str, ...], ...] = ()
     """The vendor's commands that show the state of the cards."""
+    apptainer_flags: tuple[str, ...] = ()
+    """What makes Apptainer bring the driver's libraries. It always shares the host's devices."""
+    cache_folders: tuple[tuple[str, str], ...] = ()
+    """Each variable that tells the vendor's libraries where to write, with a folder in the user's cache."""
     log_variable = ""
     """The variable that tells the vendor's libraries where to write their logs."""
     log_files: tuple[str, ...] = ()

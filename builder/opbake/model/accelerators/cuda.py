@@ -73,6 +73,7 @@ class Cuda(Accelerator):
     kernel_module = "nvidia"
     device_nodes = ("/dev/nvidiactl", "/dev/nvidia[0-9]*")
     device_prerequisites = "NVIDIA's driver and Container Toolkit, and for Podman `nvidia-ctk cdi generate`"
+    apptainer_flags = ("--nv",)
     collectives = "nccl"
     monitors = (("nvidia-smi",), ("nvidia-smi", "--query"))
 

@@ -24,6 +24,7 @@ class Gaudi(Accelerator):
     collectives = "hccl"
     torch_plugins = (f"{GAUDI_BRIDGE}.torch.core", f"{GAUDI_BRIDGE}.torch.distributed.hccl")
     monitors = (("hl-smi",),)
+    cache_folders = (("HABANA_LOGS", "habana_logs"),)
     log_variable = "HABANA_LOGS"
     log_files = ("dfa_log.txt",)
 

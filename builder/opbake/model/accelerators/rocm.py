@@ -46,6 +46,8 @@ class Rocm(Accelerator):
     kernel_module = "amdgpu"
     device_nodes = ("/dev/kfd", "/dev/dri/renderD*")
     device_prerequisites = "the amdgpu driver, which provides /dev/kfd and /dev/dri"
+    # Not --rocm: it would put the host's ROCm libraries beside those that torch's wheel brings.
+    cache_folders = (("MIOPEN_USER_DB_PATH", "miopen"), ("MIOPEN_CUSTOM_CACHE_DIR", "miopen"))
     collectives = "nccl"
     monitors = (("amd-smi", "metric"), ("rocm-smi",))
 

@@ -37,6 +37,15 @@ from opbake.pipeline.render.compile_request import compile_request
 from opbake.pipeline.render.parts import matching, package_parts, torch_parts
 from opbake.pipeline.team_files import local_request
 
+# Without them NCCL and RCCL use TCP, and do not say so. dnf's libibverbs holds the providers too.
+_RDMA_PACKAGES = (
+    "apt:libibverbs1",
+    "apt:ibverbs-providers",
+    "apt:librdmacm1t64|librdmacm1",
+    "dnf:libibverbs",
+    "dnf:librdmacm",
+)
+
 
 def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path]) -> dict[str, Request]:
     """Return the request of every step, by the step's name."""
@@ -183,4 +192,5 @@ def build_packages(target: Target) -> list[str]:
 
 def runtime_packages(target: Target) -> list[str]:
     for_ops = (name for need in _system_needs(target) for name in need.runtime)
-    return [*target.accelerator.runtime_packages(target), *for_ops, *target.system]
+    for_rdma = _RDMA_PACKAGES if target.rdma else ()
+    return [*target.accelerator.runtime_packages(target), *for_rdma, *for_ops, *target.system]
