@@ -13,7 +13,7 @@ shift
 
 # Your own Python settings must not reach the image's Python. Slurm's and NCCL's variables still do.
 unset PYTHONPATH PYTHONHOME
-# torchrun starts one rank for each card. For AMD's cards, use --rocm in place of --nv.
+# torchrun starts one rank for each card. For AMD's and Gaudi cards, leave out --nv.
 ranks=${SLURM_GPUS_ON_NODE:-1}
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 port=$((20000 + SLURM_JOB_ID % 10000))

@@ -48,12 +48,9 @@ spec:
           resources:
             limits:
               nvidia.com/gpu: 8
-              rdma/rdma_shared_device_a: 1 # the name that your RDMA device plugin gives the adapters
-          securityContext:
-            capabilities:
-              # RDMA locks memory. A capability does not reach a user other than root, so for the image's
-              # own user, lift the container runtime's memlock limit on the nodes.
-              add: [IPC_LOCK]
+              # Use the name that your RDMA device plugin gives the adapters. RDMA locks memory, so the
+              # nodes' container runtime must also have no memlock limit.
+              rdma/rdma_shared_device_a: 1
           volumeMounts:
             - {name: shm, mountPath: /dev/shm} # the default 64 MiB is too small for NCCL and for data loaders
             - {name: output, mountPath: /output}

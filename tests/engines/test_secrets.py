@@ -67,7 +67,7 @@ def build_steps(engine, base, tmp_path, monkeypatch):
         (target,) = load_matrix(
             write_matrix(tmp_path, cpu={"torch": "2.13.0", "containerfile": "Containerfile"})
         ).targets
-        lines = [f"FROM {base}", "COPY step.sh /", own, "ENV HOME=/home/opbake", steps[0]]
+        lines = [f"FROM {base}", "COPY step.sh /", own, "ENV DS_ACCELERATOR=cpu", steps[0]]
         lines += [f"RUN {SECRETS} --mount=type=secret,id=netrc . /step.sh; {line}" for line in commands]
         context = tmp_path / "context"
         context.mkdir(exist_ok=True)

@@ -59,6 +59,7 @@ def run(
     soak: SoakOption = None,
     ranks: RanksOption = None,
     stall: StallOption = None,
+    sif: Annotated[bool, Option("--sif", help="Also write and verify dist/<id>/<id>.sif, for Apptainer.")] = False,
     summary: Annotated[
         Path | None, Option(metavar="FILE", help="Append the results to this file, as Markdown.")
     ] = None,
@@ -70,6 +71,7 @@ def run(
     """Build each target, verify it from inside, and only then tag it."""
     from opbake.cli.output.builds import print_publishing_failures, print_summary
     from opbake.cli.output.progress import Progress
+    from opbake.host.apptainer import Apptainer
     from opbake.host.engines import pick_engine
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
@@ -89,7 +91,8 @@ def run(
         chosen.refuse_if_packaged("--push")
     settings = Settings.of_machine(*chosen.targets)
     locks = LockPolicy(LockFolder.of(chosen), settings, locked, bool(destination), bool(staging), pull)
-    options = BuildOptions(pull, require, on_device, refresh, locks, staging, Sharing(tuple(caches), locks.pushes))
+    sharing, apptainer = Sharing(tuple(caches), locks.pushes), Apptainer() if sif else None
+    options = BuildOptions(pull, require, on_device, refresh, locks, staging, sharing, apptainer)
     _refuse_hopeless(chosen, options)
 
     used_engine = pick_engine(engine, to_build=not staging)

@@ -14,7 +14,7 @@ from opbake.model.errors import Failed
 from opbake.model.target import Target
 from opbake.pipeline.log import BuildLog
 
-_LAST_OWN_STAGE = "HOME=/home/opbake"
+_LAST_OWN_STAGE = "DS_ACCELERATOR="
 """The `final` stage starts by setting this, and the team's steps follow it."""
 _REFUSED_LAYERS = "refused-layers.json"
 _MOST_SHOWN = 5

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from opbake.host.apptainer import Apptainer
 from opbake.lock.policy import LockPolicy
 from opbake.model.choices import Pull, Required
 from opbake.model.references import Reference
@@ -24,6 +25,8 @@ class BuildOptions:
     prebuilt: Reference | None
     """The repository to take the images from, if another builder has made them."""
     sharing: Sharing = Sharing()
+    apptainer: Apptainer | None = None
+    """Given if a SIF is wanted."""
 
     @property
     def for_release(self) -> bool:

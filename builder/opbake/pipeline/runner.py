@@ -59,7 +59,7 @@ class Pipeline:
             if running.exists() and not finished.exists():
                 running.rename(finished)
             raise
-        if done.reused:
+        if done.reused and not error:
             running.unlink()
         else:
             evidence.set_aside()
@@ -96,6 +96,9 @@ class Pipeline:
                 _save(result, done)
             return result
         result.evidence.supersede()
+        if not done.sif:
+            # It holds an earlier image.
+            result.evidence.sif_file.unlink(missing_ok=True)
         return result
 
     def _result(
@@ -116,6 +119,8 @@ class Pipeline:
             release=None,
             lock=done.lock and done.lock.state,
             wheel=done.wheel and done.wheel.name,
+            sif=None if error else done.sif,
+            oldest_driver=target.accelerator.oldest_driver(target.toolkit) or None,
             bases=[Base(asked=a, used=used, bootstrapped=is_bootstrapped(a, used)) for a, used in done.bases.items()],
             engine={"name": self.builder.engine.name, "version": done.engine_version},
             opbake=__version__,

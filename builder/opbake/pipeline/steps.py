@@ -22,7 +22,7 @@ from opbake.model.target import Target
 from opbake.pipeline.bases import acquire_bases, refuse_bootstrapped
 from opbake.pipeline.builder import Builder, Built
 from opbake.pipeline.evidence.folder import SOAK, EvidenceFolder
-from opbake.pipeline.evidence.report import Report
+from opbake.pipeline.evidence.report import Report, Sif
 from opbake.pipeline.evidence.wheel_copy import save_wheel
 from opbake.pipeline.hosts import hosts_used_by
 from opbake.pipeline.inputs import Inputs
@@ -31,6 +31,7 @@ from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import BuildOptions, Sharing
 from opbake.pipeline.render import plan_build, refresh_time
 from opbake.pipeline.render.labels import source_repository
+from opbake.pipeline.sif import is_intact, write_sif
 from opbake.pipeline.team_files import left_out_note
 from opbake.verify import verify_image
 from opbake.verify.device_options import DeviceRun
@@ -53,6 +54,7 @@ class Done:
     verdict: Verdict | None = None
     contents: Contents | None = None
     wheel: Path | None = None
+    sif: Sif | None = None
     reused: bool = False
 
 
@@ -80,13 +82,18 @@ class Steps:
             done.inputs = Inputs.of_labels(done.built.image.labels)
         else:
             self._build_or_reuse(done.lock, done)
-        if done.reused:
-            return
         assert done.built
-        done.verdict = self._verify(done.built.image)
-        if done.verdict.ok:
-            done.contents = self._read_contents(done.built.image)
-            done.wheel = save_wheel(self.engine, done.built.image, self.evidence.path)
+        image = done.built.image
+        if not done.reused:
+            done.verdict = self._verify(image)
+            if not done.verdict.ok:
+                return
+        sif_file = self.evidence.sif_file
+        if self.options.apptainer and not is_intact(done.sif, sif_file):
+            done.sif = write_sif(self.options.apptainer, self.engine, image, sif_file, self.log)
+        if not done.reused:
+            done.contents = self._read_contents(image)
+            done.wheel = save_wheel(self.engine, image, self.evidence.path)
 
     def _build_or_reuse(self, chosen: ChosenLock, done: Done) -> None:
         target, lock, options = chosen.target, chosen.lock, self.options
@@ -112,7 +119,7 @@ class Steps:
             refuse_leaked_secrets(self.engine, done.built.image, target, self.builder.settings, hosts, self.log)
         if earlier and earlier.wheel and earlier.image_id == done.built.image.id:
             self.log.note("nothing has changed, so the image and its report are reused")
-            done.verdict, done.contents = earlier.verdict, earlier.contents
+            done.verdict, done.contents, done.sif = earlier.verdict, earlier.contents, earlier.sif
             done.wheel, done.reused = self.evidence.path / earlier.wheel, True
 
     def _will_pull(self, base: str) -> bool:

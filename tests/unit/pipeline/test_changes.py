@@ -47,7 +47,7 @@ def ours(tmp_path):
         ("matrix.yaml", "# MI200 and MI300", "# AMD", set()),
         ("matrix.yaml", '"9.0+PTX"', "compute_90", set()),
         ("matrix.yaml", "gfx90a, ", "", {"rocm"}),
-        ("containerfiles/rocm.j2", "/tmp/cache/miopen", "/tmp/miopen", EVERY),
+        ("containerfiles/rocm.j2", "mkdir -p", "mkdir", EVERY),
         ("locks/cpu", '"version": "2.13.0+cpu"', '"version": "2.13.1+cpu"', {"cpu"}),
         ("builder/opbake/__init__.py", "__version__", "VERSION", EVERY),
         ("matrix.yaml", '"0.20.3"', '"0.20.2"', EVERY),

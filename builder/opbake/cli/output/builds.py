@@ -1,5 +1,6 @@
 """What `build` says after each target, and at the end."""
 
+import shlex
 from collections.abc import Sequence
 
 from opbake.cli.output.causes import print_causes
@@ -37,8 +38,14 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
     console.print()
     print_table(console, *grid([result.report for result in results]))
     for result in results:
-        if result.ok:
-            console.print(f"\nRun {result.target.id}:\n  {_run_command(result, engine)}")
+        if not result.ok:
+            continue
+        console.print(f"\nRun {result.target.id}:\n  {_run_command(result, engine)}")
+        if result.report.sif:
+            words = ["apptainer", "shell", *result.target.accelerator.apptainer_flags, str(result.evidence.sif_file)]
+            console.print(f"  {shlex.join(words)}")
+        if result.report.oldest_driver:
+            console.print(f"It needs driver {result.report.oldest_driver} or later.")
 
 
 def _run_command(result: BuildResult, engine: Engine) -> str:

@@ -28,6 +28,10 @@ _SEALED = (REPORT, SBOM, LOCK, LOG, JUNIT, SUMMARY, PUSHED, "deepspeed-*.whl")
 class EvidenceFolder:
     path: Path
 
+    @property
+    def sif_file(self) -> Path:
+        return self.path / f"{self.path.name}.sif"
+
     def write(self, name: str, text: str | None) -> None:
         """Write a file, or remove it if there is no text, so that none describes an earlier image."""
         if text:

@@ -23,6 +23,12 @@ class Base(BaseModel, frozen=True):
     bootstrapped: bool
 
 
+class Sif(BaseModel, frozen=True):
+    file: str
+    sha256: str
+    checks: tuple[Check, ...]
+
+
 class Report(BaseModel, frozen=True, extra="allow"):
     """Only the keys that were given are written. Keys that a later release adds are kept."""
 
@@ -53,6 +59,8 @@ class Report(BaseModel, frozen=True, extra="allow"):
     release: Release | None = None
     lock: str | None = None
     wheel: str | None = None
+    sif: Sif | None = None
+    oldest_driver: int | None = None
     bases: tuple[Base, ...] = ()
     engine: dict[str, str] = {}
     opbake: str = ""

@@ -73,6 +73,7 @@ def _versions(target: Target, contents: Contents | None) -> str:
         "torch": installed.get("torch", target.torch),
         "Python": contents.python if contents else target.python,
         target.accelerator.name: target.toolkit,
+        "oldest driver": str(target.accelerator.oldest_driver(target.toolkit) or ""),
         "OS": contents.os if contents else "",
         **{name: installed.get(name, "") for name in map(name_of, target.requested_packages)},
     }

@@ -1,5 +1,6 @@
 """Which stages a target's image has, and what each does. Layers go from what changes least to what changes most."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -103,7 +104,9 @@ def _compiling(target: Target, requests: Collection[str]) -> list[Stage]:
 
 def _image(target: Target, requests: Collection[str], refreshed: str) -> list[Stage]:
     """List the stages of the image itself that follow `requirements`."""
-    setup = [Step("account")]
+    vendor_folders = json.dumps(dict(target.accelerator.cache_folders))
+    account = Step("account", (target.accelerator.deepspeed_name, vendor_folders))
+    setup = [copy("guest", "opbake_user.py"), copy("guest/steps", "users.sh"), account]
     if packages := runtime_packages(target):
         setup.append(system("install", *packages))
     setup.append(Step("runtime", files=("guest/steps/*.sh",)))
