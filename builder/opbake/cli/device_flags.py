@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from opbake.verify.device_options import DeviceOptions
 
 MAX_RANKS = 64
+MAX_NODES = 256
 # The watchdog samples each rank once a second, and needs a few samples to tell who stopped first.
 SHORTEST_STALL = 3
 
@@ -21,7 +22,10 @@ SoakOption = Annotated[
 ]
 RanksOption = Annotated[
     int | None,
-    Option("--ranks", metavar="N", help="How many processes the soak runs. Default: one for each card, or 2."),
+    Option("--ranks", metavar="N", help="The soak's processes on each node. Default: one for each card, or 2."),
+]
+NodesOption = Annotated[
+    int | None, Option("--nodes", metavar="N", help="Soak a .sif file on this many nodes of a Slurm cluster.")
 ]
 StallOption = Annotated[
     str | None, Option("--stall", metavar="TIME", help="Fail the soak after this long with no progress. Default: 2m.")
@@ -29,18 +33,32 @@ StallOption = Annotated[
 
 
 def device_options(
-    device: bool, soak: str | None, ranks: int | None, stall: str | None, required: Required
+    device: bool, soak: str | None, ranks: int | None, stall: str | None, required: Required, nodes: int | None = None
 ) -> "DeviceOptions":
     from opbake.verify.device_options import DeviceOptions
 
     if soak is None:
-        is_given = {"--ranks": ranks is not None, "--stall": stall is not None}
+        is_given = {"--ranks": ranks is not None, "--stall": stall is not None, "--nodes": nodes is not None}
         is_given["--require soaked"] = required is Required.SOAKED
         for option in is_given:
             if is_given[option]:
                 raise BadInput("bad-option", f"{option} needs a soak.", "Add one, as in --soak 10m.")
         return DeviceOptions(device)
-    if ranks is not None and not 1 <= ranks <= MAX_RANKS:
-        raise BadInput("bad-option", f"--ranks is {ranks}.", f"Choose from 1 to {MAX_RANKS}.")
+    for option, number, most in (("--ranks", ranks, MAX_RANKS), ("--nodes", nodes, MAX_NODES)):
+        if number is not None and not 1 <= number <= most:
+            raise BadInput("bad-option", f"{option} is {number}.", f"Choose from 1 to {most}.")
     stall_seconds = DeviceOptions.stall_seconds if stall is None else parse_duration("--stall", stall, SHORTEST_STALL)
-    return DeviceOptions(device, parse_duration("--soak", soak, 1), ranks, stall_seconds)
+    return DeviceOptions(device, parse_duration("--soak", soak, 1), ranks, stall_seconds, nodes)
+
+
+def check_nodes(nodes: int | None, image: str | None) -> None:
+    """Refuse --nodes where it cannot work, before any check is run."""
+    from opbake.host.apptainer import is_sif
+    from opbake.host.slurm import require_slurm
+
+    if nodes is None:
+        return
+    if not is_sif(image or ""):
+        fix = "Write one with `opbake build --sif`, and name it on a file system that the nodes share."
+        raise BadInput("bad-option", "--nodes needs a .sif file, which the nodes run with Apptainer.", fix)
+    require_slurm()

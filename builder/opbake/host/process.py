@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import re
-import selectors
 import signal
 import subprocess
 import time
@@ -13,11 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from opbake.host.logs import logged, logger
+from opbake.host.pipes import Pipes
 from opbake.host.threads import cancellable, uncancellable
 
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
-_CHUNK_BYTES = 64 << 10
+_KEPT_ERROR_BYTES = 64 << 10
+_PIPED: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 _GRACE_SECONDS = 10
 # Docker follows its reason with this.
 _SEE_HELP = re.compile(r"(Run|See) '.* --help'")
@@ -71,12 +72,14 @@ class LineWatcher(Watcher):
     """Passes each line to `read`. A line that has no end arrives in parts."""
 
     keeps_stdin_open = True
+    has_spoken = False
     _partial = b""
 
     def read(self, line: bytes) -> None:
         raise NotImplementedError
 
     def write(self, chunk: bytes) -> None:
+        self.has_spoken |= bool(chunk)
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         if len(self._partial) > MAX_LINE_BYTES:
             lines.append(self._partial)
@@ -161,11 +164,12 @@ def capture(
     `cleanup` is for a command that is only a client: it ends the real work, however the client ends.
     """
     deadline, stop_reason = time.monotonic() + timeout, ""
-    stdout, stderr = io.BytesIO(), Tail(_CHUNK_BYTES)
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    stdout, stderr = io.BytesIO(), Tail(_KEPT_ERROR_BYTES)
+    write = stdout.write if watcher is None else watcher.write
+    keep_open = watcher is not None and watcher.keeps_stdin_open
     with (
-        _owned(command, cleanup, env=env, bufsize=0, **pipes) as process,
-        contextlib.closing(_Pipes(process, stdin, stdout if watcher is None else watcher, stderr)) as exchange,
+        _owned(command, cleanup, env=env, bufsize=0, **_PIPED) as process,
+        contextlib.closing(Pipes(process, stdin, write, stderr.write, keep_stdin_open=keep_open)) as exchange,
     ):
         while not stop_reason:
             has_exited = process.poll() is not None
@@ -183,56 +187,16 @@ def capture(
     return Finished(process.returncode, stdout.getvalue(), errors, stop_reason, exchange.bytes_read)
 
 
-class _Pipes:
-    """Feeds a process and passes on its output, without ever being blocked by it."""
-
-    def __init__(
-        self, process: subprocess.Popen[bytes], stdin: bytes, stdout: Watcher | io.BytesIO, stderr: Watcher
-    ) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self.bytes_read = 0
-        self._process, self._stdin, self._unsent = process, process.stdin, memoryview(stdin)
-        self._keeps_stdin_open = isinstance(stdout, Watcher) and stdout.keeps_stdin_open
-        self._outputs = (process.stdout, process.stderr)
-        os.set_blocking(process.stdin.fileno(), False)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(process.stdin, selectors.EVENT_WRITE)
-        self._selector.register(process.stdout, selectors.EVENT_READ, stdout)
-        self._selector.register(process.stderr, selectors.EVENT_READ, stderr)
-
-    def serve(self, seconds: float) -> bool:
-        """Serve the pipes that become ready within `seconds`, and return whether there were any."""
-        if not self._selector.get_map():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
-            return False
-        ready = self._selector.select(seconds)
-        for key, _ in ready:
-            if key.fileobj is self._stdin:
-                self._send()
-                continue
-            chunk = os.read(key.fd, _CHUNK_BYTES)
-            self.bytes_read += len(chunk)
-            key.data.write(chunk)
-            if not chunk:
-                self._selector.unregister(key.fileobj)
-        return bool(ready)
-
-    def _send(self) -> None:
-        try:
-            self._unsent = self._unsent[os.write(self._stdin.fileno(), self._unsent) :]
-        except BrokenPipeError:
-            self._unsent = memoryview(b"")
-        if not self._unsent:
-            self._selector.unregister(self._stdin)
-            if not self._keeps_stdin_open:
-                self._stdin.close()
-
-    def close(self) -> None:
-        """Close the output pipes, as a process that is blocked on a full one would be slow to end."""
-        self._selector.close()
-        for pipe in self._outputs:
-            pipe.close()
+@contextlib.contextmanager
+def converse(
+    command: Sequence[str], stdout: Watcher, stderr: Watcher, env: Mapping[str, str], cleanup: Sequence[str]
+) -> Iterator[Pipes]:
+    """Keep a command running for the length of a block, which must call `serve` on the pipes."""
+    with (
+        _owned(command, cleanup, env=env, bufsize=0, **_PIPED) as process,
+        contextlib.closing(Pipes(process, b"", stdout.write, stderr.write, keep_stdin_open=True)) as pipes,
+    ):
+        yield pipes
 
 
 def stream(command: Sequence[str], on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> bool:

@@ -10,8 +10,10 @@ class DeviceOptions:
     device: bool = False
     soak_seconds: int = 0
     ranks: int | None = None
-    """None means one for each card."""
+    """On each node. None means one for each card."""
     stall_seconds: int = 120
+    nodes: int | None = None
+    """None means this machine, with no Slurm."""
 
     @property
     def uses_device(self) -> bool:

@@ -15,6 +15,7 @@ MAX_TEXT_BYTES = 256 << 10
 MONITOR_SECONDS = 4
 # Training never calls this op, so the soak gives it work of its own.
 SHM_COMM = "deepspeed_shm_comm"
+CARD_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HABANA_VISIBLE_MODULES")
 
 
 @dataclass(frozen=True)

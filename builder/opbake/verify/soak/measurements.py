@@ -1,12 +1,13 @@
 """What a soak's watchdog reports. It comes from an image, so it is checked like any other input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from opbake.guest.soak.soak_request import PHASES, Run
+from opbake.verify.soak.transport import Transport
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
@@ -63,6 +64,14 @@ class RankState(_Event):
     precision: str = ""
     calls: dict[str, _Count] | None = None
     """Known once it has finished."""
+    node: str = ""
+    """Empty in a soak on this machine."""
+    lost: str = ""
+    """What became of its node, if that gave no outcome. The other fields are then the last that were heard."""
+    card: str = ""
+    """Equal for two ranks only if they have the same card."""
+    bus_bandwidth: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    """In bytes a second. It is measured only across nodes."""
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -88,6 +97,13 @@ class RunFacts:
     outcome: RunEnd | None
     ending: str = ""
     """What became of a watchdog that gave no outcome."""
+    transport: Transport = field(default_factory=Transport)
+
+    @property
+    def bus_bandwidth(self) -> float:
+        """The slowest rank's measurement, or 0 if there is none."""
+        ranks = self.outcome.ranks if self.outcome else []
+        return min((rank.bus_bandwidth for rank in ranks if rank.bus_bandwidth), default=0)
 
 
 @dataclass(frozen=True)
