@@ -4,13 +4,15 @@ import functools
 import io
 import os
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from opbake import guest
 from opbake.guest.protocol import Request
 from opbake.host.engines import Image, Runtime, Sandbox
-from opbake.host.process import Finished, Watcher, capture
+from opbake.host.process import Finished, Tail, Watcher, capture
 from opbake.model.errors import BadInput
 
 GUEST = Path(guest.__file__).parent
@@ -45,17 +47,31 @@ def bundle() -> bytes:
     return b"%d\n%b" % (len(archive.getvalue()), archive.getvalue())
 
 
-def _stdin(request: Request) -> bytes:
+def guest_input(request: Request) -> bytes:
     return bundle() + request.to_json().encode() + b"\n"
 
 
-def _command(python: str, entry: str, request: Request) -> list[str]:
+def guest_command(python: str, entry: str, request: Request) -> list[str]:
     """Return the command that calls `entry`, a function under guest/ such as `probe.main:main`."""
     module, function = entry.split(":")
     kind = type(request)
     request_module = kind.__module__.removeprefix(f"{guest.__name__}.")
     boot = BOOT.format(module=module, function=function, request_module=request_module, request_class=kind.__name__)
     return [python, "-B", "-c", boot]
+
+
+class Runner(Protocol):
+    """A place to run guest code: a container, a SIF, a virtualenv, or a SIF on many nodes."""
+
+    def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
+        """Call a function under guest/. With a `watcher`, its output goes there and not into the result."""
+
+
+class CommandRunner(Protocol):
+    """A place that has an image, and so can run the team's own commands."""
+
+    def run_as_built(self, command: Sequence[str], timeout: float, output: Tail) -> Finished:
+        """Run a command in the image's own working directory."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +86,23 @@ class ImageRunner:
     def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
         return self.engine.run(
             self.image.id,
-            _command(self.python, entry, request),
+            guest_command(self.python, entry, request),
             self.sandbox,
-            stdin=_stdin(request),
+            stdin=guest_input(request),
             timeout=timeout,
             device_flags=self.device_flags,
             watcher=watcher,
+            allow_pgetevents=self.allow_pgetevents,
+        )
+
+    def run_as_built(self, command: Sequence[str], timeout: float, output: Tail) -> Finished:
+        return self.engine.run(
+            self.image.id,
+            command,
+            Sandbox.AS_BUILT,
+            timeout=timeout,
+            device_flags=self.device_flags,
+            watcher=output,
             allow_pgetevents=self.allow_pgetevents,
         )
 
@@ -87,8 +114,5 @@ class LocalRunner:
     def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
         # As activating the environment would, so that its ninja counts.
         env = os.environ | {"PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"}
-        command = _command(str(self.python), entry, request)
-        return capture(command, stdin=_stdin(request), timeout=timeout, env=env, watcher=watcher)
-
-
-Runner = ImageRunner | LocalRunner
+        command = guest_command(str(self.python), entry, request)
+        return capture(command, stdin=guest_input(request), timeout=timeout, env=env, watcher=watcher)
