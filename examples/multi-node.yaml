@@ -1,6 +1,5 @@
-# DeepSpeed's launcher reaches the other nodes with pdsh over SSH, and stops their ranks with procps' pkill. NCCL uses
-# InfiniBand or RoCE through the RDMA libraries. multi-node/ holds the entrypoint that starts sshd, and
-# docs/multi-node.md says how to run it.
+# DeepSpeed's launcher reaches the other nodes with pdsh over SSH, and stops their ranks with procps' pkill.
+# multi-node/ holds the entrypoint that starts sshd, and docs/clusters.md says how to run it.
 version: 1
 
 defaults:
@@ -14,7 +13,7 @@ targets:
   cuda-multi-node:
     accelerator: cuda
     torch: "2.14.1"
-    system: [openssh-client, openssh-server, pdsh, procps, libibverbs1, ibverbs-providers, ibverbs-utils, librdmacm1]
+    system: [openssh-client, openssh-server, pdsh, procps]
 
   cpu-multi-node:
     accelerator: cpu

@@ -17,6 +17,7 @@ import pytest
 from opbake.host import packages
 from opbake.pipeline.cache.store import ObjectStore
 from tests.support.daemon import private_dockerd
+from tests.support.installing import from_conda_forge, installed_once
 
 CHECKOUT = Path(__file__).parents[2]
 NOBODY = 65534
@@ -37,23 +38,6 @@ class Machine:
         done = subprocess.run([*self.prefix, *map(str, command)], env=os.environ | self.env, **options)
         assert done.returncode == 0, done.stdout
         return done.stdout
-
-
-def _installed(name, install):
-    folder = Path.home() / ".cache/opbake-tests" / name
-    if not (folder / "ready").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        install(folder)
-        (folder / "ready").touch()
-    return folder
-
-
-def _from_conda_forge(name, *specs):
-    if not shutil.which("micromamba"):
-        pytest.skip(f"Installing {name} needs micromamba.")
-    create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", *specs]
-    return _installed(name, lambda folder: subprocess.run([*create, f"--prefix={folder}"], check=True))
 
 
 def _unpack_docker_from_sid(folder):
@@ -82,9 +66,9 @@ def _scratch():
 def docker_with_containerd_store():
     if os.geteuid() or not _KEYRING.exists():
         pytest.skip("A newer Docker daemon needs root, and Debian's archive keyring.")
-    programs = _installed("docker", _unpack_docker_from_sid)
+    programs = installed_once("docker", _unpack_docker_from_sid)
     # The last release whose --iidfile is wrong on this store.
-    buildx = _from_conda_forge("buildx", "docker-buildx<0.36")
+    buildx = from_conda_forge("buildx", "docker-buildx<0.36")
     path = f"{programs}/usr/bin:{programs}/usr/sbin:{buildx}/bin:{os.environ['PATH']}"
     env = {"PATH": path, "OPBAKE_TEST_CONTAINERD_STORE": "1"}
     with _scratch() as folder, private_dockerd(env=os.environ | env) as host:
@@ -93,7 +77,7 @@ def docker_with_containerd_store():
 
 @contextlib.contextmanager
 def rootless_podman(version):
-    programs = _from_conda_forge(f"podman-{version}", f"podman={version}")
+    programs = from_conda_forge(f"podman-{version}", f"podman={version}")
     if not shutil.which("newuidmap"):
         packages.install(["uidmap"], "Rootless Podman needs newuidmap")
     with _scratch() as folder:
@@ -142,13 +126,13 @@ def _as_nobody(folder, programs):
     (folder / "subids").write_text("nobody:200000:65536\n")
     subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], check=True)
     commands = [["mount", "--bind", folder / "subids", f"/etc/{name}"] for name in ("subuid", "subgid")]
-    commands += _mounts_that_expose({Path(sys.base_prefix), CHECKOUT, Path(sys.prefix), programs}, folder / "aside")
+    commands += mounts_that_expose({Path(sys.base_prefix), CHECKOUT, Path(sys.prefix), programs}, folder / "aside")
     lines = [shlex.join(map(str, command)) for command in commands]
     lines.append(f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"')
     return ("unshare", "--mount", "sh", "-ec", "\n".join(lines), "as-nobody")
 
 
-def _mounts_that_expose(needed, scratch):
+def mounts_that_expose(needed, scratch):
     """A parent that only its owner may enter, such as root's home or `.tox`, is covered by an open one."""
     closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & stat.S_IXOTH}
     aside = {path: scratch / str(index) for index, path in enumerate(needed) if closed & set(path.parents)}
