@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from opbake.cli.device_flags import DeviceOption, RanksOption, SoakOption, StallOption, device_options
+from opbake.cli.device_flags import (
+    DeviceOption,
+    NodesOption,
+    RanksOption,
+    SoakOption,
+    StallOption,
+    check_nodes,
+    device_options,
+)
 from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
 from opbake.model.choices import Pull, Required
 from opbake.model.errors import BadInput, Failed
@@ -37,6 +45,7 @@ def run(
     device: DeviceOption = False,
     soak: SoakOption = None,
     ranks: RanksOption = None,
+    nodes: NodesOption = None,
     stall: StallOption = None,
     evidence: Annotated[
         Path | None, Option(metavar="DIR", help="Where a soak saves its log and stacks. Default: under dist/verify.")
@@ -65,7 +74,8 @@ def run(
     from opbake.verify.soak.runs import check_soak_configs
     from opbake.verify.training_config import TrainingConfig
 
-    on_device = device_options(device, soak, ranks, stall, require)
+    on_device = device_options(device, soak, ranks, stall, require, nodes)
+    check_nodes(nodes, image)
     options = Expectation(
         ops=tuple(map(find_op, separate(op))),
         archs=tuple(separate(arch)),

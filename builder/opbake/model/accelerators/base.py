@@ -59,6 +59,10 @@ class Accelerator:
     """What makes Apptainer bring the driver's libraries. It always shares the host's devices."""
     cache_folders: tuple[tuple[str, str], ...] = ()
     """Each variable that tells the vendor's libraries where to write, with a folder in the user's cache."""
+    modules_variable = ""
+    """The variable that must list the cards' ids when a run uses only some of a machine's cards."""
+    module_id_file = ""
+    """The file that holds a card's id. `{}` stands for the name of its device node."""
     log_variable = ""
     """The variable that tells the vendor's libraries where to write their logs."""
     log_files: tuple[str, ...] = ()

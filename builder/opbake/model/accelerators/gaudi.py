@@ -25,6 +25,8 @@ class Gaudi(Accelerator):
     torch_plugins = (f"{GAUDI_BRIDGE}.torch.core", f"{GAUDI_BRIDGE}.torch.distributed.hccl")
     monitors = (("hl-smi",),)
     cache_folders = (("HABANA_LOGS", "habana_logs"),)
+    modules_variable = "HABANA_VISIBLE_MODULES"
+    module_id_file = "/sys/class/accel/{}/device/module_id"
     log_variable = "HABANA_LOGS"
     log_files = ("dfa_log.txt",)
 
