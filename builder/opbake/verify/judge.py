@@ -12,6 +12,7 @@ from opbake.verify.rules import (
     as_asked,
     config_checks,
     extension_checks,
+    fabric,
     frameworks_check,
     machine_code,
     on_cards,
@@ -81,7 +82,7 @@ def judge(evidence: Evidence) -> Verdict:
     checks += _apply(_TRAINING_RULES, None, evidence)
     checks += config_checks.configs(evidence)
     checks += [Check.of("user", None, team_checks.user_check(evidence, check)) for check in evidence.expected.checks]
-    checks += _apply([("soak", soak_checks.soak)], None, evidence)
+    checks += _apply([("soak", soak_checks.soak), ("fabric", fabric.fabric)], None, evidence)
     return Verdict(proof, (*checks, *shortfalls))
 
 

@@ -16,6 +16,7 @@ from opbake.model.packages import UserCheck
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
 from opbake.verify.soak.measurements import SoakFacts
+from opbake.verify.soak.node_facts import Node
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Evidence:
     """The facts from the locked-down run, which may be `facts` itself. None outside a container."""
     device: DeviceFacts | None = None
     soak: SoakFacts | None = None
+    nodes: tuple[Node, ...] = ()
+    """Those of a soak that Slurm runs. `device` is then that of the first node with a fault."""
     libraries: Mapping[str, bytes] = field(default_factory=dict)
     """Those of the extensions, by path."""
     user_checks: Mapping[UserCheck, Finished] = field(default_factory=dict)

@@ -5,37 +5,28 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from opbake.explain import Cause, explain_stream
-from opbake.host.engines import Sandbox
 from opbake.host.process import Finished, Tail
 from opbake.model.durations import MAX_SECONDS
 from opbake.model.packages import UserCheck
-from opbake.verify.runners import ImageRunner
+from opbake.verify.runners import CommandRunner
 
 _KEPT_BYTES = 1 << 20
 
 
 def run_user_checks(
-    runner: ImageRunner, checks: Iterable[UserCheck], *, device: bool = False
+    runner: CommandRunner, checks: Iterable[UserCheck], *, device: bool = False
 ) -> dict[UserCheck, Finished]:
     """Run the checks that need the device, or those that do not."""
     return {check: _run(runner, check) for check in checks if check.device == device}
 
 
-def _run(runner: ImageRunner, check: UserCheck) -> Finished:
+def _run(runner: CommandRunner, check: UserCheck) -> Finished:
     command = check.command or ("false",)
     if command[:2] == ("sh", "-ec") and len(command) == 3:
         # On one stream, its last lines are in their true order.
         command = (*command[:2], f"exec 2>&1\n{command[2]}")
     output = Tail(_KEPT_BYTES)
-    finished = runner.engine.run(
-        runner.image.id,
-        command,
-        Sandbox.AS_BUILT,
-        timeout=min(check.timeout, MAX_SECONDS),
-        device_flags=runner.device_flags,
-        watcher=output,
-        allow_pgetevents=runner.allow_pgetevents,
-    )
+    finished = runner.run_as_built(command, min(check.timeout, MAX_SECONDS), output)
     return replace(finished, stdout=bytes(output.kept))
 
 
