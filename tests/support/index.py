@@ -43,7 +43,7 @@ def build_wheel(folder, *more):
     with zipfile.ZipFile(folder + "/{name}-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("{name}.py", torch.__version__)
         wheel.writestr("{name}-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n")
-        wheel.writestr("{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any")
         wheel.writestr("{name}-1.0.dist-info/RECORD", "")
     return "{name}-1.0-py3-none-any.whl"
 """
