@@ -29,7 +29,7 @@ def test_a_sound_image_passes_with_no_labels_no_shell_and_no_python_on_its_path(
         RUN rm /usr/bin/dash /usr/bin/bash /usr/bin/sh
         FROM scratch
         COPY --from=sound / /
-        ENTRYPOINT ["/no/such/program"]
+        ENTRYPOINT ["/usr/bin/false"]
     """
     report = verify(builder, build_image(builder, bare).id, "--junit", tmp_path / "junit.xml")
     assert (report["ok"], report["proof"]) == (True, {"fused_adam": "computed"})

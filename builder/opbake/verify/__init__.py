@@ -10,7 +10,7 @@ from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
 from opbake.verify.observations import Evidence
-from opbake.verify.probing import find_python, probe, read_extension_libraries
+from opbake.verify.probing import find_python, probe, probe_start, read_extension_libraries
 from opbake.verify.runners import ImageRunner, LocalRunner
 from opbake.verify.user_checks import run_user_checks
 from opbake.verify.verdict import Proof, Verdict
@@ -38,13 +38,15 @@ def verify_image(
         # The `seccomp` check reports this. The other checks can still be made, with that one call allowed.
         runner = replace(runner, allow_pgetevents=True)
         facts = probe(runner, expected)
+    start = probe_start(runner, expected)
     evidence = Evidence(
         facts,
         expected,
         strict,
         libraries=read_extension_libraries(runner, facts, expected),
-        user_checks=run_user_checks(runner, expected.checks),
+        user_checks={} if start.setup else run_user_checks(runner, expected.checks),
         hanging_ops=hanging_ops,
+        start=start,
     )
     return conclude(runner, evidence, device_run)
 

@@ -49,6 +49,7 @@ class _Stored(BaseModel):
     interpreter: str | None = None
     exact: bool = False
     configs: tuple[TrainingConfig, ...] = ()
+    rdma: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class Expectation:
     """The requirements that the matrix asked for. None for an image that does not record them."""
     extensions: tuple[ExpectedExtension, ...] = ()
     checks: tuple[UserCheck, ...] = ()
+    rdma: bool | None = None
+    """Whether the target asked for the RDMA libraries. None for an image that does not record it."""
     required: Required = Required.LOADED
     missing_labels: tuple[str, ...] = ()
     changed_labels: tuple[str, ...] = ()
@@ -111,6 +114,7 @@ class Expectation:
             packages=stored.packages,
             extensions=stored.extensions,
             checks=stored.checks,
+            rdma=stored.rdma,
             missing_labels=tuple(LABEL_PREFIX + name for name in found.missing),
             changed_labels=tuple(LABEL_PREFIX + name for name in found.changed),
         )
@@ -168,5 +172,6 @@ def _record_of(target: Target) -> dict[str, object]:
         "python": target.python,
         "interpreter": "python3",
         "exact": True,
+        "rdma": target.rdma,
         "configs": [asdict(TrainingConfig.read(path)) for path in target.configs],
     }

@@ -19,14 +19,14 @@ MAX_VALUES = 100_000
 _FACT_LINE = re.compile(b"^" + re.escape(FACT_MARK.encode()) + b"(.*)\n", re.MULTILINE)
 
 T = TypeVar("T")
-F = TypeVar("F", bound="_Fact")
+F = TypeVar("F", bound="Fact")
 
 
-class _Fact(BaseModel):
+class Fact(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Answer(_Fact, Generic[T]):
+class Answer(Fact, Generic[T]):
     status: Literal["ok", "skip", "error", "crash", "hang"] = "skip"
     detail: Annotated[str, AfterValidator(lambda text: text[:MAX_DETAIL_CHARACTERS])] = "the probe did not get this far"
     value: T | None = None
@@ -52,7 +52,7 @@ class Answer(_Fact, Generic[T]):
         return {"crash": "it crashed with ", "hang": "it hung, with "}.get(self.status, "") + self.detail
 
 
-class Library(_Fact):
+class Library(Fact):
     path: str
     content: str | None = None
 
@@ -64,12 +64,12 @@ class Library(_Fact):
             return b""
 
 
-class Module(_Fact):
+class Module(Fact):
     path: str
     names: list[str]
 
 
-class OpFacts(_Fact):
+class OpFacts(Fact):
     library: Answer[Library] = Answer()
     loaded: Answer[Module] = Answer()
     computed: Answer[float] = Answer()
@@ -79,7 +79,7 @@ class OpFacts(_Fact):
     vendor: dict[str, Answer[bool]] = {}
 
 
-class Machine(_Fact):
+class Machine(Fact):
     python: str = ""
     python_version: str = ""
     python_full_version: str = ""
@@ -87,13 +87,13 @@ class Machine(_Fact):
     settings: dict[str, str] = {}
 
 
-class Torch(_Fact):
+class Torch(Fact):
     version: str
     toolkits: dict[str, str]
     rocm_release: str = ""
 
 
-class Record(_Fact):
+class Record(Fact):
     """What DeepSpeed's setup.py wrote down about its build."""
 
     version: str = ""
@@ -103,13 +103,13 @@ class Record(_Fact):
     torch_info: dict[str, Any] = {}
 
 
-class Triton(_Fact):
+class Triton(Fact):
     routed: Answer[list[str]] = Answer()
     """The ops of torch that its dispatcher sends to Triton."""
     built: Answer[None] = Answer()
 
 
-class Distribution(_Fact):
+class Distribution(Fact):
     version: str
     requires: str
     """One on each line."""
@@ -117,33 +117,49 @@ class Distribution(_Fact):
     """It came with the base, at this version."""
 
 
-class NativeLibrary(_Fact):
+class NativeLibrary(Fact):
     path: str
     module: str
     """Empty unless it is an extension module."""
     missing: list[str]
 
 
-class Examined(_Fact):
+class Examined(Fact):
     imports: dict[str, Answer[str]]
     compiled_errors: dict[str, str]
     libraries: list[NativeLibrary]
 
 
-class Packages(_Fact):
+class Packages(Fact):
     installed: dict[str, Distribution]
     examined: dict[str, Examined]
     left_out: int
 
 
-class Frameworks(_Fact):
+class Frameworks(Fact):
     versions: dict[str, str] = {}
     steps: dict[str, bool] = {}
     """Those that were begun, in order."""
     result: Answer[None] = Answer()
 
 
-class Facts(_Fact):
+class RdmaLibrary(Fact):
+    error: str = ""
+    required: int = 0
+    """How many of its symbols NCCL or RCCL cannot do without."""
+    missing: list[str] = []
+    missing_optional: list[str] = []
+
+
+class Rdma(Fact):
+    collectives: str
+    """The path of NCCL or RCCL. Empty if the image has neither."""
+    libraries: dict[str, RdmaLibrary]
+    providers: dict[str, str]
+    """The error in loading each, which is empty if it loads."""
+
+
+class Facts(Fact):
     machine: Machine = Machine()
     torch: Torch | None = None
     torch_archs: list[str] = []
@@ -162,11 +178,15 @@ class Facts(_Fact):
     packages: Answer[Packages] = Answer()
     frameworks: Frameworks = Frameworks()
     configs: dict[int, Answer[None]] = {}
+    loaded_modules: frozenset[str] = frozenset()
+    """The top-level modules that are there once torch and DeepSpeed have been imported."""
+    launchers: Answer[dict[str, Answer[None]]] = Answer()
+    rdma: Answer[Rdma] | None = None
 
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "Facts":
         """Read the probe's output. `ending` says what became of a probe that stopped before its last fact."""
-        return _parse(cls, output, "session", ending)
+        return parse_facts(cls, output, "session", ending)
 
     @property
     def import_failure(self) -> str:
@@ -191,12 +211,14 @@ class Facts(_Fact):
         for name, op in self.ops.items():
             outcomes |= {f"loading {name}": op.loaded, f"running {name}": op.computed}
             outcomes |= {f"the vendor's bridge with {mode}": answer for mode, answer in op.vendor.items()}
+        launchers = self.launchers.value or {}
+        outcomes |= {f"running {name}": answer for name, answer in launchers.items() if answer.was_denied}
         for package in self.examined.values():
             outcomes |= {f"importing {name}": answer for name, answer in package.imports.items() if answer.was_denied}
         return {subject: str(answer) for subject, answer in outcomes.items() if answer.broke and not answer.tried_jit}
 
 
-class Nodes(_Fact):
+class Nodes(Fact):
     present: bool = False
     closed: list[str] = []
     """The device's files that this user may not open."""
@@ -204,14 +226,14 @@ class Nodes(_Fact):
     """The groups that own those."""
 
 
-class Card(_Fact):
+class Card(Fact):
     name: str
     major: Annotated[int, Field(ge=0, le=99)] = 0
     minor: Annotated[int, Field(ge=0, le=9)] = 0
     gfx: Annotated[str, Field(alias="gcnArchName")] = ""
 
 
-class DeviceFacts(_Fact):
+class DeviceFacts(Fact):
     refusal: str = ""
     """Why the vendor's runtime would not start the image."""
     nodes: Nodes = Nodes()
@@ -225,7 +247,7 @@ class DeviceFacts(_Fact):
 
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "DeviceFacts":
-        facts = _parse(cls, output, "ending", ending)
+        facts = parse_facts(cls, output, "ending", ending)
         return facts.model_copy(update={"cards": facts.ending}) if facts.cards.status == "skip" else facts
 
 
@@ -233,16 +255,16 @@ class FilePart(Library):
     is_last: bool
 
 
-class FileParts(_Fact):
+class FileParts(Fact):
     parts: dict[str, FilePart] = {}
     ending: Answer[None] = Answer()
 
     @classmethod
     def parse(cls, output: bytes, ending: str) -> "FileParts":
-        return _parse(cls, output, "ending", ending)
+        return parse_facts(cls, output, "ending", ending)
 
 
-def _parse(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
+def parse_facts(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:
     tree: dict[str, Any] = {unfinished: {"status": "error", "detail": f"the probe did not finish: {ending}"}}
     try:
         for *path, key, value in told_facts(output):

@@ -18,9 +18,11 @@ from opbake.verify.rules import (
     on_cards,
     op_loading,
     other_packages,
+    rdma_check,
     running,
     runtime_jit,
     soak_checks,
+    start_check,
     team_checks,
 )
 from opbake.verify.verdict import Proof, Verdict
@@ -30,6 +32,7 @@ _Rules = Sequence[tuple[str, Callable[..., Finding | None]]]
 # Causes come before their effects, as the first failure is the one that a summary shows.
 _IMAGE_RULES: _Rules = (
     ("labels", as_asked.labels),
+    ("start", start_check.start),
     ("accelerator", op_loading.accelerator),
     ("import", running.imports),
     ("abi", op_loading.abi),
@@ -59,6 +62,7 @@ _TRAINING_RULES: _Rules = (
     ("runtime-jit", runtime_jit.runtime_jit),
     ("packages", other_packages.packages),
     ("frameworks", frameworks_check.frameworks),
+    ("rdma", rdma_check.rdma),
 )
 # An op that loads into the wrong torch, or for the wrong accelerator, has proved nothing.
 _BINDS_EVERY_OP = ("accelerator", "abi")

@@ -17,6 +17,7 @@ from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
 from opbake.verify.soak.measurements import SoakFacts
 from opbake.verify.soak.node_facts import Node
+from opbake.verify.start_facts import StartFacts
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Evidence:
     user_checks: Mapping[UserCheck, Finished] = field(default_factory=dict)
     hanging_ops: frozenset[str] = frozenset()
     """Those that would hang under the engine's default seccomp profile."""
+    start: StartFacts | None = None
+    """None outside a container."""
     why_no_device: str = ""
     why_no_soak: str = ""
     """Each is set if that was asked for and could not be done."""

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from opbake.guest.probe.locate import MARK
-from opbake.guest.probe.probe_requests import FilesRequest, OpQuestion, ProbeRequest
+from opbake.guest.probe.probe_requests import FilesRequest, OpQuestion, ProbeRequest, StartRequest
+from opbake.host.apptainer import Apptainer
 from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
@@ -13,28 +15,62 @@ from opbake.model.packages import name_of
 from opbake.verify.auto_values import fill_in
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts, FileParts
-from opbake.verify.runners import GUEST, Runner, probe_timeout
+from opbake.verify.runners import GUEST, ImageRunner, Runner, probe_timeout
+from opbake.verify.start_facts import StartFacts
 
 MAX_EXTENSION_BYTES = 4 << 30
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
+
+
+def _named_packages(expected: Expectation) -> dict[str, tuple[str, ...]]:
+    """List the packages that the matrix names, each with the modules that it is said to have."""
+    packages: dict[str, tuple[str, ...]] = {name_of(requirement): () for requirement in expected.packages or ()}
+    return packages | {extension.name: extension.imports for extension in expected.extensions}
 
 
 def probe(runner: Runner, expected: Expectation) -> Facts:
     """Gather every fact that needs no card."""
     # Only the probe's answer may tell which accelerator this is.
     ops = expected.ops_on(*ACCELERATORS.values())
-    packages: dict[str, tuple[str, ...]] = {name_of(requirement): () for requirement in expected.packages or ()}
-    packages |= {extension.name: extension.imports for extension in expected.extensions}
+    packages, is_image = _named_packages(expected), isinstance(runner, ImageRunner)
     request = ProbeRequest(
         seconds=probe_timeout(),
         accelerator=expected.accelerator.deepspeed_name if expected.accelerator else None,
         ops=tuple(OpQuestion(op.name, op.kernels, op.libraries, tuple(op.vendor_kernels.values())) for op in ops),
         packages=packages,
         configs=tuple(None if config.deepspeed is None else fill_in(config.settings) for config in expected.configs),
+        launchers=is_image,
+        rdma=is_image and expected.rdma is not False,
     )
     questions = 5 + 3 * len(ops) + len(packages) + len(request.configs)
     finished = runner.run("probe.main:main", request, request.seconds * questions)
     return Facts.parse(finished.stdout, finished.error_line)
+
+
+def probe_start(runner: ImageRunner, expected: Expectation) -> StartFacts:
+    """Examine the image as its own user and in its working directory, without running its entrypoint."""
+    image, has_own_user = runner.image, not isinstance(runner.engine, Apptainer)
+    request = StartRequest(
+        seconds=probe_timeout(),
+        user=image.user if has_own_user else "",
+        workdir=image.workdir,
+        # ENTRYPOINT [""] is how a Containerfile drops its base's entrypoint.
+        entrypoint=image.entrypoint if any(image.entrypoint) else (),
+        command=image.command if any(image.command) else (),
+        packages=tuple(_named_packages(expected)),
+    )
+
+    def ask(sandbox: Sandbox) -> StartFacts:
+        finished = replace(runner, sandbox=sandbox).run("probe.starting:main", request, 2 * request.seconds)
+        return StartFacts.parse(finished.stdout, finished.error_line).model_copy(update={"has_own_user": has_own_user})
+
+    if not has_own_user:
+        return ask(Sandbox.STRICT)
+    facts = ask(Sandbox.AS_BUILT)
+    if facts.uid is None:
+        # An engine does not start a container whose user or working directory is wrong. Root can see which it is.
+        return facts.model_copy(update={"setup": ask(Sandbox.AS_ROOT).setup})
+    return facts
 
 
 def read_extension_libraries(runner: Runner, facts: Facts, expected: Expectation) -> dict[str, bytes]:

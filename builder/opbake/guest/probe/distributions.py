@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import csv
 import importlib
 import importlib.machinery
 import importlib.metadata
 import os
 import re
-import subprocess
 import sys
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from ..protocol import BASE_PACKAGES, FIXED_TIME, canonical_name
+from .elf import unresolved
 
 Ask = Callable[[Callable[[], Any]], "dict[str, Any]"]
 
@@ -25,7 +26,6 @@ _STRAY_MODULES = re.compile(
     r"_.*|tests?|testing|docs?|examples?|samples?|benchmarks?|scripts|tools|build|setup|conftest"
 )
 _LIBRARY = re.compile(r".*\.so(\.\d+)*")
-_LOADER = "/lib64/ld-linux-x86-64.so.2"
 
 
 class Distribution:
@@ -35,11 +35,45 @@ class Distribution:
         self.version = installed.version
         self.requires = installed.requires or []
 
+    @cached_property
+    def _rows(self) -> list[list[str]]:
+        # `Distribution.files` would ask the disk about each of them.
+        return [
+            [*row, "", ""][:3] for row in csv.reader((self._installed.read_text("RECORD") or "").splitlines()) if row
+        ]
+
     @property
     def files(self) -> list[PurePosixPath]:
-        # `Distribution.files` would ask the disk about each of them.
-        lines = (self._installed.read_text("RECORD") or "").splitlines()
-        return [PurePosixPath(line.rsplit(",", 2)[0].strip('"')) for line in lines]
+        return [PurePosixPath(name) for name, _, _ in self._rows]
+
+    @cached_property
+    def recorded(self) -> dict[Path, tuple[str, str]]:
+        """The hash and size with which each source file and library was shipped. Either may be empty."""
+        folder = Path(self.locate(PurePosixPath()))
+        code = (row for row in self._rows if row[0].endswith(".py") or _LIBRARY.fullmatch(row[0]))
+        return {folder / name: (digest, size) for name, digest, size in code}
+
+    @cached_property
+    def modules(self) -> dict[str, Path]:
+        """The file of each module, by its dotted name."""
+        folder = Path(self.locate(PurePosixPath()))
+        files = (PurePosixPath(name) for name, _, _ in self._rows if name.endswith((".py", ".so")))
+        modules = {_module_name(file): folder / file for file in files if file.suffix == ".py" or _is_module(file)}
+        return {re.sub(r"\.__init__$", "", name): path for name, path in modules.items() if not name.startswith(".")}
+
+    @cached_property
+    def module_names(self) -> dict[Path, str]:
+        return {path: name for name, path in self.modules.items()}
+
+    @property
+    def entry_points(self) -> list[str]:
+        """The dotted name that each of its commands and plugins calls."""
+        return [entry.value.partition("[")[0].strip().replace(":", ".") for entry in self._installed.entry_points]
+
+    @cached_property
+    def required_names(self) -> set[str]:
+        """The packages that it requires, with any extra."""
+        return set(map(_required_name, self.requires))
 
     @property
     def is_installed_by_opbake(self) -> bool:
@@ -63,6 +97,10 @@ class Distribution:
 
     def libraries(self) -> list[PurePosixPath]:
         return [file for file in self.files if _LIBRARY.fullmatch(file.name)]
+
+
+def _required_name(requirement: str) -> str:
+    return canonical_name(re.split(r"[^\w.-]", requirement)[0])
 
 
 def _is_module(file: PurePosixPath) -> bool:
@@ -89,14 +127,8 @@ def _unasked(installed: dict[str, Distribution], known: set[str]) -> Iterator[st
     """List the packages that somebody installed for their own sake, as nothing requires them."""
     requirements = [text for package in installed.values() for text in package.requires]
     without_extras = [text for text in requirements if "extra" not in text.partition(";")[2]]
-    required = {canonical_name(re.split(r"[^\w.-]", text)[0]) for text in without_extras}
+    required = set(map(_required_name, without_extras))
     return (name for name in sorted(installed.keys() - required - known) if not _CHECKED_ELSEWHERE.fullmatch(name))
-
-
-def _unresolved(path: str) -> list[str]:
-    """List the libraries that a file needs and lacks. The loader runs no code, and does not stop at the first."""
-    trace = subprocess.run([_LOADER, path], env={**os.environ, "LD_TRACE_LOADED_OBJECTS": "1"}, capture_output=True)
-    return sorted(set(re.findall(r"(\S+) => not found", trace.stdout.decode(errors="replace"))))
 
 
 def _is_shipped(soname: str, shipped: set[str]) -> bool:
@@ -136,10 +168,9 @@ def _examine(distribution: Distribution, modules: Sequence[str], shipped: set[st
         {
             "path": distribution.locate(file),
             "module": _module_name(file) if _is_module(file) else "",
-            "missing": [name for name in _unresolved(distribution.locate(file)) if not _is_shipped(name, shipped)],
+            "missing": [name for name in unresolved(distribution.locate(file)) if not _is_shipped(name, shipped)],
         }
         for file in libraries
-        if Path(_LOADER).exists()
     ]
     return {"imports": imports, "compiled_errors": lazy, "libraries": native}
 

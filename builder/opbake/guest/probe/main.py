@@ -16,7 +16,9 @@ from . import config_parsing, device, frameworks, numerics, prebuilt, triton_bui
 from .distributions import examine_packages
 from .isolation import Facts, Question, isolated
 from .jit import has_python_headers, what_jit_lacks
+from .launchers import try_launchers
 from .probe_requests import Device, OpQuestion, ProbeRequest
+from .rdma import examine_rdma
 
 
 def _through_triton(outcome: dict[str, Any]) -> bool:
@@ -33,6 +35,8 @@ class Probe:
 
     def run(self) -> None:
         self.facts.tell("machine", _machine())
+        if self.request.rdma:
+            self.facts.tell("rdma", {"status": "skip", "detail": "torch does not import"})
         self.facts.tell("session", self.ask(self.session))
 
     def session(self) -> None:
@@ -44,6 +48,8 @@ class Probe:
 
         archs = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
         self.facts.tell("torch_archs", archs.split())
+        if self.request.rdma:
+            self.facts.tell("rdma", self.ask(examine_rdma))
         # These need only torch, so they run beside the questions about DeepSpeed.
         packages = Question(partial(examine_packages, self.request.packages, self.ask), self.request.seconds)
         build = None
@@ -110,6 +116,8 @@ class Probe:
         prebuilt.forbid_jit()
         # torch's optimizers import much of the compiler stack; once here is cheaper than once in each fork.
         importlib.import_module("torch._dynamo")
+        self.facts.tell("loaded_modules", [name for name in list(sys.modules) if "." not in name])
+        launchers = Question(partial(try_launchers, self.ask), self.request.seconds) if self.request.launchers else None
         for op in self.request.ops:
             if prebuilt.builder_of(op.name):
                 self.ask_op(op)
@@ -118,6 +126,8 @@ class Probe:
                 self.facts.tell("configs", str(number), self.ask(partial(config_parsing.parse, config)))
         is_for_cpu = deepspeed.get_accelerator()._name == "cpu"
         frameworks.exercise(Device(), self.request.seconds, self.facts, can_train=is_for_cpu)
+        if launchers:
+            self.facts.tell("launchers", launchers.answer())
 
     def ask_op(self, op: OpQuestion) -> None:
         tell = partial(self.facts.tell, "ops", op.name)

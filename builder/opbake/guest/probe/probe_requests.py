@@ -35,6 +35,22 @@ class ProbeRequest(Request):
     """The modules to import from each package. With none, its top-level modules are imported."""
     configs: Tuple[Optional[ConfigQuestion], ...]
     """None stands for a config that does not use DeepSpeed."""
+    launchers: bool
+    rdma: bool
+    """Whether to try the launchers, and the RDMA libraries."""
+
+
+@dataclass(frozen=True)
+class StartRequest(Request):
+    """Examine what a container with this configuration would meet as it starts."""
+
+    seconds: int
+    user: str
+    workdir: str
+    entrypoint: Tuple[str, ...]
+    command: Tuple[str, ...]
+    packages: Tuple[str, ...]
+    """Those that the matrix names."""
 
 
 @dataclass(frozen=True)

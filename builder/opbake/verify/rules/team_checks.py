@@ -10,6 +10,8 @@ _FLOOD_BYTES = 16 << 20
 
 def user_check(evidence: Evidence, check: UserCheck) -> Finding:
     finished = evidence.user_checks.get(check)
+    if evidence.start and evidence.start.setup:
+        return skipped(f"{check.name}: not run, as the image does not start.")
     if finished is None:
         return skipped(f"{check.name}: not run, as it needs the device. {evidence.why_no_device or 'Add --device.'}")
     if finished.ok:
