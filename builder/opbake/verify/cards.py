@@ -1,9 +1,11 @@
 """Giving the accelerator to a container, and asking what its ops do there."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opbake.guest.probe.probe_requests import Device, DeviceRequest
+from opbake.guest.soak.soak_request import CARD_VARIABLES
 from opbake.host.apptainer import Apptainer
 from opbake.host.process import Finished
 from opbake.model.accelerators import Accelerator
@@ -32,15 +34,19 @@ def device_of(accelerator: Accelerator) -> Device:
     )
 
 
+def device_request(accelerator: Accelerator, ops: Sequence[str] = ()) -> tuple[DeviceRequest, int]:
+    """Return a request about the cards, with its time limit."""
+    return DeviceRequest(device_of(accelerator), probe_timeout(), tuple(ops)), probe_timeout() * (2 + len(ops))
+
+
+def ops_to_compare(evidence: Evidence) -> list[str]:
+    return [op.name for op in evidence.ops if (op.kernels or op.optimizers) and evidence.of(op).loaded.ok]
+
+
 def probe_device(runner: Runner, accelerator: Accelerator, ops: Sequence[str] = ()) -> DeviceFacts:
     """Ask about the driver and the cards, and run these ops on the first card."""
-    finished = _ask(runner, "probe.on_device:main", accelerator, 2 + len(ops), ops)
+    finished = runner.run("probe.on_device:main", *device_request(accelerator, ops))
     return DeviceFacts.parse(finished.stdout, finished.error_line)
-
-
-def _ask(runner: Runner, entry: str, accelerator: Accelerator, questions: int, ops: Sequence[str] = ()) -> Finished:
-    request = DeviceRequest(device_of(accelerator), probe_timeout(), tuple(ops))
-    return runner.run(entry, request, request.seconds * questions)
 
 
 def examine_device(runner: Runner, evidence: Evidence) -> tuple[Runner, DeviceFacts]:
@@ -51,29 +57,30 @@ def examine_device(runner: Runner, evidence: Evidence) -> tuple[Runner, DeviceFa
             runner = attach_device(runner, accelerator)
         except _DriverTooOld as refusal:
             return runner, DeviceFacts(refusal=str(refusal))
-    ops = [op.name for op in evidence.ops if (op.kernels or op.optimizers) and evidence.of(op).loaded.ok]
-    facts = probe_device(runner, accelerator, ops)
+    facts = probe_device(runner, accelerator, ops_to_compare(evidence))
     if accelerator.device_nodes:
         require_card(facts, evidence)
     if facts.cards.value and evidence.facts.frameworks.versions:
-        facts = facts.model_copy(update={"frameworks": _train_with_frameworks(runner, accelerator)})
+        facts = with_frameworks(facts, runner.run("probe.frameworks:on_device", *device_request(accelerator)))
     return runner, facts
 
 
-def _train_with_frameworks(runner: Runner, accelerator: Accelerator) -> Frameworks:
-    finished = _ask(runner, "probe.frameworks:on_device", accelerator, 2)
+def with_frameworks(facts: DeviceFacts, finished: Finished) -> DeviceFacts:
+    """Add what the training frameworks did on the card."""
     trained = DeviceFacts.parse(finished.stdout, finished.error_line)
     frameworks = trained.frameworks or Frameworks()
     if frameworks.result.status == "skip":
-        return frameworks.model_copy(update={"result": trained.ending})
-    return frameworks
+        frameworks = frameworks.model_copy(update={"result": trained.ending})
+    return facts.model_copy(update={"frameworks": frameworks})
 
 
 def attach_device(runner: ImageRunner, accelerator: Accelerator) -> ImageRunner:
     """Find the flags and groups that give a container the device, by trying: the engine may be on another machine."""
     engine, errors = runner.engine.name, []
     if engine == Apptainer.name:
-        return replace(runner, device_flags=accelerator.apptainer_flags)
+        # Apptainer shares every card, and on a node of a cluster these say which ones are this job's.
+        chosen = [f"--env={name}={os.environ[name]}" for name in CARD_VARIABLES if name in os.environ]
+        return replace(runner, device_flags=(*accelerator.apptainer_flags, *chosen))
     for flags in accelerator.device_flag_choices(engine):
         finished = find_nodes(replace(runner, device_flags=flags), accelerator)
         if finished.ok:
@@ -97,7 +104,7 @@ def with_locked_memory(runner: Runner, accelerator: Accelerator) -> Runner:
 
 
 def find_nodes(runner: ImageRunner, accelerator: Accelerator) -> Finished:
-    return _ask(runner, "probe.on_device:find_nodes", accelerator, 1)
+    return runner.run("probe.on_device:find_nodes", *device_request(accelerator))
 
 
 def require_card(facts: DeviceFacts, evidence: Evidence) -> None:

@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 from opbake.explain import explain_file
+from opbake.host.engines import Sandbox
 from opbake.model.checks import Check, Status
 from opbake.model.errors import Unavailable
 from opbake.verify.cards import NO_DEVICE, examine_device
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.judge import judge
+from opbake.verify.node_checks import examine_nodes
+from opbake.verify.nodes import on_nodes
 from opbake.verify.observations import Evidence
+from opbake.verify.rules.fabric import missing_card
 from opbake.verify.rules.soak_checks import summary
-from opbake.verify.runners import ImageRunner, Runner
+from opbake.verify.runners import CommandRunner, ImageRunner, Runner
 from opbake.verify.soaking import LOG_NAME, soak
 from opbake.verify.user_checks import causes_in, run_user_checks
 from opbake.verify.verdict import Verdict
@@ -18,6 +22,7 @@ from opbake.verify.verdict import Verdict
 # An image that is not the version asked for, or needs root, can still show how it trains.
 _DO_NOT_PREVENT_TRAINING = (
     "labels", "versions", "unprivileged", "device-code", "cpu-baseline", "import-with-device", "packages", "user",
+    "start", "rdma",
 )  # fmt: skip
 
 
@@ -38,27 +43,66 @@ def _failures(evidence: Evidence) -> list[Check]:
     return [check for check in judge(evidence).checks if check.status is Status.FAIL and check.id != "require"]
 
 
-def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> Evidence:
-    def without_device(reason: str) -> Evidence:
-        return replace(evidence, why_no_device=reason, why_no_soak=reason if device_run.options.soak_seconds else "")
+def _obstacle(evidence: Evidence) -> str:
+    """Say which failed check keeps the image from training, if any does."""
+    titles = [check.title for check in _failures(evidence) if check.id not in _DO_NOT_PREVENT_TRAINING]
+    return f"the check `{titles[0]}` failed" if titles else ""
 
+
+def _without_device(evidence: Evidence, device_run: DeviceRun, reason: str) -> Evidence:
+    return replace(evidence, why_no_device=reason, why_no_soak=reason if device_run.options.soak_seconds else "")
+
+
+def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> Evidence:
     if evidence.facts.import_failure:
-        return without_device("DeepSpeed does not import.")
-    device_run.on_stage("checking the device")
+        return _without_device(evidence, device_run, "DeepSpeed does not import.")
     try:
-        runner, device = examine_device(runner, evidence)
+        if device_run.options.nodes and isinstance(runner, ImageRunner):
+            return _on_nodes(runner, evidence, device_run)
+        return _on_this_machine(runner, evidence, device_run)
     except Unavailable as lack:
         # As between targets, a broken image wins over a machine that lacks something.
         if lack.code == NO_DEVICE and _failures(evidence):
-            return without_device(lack.message)
+            return _without_device(evidence, device_run, lack.message)
         raise
+
+
+def _on_this_machine(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> Evidence:
+    device_run.on_stage("checking the device")
+    runner, device = examine_device(runner, evidence)
     evidence = replace(evidence, device=device)
     if isinstance(runner, ImageRunner) and not device.refusal:
-        results = run_user_checks(runner, evidence.expected.checks, device=True)
-        evidence = replace(evidence, user_checks={**evidence.user_checks, **results})
+        evidence = _with_user_checks(runner, evidence)
     if not device_run.options.soak_seconds:
         return evidence
-    for check in _failures(evidence):
-        if check.id not in _DO_NOT_PREVENT_TRAINING:
-            return replace(evidence, why_no_soak=f"the check `{check.title}` failed.")
+    obstacle = _obstacle(evidence)
+    if obstacle:
+        return replace(evidence, why_no_soak=f"{obstacle}.")
     return replace(evidence, soak=soak(runner, evidence, device_run))
+
+
+def _on_nodes(image: ImageRunner, evidence: Evidence, device_run: DeviceRun) -> Evidence:
+    obstacle = _obstacle(evidence)
+    if obstacle:
+        # It is not worth a wait in the queue.
+        return _without_device(evidence, device_run, f"{obstacle}.")
+    flags = list(evidence.accelerator.apptainer_flags)
+    if image.sandbox is not Sandbox.STRICT or any(check.device for check in evidence.expected.checks):
+        flags.append("--writable-tmpfs")
+    with on_nodes(image, flags, device_run) as runner:
+        device_run.on_stage("checking the devices")
+        nodes = examine_nodes(runner, evidence, device_run.options.ranks)
+        evidence = _with_user_checks(runner, evidence)
+        for node in nodes:
+            obstacle = _obstacle(replace(evidence, device=node.device))
+            if obstacle:
+                return replace(evidence, nodes=nodes, device=node.device, why_no_soak=f"{obstacle} on {node.name}.")
+        evidence = replace(evidence, nodes=nodes, device=nodes[0].device)
+        if missing_card(evidence):
+            return replace(evidence, why_no_soak="the check `fabric` failed.")
+        return replace(evidence, soak=soak(runner, evidence, device_run))
+
+
+def _with_user_checks(runner: CommandRunner, evidence: Evidence) -> Evidence:
+    results = run_user_checks(runner, evidence.expected.checks, device=True)
+    return replace(evidence, user_checks={**evidence.user_checks, **results})

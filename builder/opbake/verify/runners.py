@@ -16,13 +16,15 @@ from opbake.host.process import Finished, Tail, Watcher, capture
 from opbake.model.errors import BadInput
 
 GUEST = Path(guest.__file__).parent
-# Replacing sys.path[0] also keeps a stray `op_builder` or `accelerator` folder from being imported.
+# The working folder leaves the path first, so that a stray `random.py` or `op_builder` folder is not imported.
 BOOT = """
-import sys, tempfile
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import tempfile
 with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
     bundle.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
     bundle.flush()
-    sys.path[:] = [bundle.name] + [entry for entry in sys.path if entry]
+    sys.path.insert(0, bundle.name)
     from opbake_guest.{module} import {function} as entry
     from opbake_guest.{request_module} import {request_class} as Request
     entry(Request.from_json(sys.stdin.buffer.readline()))

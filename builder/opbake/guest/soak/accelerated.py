@@ -62,7 +62,7 @@ def _by_trainer(request: SoakRequest, config: dict[str, Any] | None, precision: 
         fp16=precision == "fp16",
         ddp_find_unused_parameters=False,
     )
-    model, rows = Llama(size.width, size.depth), [{"tokens": 0}] * size.rows * request.ranks
+    model, rows = Llama(size.width, size.depth), [{"tokens": 0}] * size.rows * request.world_size
     trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[StopAfterSetUp])
     with contextlib.suppress(_SetUpDone):
         trainer.train()

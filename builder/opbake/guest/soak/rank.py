@@ -32,7 +32,8 @@ def main() -> None:
 
                 train(request, heartbeat)
         except Exception as error:
-            failure = {"failed_at": time.monotonic(), "error": f"{type(error).__name__}: {error}"[:1000]}
+            # The time of day, which is the only clock that nodes share.
+            failure = {"failed_at": time.time(), "error": f"{type(error).__name__}: {error}"[:1000]}
             if isinstance(error, NotFinite):
                 failure.update(error=str(error), not_finite=True, own_fault=error.own_fault)
             for file in (sys.stderr, stack):

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
+from .placing import environment, meeting_point
 from .soak_request import PHASES, SoakRequest
 from .vendor import read_end
 
@@ -41,22 +42,6 @@ class _Lines:
         return bool(chunk)
 
 
-def _environment(number: int, request: SoakRequest, scratch: Path) -> dict[str, str]:
-    defaults = {"DS_ACCELERATOR": request.device.name, "OMP_NUM_THREADS": "1"}
-    place = dict.fromkeys(("RANK", "LOCAL_RANK"), str(number))
-    place.update(dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_SIZE"), str(request.ranks)))
-    place.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"))
-    # The ranks meet through a file, so nothing listens here. DeepSpeed names its shared memory after it.
-    place.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=_port())
-    if request.device.log_variable:
-        place[request.device.log_variable] = str(scratch)
-    return {**defaults, **os.environ, **place}
-
-
-def _port() -> str:
-    return str(1024 + os.getpid() % 64000)
-
-
 class RankProcess:
     def __init__(
         self,
@@ -67,7 +52,7 @@ class RankProcess:
         on_sample: Callable[..., None],
     ) -> None:
         self.number, self._last_beat = number, time.monotonic()
-        self._on_sample = on_sample
+        self._on_sample, self._meeting_point = on_sample, meeting_point(request)
         self._told: dict[str, Any] = {"step": 0, "phase": PHASES[0]}
         self._seen = ""
         self._stack_file = scratch / f"{number}.stack"
@@ -82,7 +67,7 @@ class RankProcess:
             stderr=log.other_end,
             pass_fds=[messages.other_end],
             cwd=scratch,
-            env=_environment(number, request, scratch),
+            env=environment(number, request, scratch),
         )
         os.close(log.other_end)
         os.close(messages.other_end)
@@ -151,5 +136,6 @@ class RankProcess:
         # A process that waits inside a hung driver cannot be ended, and must not hold up the report.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
-        for buffer in Path("/dev/shm").glob(f"deepspeed_allreduce_buffer_{os.getuid()}_127.0.0.1_{_port()}_*"):
+        address, port = self._meeting_point
+        for buffer in Path("/dev/shm").glob(f"deepspeed_allreduce_buffer_{os.getuid()}_{address}_{port}_*"):
             buffer.unlink()

@@ -6,6 +6,8 @@ import importlib
 import math
 import os
 import resource
+import socket
+import statistics
 import time
 from collections import Counter
 from pathlib import Path
@@ -20,6 +22,11 @@ from .trainers import trainer_for
 from .transformer import SHARED_ROWS, Batches
 from .usage import count_calls
 
+# Large enough that latency does not count, and small enough that one round over slow sockets is no stall.
+_MEASURED_BYTES_ON_CARDS = 256 << 20
+_MEASURED_BYTES_ON_CPU = 8 << 20
+_MEASURED_ROUNDS = 5
+
 
 class _Training:
     def __init__(self, request: SoakRequest, heartbeat: Heartbeat) -> None:
@@ -30,13 +37,41 @@ class _Training:
             importlib.import_module(plugin)
         self.card = getattr(torch, self.device) if request.device.has_cards else None
         if self.card:
-            self.card.set_device(rank)
+            self.take_card(rank % request.ranks)
         if request.run.framework == "deepspeed":
             count_calls(request.counted_ops, self.calls)
         heartbeat.beat(0, "setting up")
         torch.manual_seed(0)
         self.trainer = trainer_for(request)
         self.batches = Batches(rank, size.rows, size.length)
+        if request.world_size > request.ranks:
+            heartbeat.tell(bus_bandwidth=self.measure_bus_bandwidth())
+
+    def take_card(self, index: int) -> None:
+        """Take a card. On a node of a cluster, also say which one, as the job's variables may give it to two ranks."""
+        assert self.card
+        self.card.set_device(index)
+        if self.request.meeting:
+            properties = self.card.get_device_properties(index)
+            marks = [getattr(properties, name, "") for name in ("uuid", "pci_domain_id", "pci_bus_id", "pci_device_id")]
+            # Older releases of torch have none of these, and some cards have a UUID of zeros.
+            if str(marks[0]).strip("0-"):
+                self.heartbeat.tell(card=" ".join(map(str, (socket.gethostname(), *marks))))
+
+    def measure_bus_bandwidth(self) -> float:
+        """Time an all-reduce, and return the bytes a second that each link carries, as nccl-tests defines it."""
+        size = _MEASURED_BYTES_ON_CARDS if self.card else _MEASURED_BYTES_ON_CPU
+        values, times = torch.zeros(size // 4, dtype=torch.float32, device=self.device), []
+        for _ in range(1 + _MEASURED_ROUNDS):
+            self.heartbeat.beat(0, "setting up")
+            started = time.monotonic()
+            torch.distributed.all_reduce(values)
+            # Reading a value waits for the card.
+            values[0].item()
+            times.append(time.monotonic() - started)
+        ranks = self.request.world_size
+        # The first round also makes the connections.
+        return 2 * (ranks - 1) / ranks * size / statistics.median(times[1:])
 
     def run(self) -> None:
         seconds = self.request.seconds

@@ -31,10 +31,10 @@ def _own_model(request: SoakRequest) -> Any:
     return Transformer(request.size.width, request.size.depth)
 
 
-def _meeting() -> dict[str, Any]:
-    """Let the ranks meet through a file, which opens no port on the machine's other interfaces."""
-    place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
-    return {"init_method": f"file://{Path('rendezvous').absolute()}", **place}
+def _meeting(request: SoakRequest) -> dict[str, Any]:
+    """Say how the ranks meet. On one machine it is through a file, which opens no port on its other interfaces."""
+    method = "env://" if request.meeting else f"file://{Path('rendezvous').absolute()}"
+    return {"init_method": method, "rank": int(os.environ["RANK"]), "world_size": request.world_size}
 
 
 def _start_deepspeed(request: SoakRequest) -> tuple[dict[str, Any], str]:
@@ -42,7 +42,7 @@ def _start_deepspeed(request: SoakRequest) -> tuple[dict[str, Any], str]:
     import deepspeed
 
     run = request.run
-    deepspeed.init_distributed(auto_mpi_discovery=False, **_meeting())
+    deepspeed.init_distributed(auto_mpi_discovery=False, **_meeting(request))
     supported = _DTYPES[run.precision] in deepspeed.get_accelerator().supported_dtypes()
     precision = run.precision if supported else "fp32"
     config = {
@@ -90,7 +90,7 @@ def _fsdp2(model: Any, request: SoakRequest) -> Any:
 
     settings = request.run.settings
     options = {
-        "mesh": init_device_mesh(request.device.name, (request.ranks,)),
+        "mesh": init_device_mesh(request.device.name, (request.world_size,)),
         "reshard_after_forward": settings["reshard"],
         "mp_policy": fsdp.MixedPrecisionPolicy(param_dtype=_DTYPES[request.run.precision]),
     }
@@ -107,7 +107,7 @@ def _ddp(model: Any, request: SoakRequest) -> Any:
 
 def _torch(request: SoakRequest) -> Trainer:
     model, run = _own_model(request), request.run
-    torch.distributed.init_process_group(request.device.collectives, **_meeting())
+    torch.distributed.init_process_group(request.device.collectives, **_meeting(request))
     wrapped = {"fsdp1": _fsdp1, "fsdp2": _fsdp2, "ddp": _ddp}[run.framework](model, request)
     optimizer = torch.optim.AdamW(wrapped.parameters(), **run.settings["adamw"])
     # FSDP casts by itself.
@@ -127,7 +127,7 @@ def _accelerate(request: SoakRequest) -> Trainer:
     if run.framework == "deepspeed":
         config, precision = _start_deepspeed(request)
     else:
-        torch.distributed.init_process_group(request.device.collectives, **_meeting())
+        torch.distributed.init_process_group(request.device.collectives, **_meeting(request))
         config, precision = None, run.precision
     model, wrapped, optimizer, accelerator = accelerated.prepare(request, config, precision)
     innermost = getattr(wrapped, "basic_optimizer", optimizer)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from . import vendor
+from .placing import own_ranks, this_node
 from .rank_process import RankProcess
 from .soak_request import EVENT_MARK, SoakRequest
 
@@ -24,6 +25,7 @@ _SETTLE_SECONDS = 1
 _STACK_SECONDS = 1.5
 _LOG_HEAD_BYTES = 16 << 20
 _LOG_TAIL_LINES = 2000
+_PULSES_PER_STACK = 3
 
 
 def tell(kind: str, **fields: Any) -> None:
@@ -33,8 +35,8 @@ def tell(kind: str, **fields: Any) -> None:
 class _Log:
     """Of a log that has no end, the start and the last lines are kept."""
 
-    def __init__(self) -> None:
-        self._room = _LOG_HEAD_BYTES
+    def __init__(self, nodes: int) -> None:
+        self._room = _LOG_HEAD_BYTES // nodes
         self._tail: deque[str] = deque(maxlen=_LOG_TAIL_LINES)
 
     def write(self, line: str) -> None:
@@ -54,14 +56,16 @@ class Watchdog:
     def __init__(self, request: SoakRequest, scratch: Path) -> None:
         self.request, self.scratch = request, scratch
         self.ranks: list[RankProcess] = []
-        self.log = _Log()
+        self.log = _Log(request.world_size // request.ranks)
         self.selector = selectors.DefaultSelector()
-        self.selector.register(sys.stdin, selectors.EVENT_READ, _end_with_host)
+        self.selector.register(sys.stdin, selectors.EVENT_READ, self.hear_host)
         self.last_tick = 0.0
+        self.node = this_node(request)
+        self.order = b""
 
     def run(self) -> None:
         try:
-            for number in range(self.request.ranks):
+            for number in own_ranks(self.request):
                 self.ranks.append(
                     RankProcess(number, self.request, self.scratch, self.log.write, partial(tell, "sample"))
                 )
@@ -69,7 +73,7 @@ class Watchdog:
                     self.selector.register(pipe, selectors.EVENT_READ, read)
             trouble = self.watch()
             # Asking for stacks wakes a stopped rank, so the states come first.
-            tell("outcome", trouble=trouble, ranks=[rank.state() for rank in self.ranks])
+            tell("outcome", node=self.node, trouble=trouble, ranks=[rank.state() for rank in self.ranks])
             if trouble:
                 self.save_evidence()
             self.log.close()
@@ -80,18 +84,35 @@ class Watchdog:
                 rank.clean_up()
 
     def watch(self) -> str:
-        stall = self.request.stall_seconds
-        while True:
+        """Wait for the run's end, and return its trouble, if it has any."""
+        ending = "running"
+        while ending == "running":
             self.listen(0.2)
-            if any(rank.has_failed for rank in self.ranks):
-                self.listen(_SETTLE_SECONDS)
-                return "failure"
-            if all(rank.is_done for rank in self.ranks):
-                return ""
-            # A rank may rightly wait long for a slow one, but not when it has been stopped.
-            one_is_stopped = any(rank.silence > stall and rank.is_stopped for rank in self.ranks)
-            if one_is_stopped or all(rank.is_overdue(stall) for rank in self.ranks):
-                return "stall"
+            ending = self.ending()
+        if ending == "failure":
+            self.listen(_SETTLE_SECONDS)
+            return ending
+        return "" if ending == "done" else "stall"
+
+    def ending(self) -> str:
+        return self.standing()
+
+    def standing(self) -> str:
+        stall = self.request.stall_seconds
+        if any(rank.has_failed for rank in self.ranks):
+            return "failure"
+        if all(rank.is_done for rank in self.ranks):
+            return "done"
+        # A rank may rightly wait long for a slow one, but not when it has been stopped.
+        if any(rank.silence > stall and rank.is_stopped for rank in self.ranks):
+            return "stopped"
+        return "overdue" if all(rank.is_overdue(stall) for rank in self.ranks) else "running"
+
+    def hear_host(self) -> bool:
+        self.order = os.read(0, 4096)
+        if not self.order:
+            sys.exit("opbake has gone, so the soak ends.")
+        return True
 
     def listen(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -101,7 +122,10 @@ class Watchdog:
                     self.selector.unregister(key.fileobj)
         if time.monotonic() - self.last_tick >= 1:
             self.last_tick = time.monotonic()
-            tell("tick")
+            self.tick()
+
+    def tick(self) -> None:
+        tell("tick")
 
     def save_evidence(self) -> None:
         last_seen = [rank.last_seen() for rank in self.ranks]
@@ -112,15 +136,25 @@ class Watchdog:
         for rank, fallback in zip(self.ranks, last_seen):
             tell("stack", rank=rank.number, text=rank.stack() or fallback)
         for name in self.request.device.log_files:
-            tell("vendor", name=name, text=vendor.read_logs(self.scratch, name))
+            tell("vendor", node=self.node, name=name, text=vendor.read_logs(self.scratch, name))
         for name, text in monitors.outputs().items():
-            tell("vendor", name=name, text=text)
+            tell("vendor", node=self.node, name=name, text=text)
 
 
-def _end_with_host() -> bool:
-    if not os.read(0, 4096):
-        sys.exit("opbake has gone, so the soak ends.")
-    return True
+class NodeWatchdog(Watchdog):
+    """One of several. It tells the host how its ranks stand, and ends them when the host says so."""
+
+    pulses = 0
+
+    def ending(self) -> str:
+        return self.order.decode().partition("\n")[0] or "running"
+
+    def tick(self) -> None:
+        # If this node is lost, what it has sent is all that is known of its ranks.
+        stacks = [] if self.pulses % _PULSES_PER_STACK else [rank.last_seen() for rank in self.ranks]
+        self.pulses += 1
+        states = [rank.state() for rank in self.ranks]
+        tell("pulse", node=self.node, standing=self.standing(), ranks=states, stacks=stacks)
 
 
 def _scratch_parent() -> str | None:
@@ -132,5 +166,6 @@ def main(request: SoakRequest) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The soak was told to end."))
     # The ranks inherit this, so that asking for the stack of one that has only just started does not end it.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    kind = NodeWatchdog if request.meeting else Watchdog
     with contextlib.suppress(BrokenPipeError), tempfile.TemporaryDirectory(".opbake-soak", dir=_scratch_parent()) as at:
-        Watchdog(request, Path(at)).run()
+        kind(request, Path(at)).run()

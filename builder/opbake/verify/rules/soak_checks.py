@@ -20,6 +20,8 @@ def soak(evidence: Evidence) -> Finding | None:
         message = f"Under {last.run.title}, {fault.message.rstrip('.')}."
         return failed(message, f"{fault.fix} The evidence is in {evidence.soak.folder}.")
     agreed = f"{len(last.samples)} ranks agreed" if len(last.samples) > 1 else "One rank trained"
+    if evidence.nodes:
+        agreed += f" on {len(evidence.nodes)} node(s)"
     return passed(f"{agreed}, with steady memory: {'; '.join(map(_describe, evidence.soak.runs))}.")
 
 
@@ -46,4 +48,11 @@ def summary(soaked: SoakFacts) -> dict[str, object]:
     for facts in soaked.runs:
         steps = [rank.step for rank in _ranks(facts)]
         runs.append({"title": facts.run.title, "by_accelerate": facts.run.by_accelerate, "steps": steps})
-    return {"runs": runs, "failed_first": list(fault.ranks) if fault else [], "evidence": str(soaked.folder)}
+    failed_first = list(fault.ranks) if fault else []
+    result: dict[str, object] = {"runs": runs, "failed_first": failed_first, "evidence": str(soaked.folder)}
+    nodes = [rank.node for rank in _ranks(soaked.runs[-1])]
+    if any(nodes):
+        result["nodes"] = list(dict.fromkeys(nodes))
+        result["failed_nodes"] = list(dict.fromkeys(nodes[rank] for rank in failed_first))
+        result["bus_bandwidth"] = round(soaked.runs[0].bus_bandwidth) or None
+    return result

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from opbake.verify.soak.measurements import RankState, RunEnd
@@ -19,11 +20,15 @@ class Blame(NamedTuple):
 
 def blame(outcome: RunEnd, stall_seconds: int) -> Blame:
     ranks = outcome.ranks
+    lost = [number for number, rank in enumerate(ranks) if rank.lost]
+    if lost:
+        return _of_lost_nodes(lost, ranks)
     dead = [number for number, rank in enumerate(ranks) if rank.status is not None and not rank.error]
     if dead:
         return _blame(dead, ranks, _ending(ranks[dead[0]].status or 0), _after_death(ranks[dead[0]].status or 0))
     # The peers of a stopped rank may time out before the watchdog does.
-    if stopped := [number for number, rank in enumerate(ranks) if rank.stopped]:
+    stopped = [number for number, rank in enumerate(ranks) if rank.stopped]
+    if stopped:
         fix = "Look for what sent it SIGSTOP: a debugger, a job scheduler or a person."
         return _blame(stopped, ranks, "was stopped by a signal, and the run stalled", fix)
     if any(rank.error for rank in ranks):
@@ -31,8 +36,23 @@ def blame(outcome: RunEnd, stall_seconds: int) -> Blame:
     return _of_stall(ranks, stall_seconds)
 
 
-def name_ranks(numbers: Sequence[int]) -> str:
-    return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
+def name_ranks(numbers: Sequence[int], ranks: Sequence[RankState]) -> str:
+    """Name ranks with their nodes, as in `rank 1 on node1 and ranks 2, 3 on node2`."""
+    groups = []
+    for node, own in groupby(numbers, lambda number: ranks[number].node):
+        listed = list(map(str, own))
+        noun = "ranks" if len(listed) > 1 else "rank"
+        groups.append(f"{noun} {', '.join(listed)}" + (f" on {node}" if node else ""))
+    return " and ".join(groups)
+
+
+def _of_lost_nodes(lost: Sequence[int], ranks: Sequence[RankState]) -> Blame:
+    first = ranks[lost[0]]
+    if len(lost) == len(ranks) and first.node != ranks[-1].node:
+        fix = "Look for what the nodes share: the network, the file system, or a job that Slurm has suspended."
+        return Blame((), f"every node was lost at once, {_where(first)}: {first.node} {first.lost}", fix)
+    message = f"{name_ranks(lost, ranks)} failed first, {_where(first)}: {first.node} {first.lost}"
+    return Blame(tuple(lost), message, f"Look at {first.node} with `scontrol show node`, and at its kernel's log.")
 
 
 def _where(rank: RankState) -> str:
@@ -41,7 +61,8 @@ def _where(rank: RankState) -> str:
 
 def _blame(first: Sequence[int], ranks: Sequence[RankState], what: str, fix: str) -> Blame:
     subject = "it" if len(first) == 1 else f"rank {first[0]}"
-    return Blame(tuple(first), f"{name_ranks(first)} failed first, {_where(ranks[first[0]])}: {subject} {what}", fix)
+    message = f"{name_ranks(first, ranks)} failed first, {_where(ranks[first[0]])}: {subject} {what}"
+    return Blame(tuple(first), message, fix)
 
 
 def _ending(status: int) -> str:

@@ -10,6 +10,7 @@ from opbake.guest.soak.soak_request import PHASES, Run
 from opbake.verify.soak.transport import Transport
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+Trouble = Literal["", "stall", "failure"]
 
 
 class _Event(BaseModel):
@@ -33,6 +34,7 @@ class Stack(_Event):
 
 class VendorText(_Event):
     kind: Literal["vendor"]
+    node: _Count = 0
     name: str
     text: str
 
@@ -80,11 +82,22 @@ class RankState(_Event):
 
 class RunEnd(_Event):
     kind: Literal["outcome"] = "outcome"
-    trouble: Literal["", "stall", "failure"]
+    node: _Count = 0
+    trouble: Trouble
     ranks: list[RankState]
 
 
-Event = Tick | LogLine | Stack | VendorText | Sample | RunEnd
+class Pulse(_Event):
+    """What the watchdog of one node among several sends in place of a tick."""
+
+    kind: Literal["pulse"] = "pulse"
+    node: _Count
+    standing: Literal["running", "overdue", "stopped", "failure", "done"]
+    ranks: list[RankState]
+    stacks: list[str] = []
+
+
+Event = Tick | LogLine | Stack | VendorText | Sample | RunEnd | Pulse
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 

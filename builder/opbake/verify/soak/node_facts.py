@@ -26,6 +26,7 @@ class Equipment(BaseModel):
     ports: list[Port] = []
     variables: dict[str, str] = {}
     """Those that choose the cards, and gloo's interface."""
+    free_port: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TextIO
 
-from opbake.guest.soak.soak_request import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES
+from opbake.guest.soak.soak_request import EVENT_MARK, MAX_TEXT_BYTES, MONITOR_SECONDS, MOST_SAMPLES, SoakRequest
 from opbake.host.files import write_atomically
-from opbake.host.process import LineWatcher
+from opbake.host.process import Finished, LineWatcher
 from opbake.model.text import printable
 from opbake.verify.device_options import DeviceRun
+from opbake.verify.runners import Runner
 from opbake.verify.soak.blame import blame
 from opbake.verify.soak.measurements import EVENT, Event, LogLine, RunEnd, Sample, Stack, VendorText
+from opbake.verify.soak.transport import Transport
 
 MAX_LOG_BYTES = 64 << 20
 # The watchdog ticks each second, except while it waits for the vendor's tools.
@@ -24,8 +26,8 @@ def stack_file(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.stack"
 
 
-def vendor_file(folder: Path, name: str) -> Path:
-    return folder / Path(name).with_suffix(".txt")
+def vendor_file(folder: Path, name: str, node: str = "") -> Path:
+    return folder / Path(name).with_suffix(f".{node}.txt" if node else ".txt")
 
 
 class Recorder(LineWatcher):
@@ -39,10 +41,14 @@ class Recorder(LineWatcher):
         self._log, self._vendor_names = log, vendor_names
         self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
         self.outcome: RunEnd | None = None
+        self.transport = Transport()
         self._room = MAX_LOG_BYTES - log.tell()
         self._malformed = False
         self._saved: set[Path] = set()
         self._allow(start_seconds)
+
+    def follow(self, runner: Runner, request: SoakRequest, timeout: float) -> Finished:
+        return runner.run("soak.watchdog:main", request, timeout, self)
 
     def _allow(self, seconds: int) -> None:
         self._allowed, self._deadline = seconds, time.monotonic() + seconds
@@ -64,6 +70,7 @@ class Recorder(LineWatcher):
     def _keep(self, event: Event) -> None:
         match event:
             case LogLine():
+                self.transport.read(event.text)
                 self.write_log(event.text)
             # A run that is slow to reach its fewest steps samples each of them, past its time.
             case Sample() if event.rank < len(self.samples) and len(self.samples[event.rank]) < 2 * MOST_SAMPLES:

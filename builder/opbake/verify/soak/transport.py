@@ -43,7 +43,7 @@ class Transport:
 
     def networks(self) -> dict[str, Kind]:
         """Name each network in use, with its kind. For libfabric, the provider decides."""
-        networks = {}
+        networks: dict[str, Kind] = {}
         for name in sorted(self.connected or self.chosen):
             if name in _LIBFABRIC and self.providers:
                 networks |= {f"{name} ({provider})": _kind(provider) for provider in sorted(self.providers)}
