@@ -15,8 +15,8 @@ FAULTS = {
         f"""RUN rm {CPU_ADAM} && touch "/broken by a step" && sed -i "s/'cpu_lion': False/'cpu_lion': 1/" {RECORD}""",
         {"prebuilt cpu_adam", "user", "versions"},
     ),
-    # This fails only because a config needs cpu_adam.
-    "output": ("COPY sitecustomize.py /site/\nENV PYTHONPATH=/site", {"import"}),
+    # `import` fails only because a config needs cpu_adam. No engine can start the image as this user.
+    "output and user": ("COPY sitecustomize.py /site/\nENV PYTHONPATH=/site\nUSER trainer", {"import", "start"}),
     # DeepSpeed is still there, for a Python that `python3` no longer starts.
     "path": ("ENV PATH=/usr/bin:/bin", {"import"}),
 }

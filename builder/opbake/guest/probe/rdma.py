@@ -87,13 +87,15 @@ def _providers() -> dict[str, str]:
     verbs = "".join(_text_of(path) for path in mapped_files() if Path(path).name.startswith("libibverbs"))
     # Its folders and the suffix of its providers are compiled into it.
     patterns = re.findall(r"([ -~]*lib)%s(-rdmav\d+\.so)\0", verbs)
+    if not patterns:
+        return {}
     folders = set(re.findall(r"(/[ -~]*libibverbs\.d)\0", verbs))
     names = re.findall("[^:;]+", os.environ.get("RDMAV_DRIVERS") or os.environ.get("IBV_DRIVERS", ""))
     for file in (file for folder in folders for file in Path(folder).glob("*")):
         if file.is_file() and os.access(file, os.R_OK):
             names += re.findall(r"^[ \t]*driver[ \t]+(\S+)", file.read_text(errors="replace"), re.MULTILINE)
     errors = {}
-    for name in sorted(names) if patterns else ():
+    for name in sorted(names):
         short_name = re.sub("^/.*/lib", "", name)
         try:
             _load(name + suffix if name.startswith("/") else start + name + suffix for start, suffix in patterns)
