@@ -162,6 +162,8 @@ def test_an_entrypoint_that_cannot_start(programs, entrypoint, told):
         ["bash", "-lc", "from-the-profile"],
         ["bash", "-c", "source plain.txt && absent"],
         shell("./bare"),
+        shell("python 2>&1"),
+        shell("exec 2>&1; ./sound"),
         shell("cd sub && exec ./inner"),
         shell("'./with space' | cat"),
         shell("PATH=. sound"),
@@ -196,6 +198,7 @@ LAZY = "def run():\n    from utils import load"
         ({"alpha.py": LAZY, "utils/__init__.py": OWN}, {"utils/__init__.py": OTHER}, "fail"),
         ({"alpha.py": LAZY, "utils/__init__.py": OWN}, {"utils/__init__.py": ""}, "fail"),
         ({"alpha.py": "import os, utils", "utils.py": OWN}, {"utils.py": OWN + "\nX = 1"}, "fail"),
+        ({"alpha.py": LAZY, "utils.py": OWN}, {"utils/__init__.py": OTHER}, "fail"),
         ({"utils/__init__.py": OWN}, {"utils/__init__.py": OTHER}, "fail"),
         ({"alpha/__init__.py": OWN, "alpha/a.py": ""}, {"alpha/__init__.py": ""}, "fail"),
         (
@@ -224,7 +227,7 @@ def test_two_wheels_with_one_file(machine, first, second, status):
     machine.install("beta", {"beta.py": ""} | second)
     finding = machine.judge(named=("alpha", "beta"))
     assert finding.status == status
-    assert ("beta has overwritten" in finding.message) == (status == "fail")
+    assert ("beta has replaced" in finding.message) == (status == "fail")
 
 
 @pytest.mark.parametrize("hashes", [True, False])

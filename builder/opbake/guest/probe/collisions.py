@@ -100,31 +100,40 @@ def _has_lost(name: str, owners: Installed, path: Path, module: str) -> bool:
     return _needs_file(name, package, module) if module else path.suffix != ".py"
 
 
-def overwritten(installed: Installed, asked: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Yield the first file that each package has lost to another."""
+def _losses(installed: Installed) -> Iterator[tuple[str, Path, set[str]]]:
+    """Yield each package that has lost a file, with the file and the packages that may have displaced it."""
     shipped_by: dict[Path, dict[str, Distribution]] = defaultdict(dict)
     for name, package in installed.items():
         for path in package.recorded:
             shipped_by[path][name] = package
-    losers: set[str] = set()
+    package_folders = {f"{path.parent}.py": owners for path, owners in shipped_by.items() if path.name == "__init__.py"}
     for path, owners in shipped_by.items():
+        # An import finds utils/__init__.py before utils.py.
+        displacers = package_folders.get(str(path), {}).keys() - owners.keys()
         # The `packages` check reports two Tritons.
-        if len(owners) == 1 or all(map(_is_triton, owners)) or not os.access(path, os.R_OK):
+        if len(owners) + len(displacers) == 1 or all(map(_is_triton, owners)) or not os.access(path, os.R_OK):
             continue
-        for name in sorted(owners.keys() - losers):
-            module = owners[name].module_names.get(path, "")
-            if _has_lost(name, owners, path, module):
-                losers.add(name)
-                others = owners.keys() - {name}
-                yield {
-                    "path": str(path),
-                    "package": name,
-                    "others": sorted(others),
-                    "brought_by": sorted(
-                        user for user, package in installed.items() if others & package.required_names
-                    ),
-                    "needed_by": _needed_by(name, installed, asked, is_library=not module),
-                }
+        for name, package in sorted(owners.items()):
+            module = package.module_names.get(path, "")
+            if displacers and module and _needs_file(name, package, module):
+                yield name, path, displacers
+            elif len(owners) > 1 and _has_lost(name, owners, path, module):
+                yield name, path, owners.keys() - {name}
+
+
+def overwritten(installed: Installed, asked: Collection[str]) -> Iterator[dict[str, Any]]:
+    """Yield one module, and one library, that each package has lost to another."""
+    losses = {
+        (name, path not in installed[name].module_names): (path, others) for name, path, others in _losses(installed)
+    }
+    for (name, is_library), (path, others) in losses.items():
+        yield {
+            "path": str(path),
+            "package": name,
+            "others": sorted(others),
+            "brought_by": sorted(user for user, package in installed.items() if others & package.required_names),
+            "needed_by": _needed_by(name, installed, asked, is_library=is_library),
+        }
 
 
 def _find_without(module: str, folders: Collection[Path]) -> ModuleSpec | None:

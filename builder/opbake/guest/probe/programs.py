@@ -178,6 +178,9 @@ def _commands_of(line: str) -> list[list[str]]:
         if word in ("&&", ";", "\n"):
             commands.append([])
         elif word and not word.strip(_OPERATORS):
+            # The 2 of `2>&1` is no argument.
+            if commands[-1] and commands[-1][-1].isdecimal():
+                commands[-1].pop()
             return commands[:-1] if "(" in word else commands
         else:
             commands[-1].append(word)
@@ -195,7 +198,7 @@ def _require_line(shell: str, line: str, *, reads_profile: bool) -> None:
         while words and (words[0] == "exec" or (_ASSIGNMENT.match(words[0]) and not _UNKNOWN.search(words[0]))):
             del words[0]
         known = list(itertools.takewhile(lambda word: not _UNKNOWN.search(word), words))
-        if not known or known[0].startswith("-") or known[0].isdecimal() or _is_built_in(shell, known[0]):
+        if not known or known[0].startswith("-") or _is_built_in(shell, known[0]):
             return
         # A profile may change the PATH and the working folder.
         if reads_profile:

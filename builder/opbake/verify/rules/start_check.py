@@ -108,7 +108,7 @@ def _of_collisions(found: Collisions, facts: Facts) -> Iterator[Finding]:
             yield failed(message, "Rename it, or move it out of the working directory and off PYTHONPATH.")
     for lost in found.overwritten:
         others = " or ".join(lost.others)
-        message = f"{others} has overwritten {lost.path}, which {lost.package} ships with other contents and needs."
+        message = f"{others} has replaced {lost.path}, which {lost.package} ships and needs, with other code."
         fix = f"Install only one of {lost.package} and {others}, or move the file into a package of its own name."
         if lost.needed_by not in ("", lost.package):
             message += f" {lost.needed_by} uses {lost.package}."
