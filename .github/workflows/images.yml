@@ -53,7 +53,6 @@ jobs:
       - uses: actions/checkout@v6
         with:
           fetch-depth: 0 # a project may take its version from git's tags
-          fetch-depth: 0 # a project may take its version from git's tags
           persist-credentials: false
       - uses: ./.github/actions/set-up
         with:
