@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
+from functools import partial
 
 
 class Kind(Enum):
@@ -55,12 +56,12 @@ class Where(StrEnum):
 @dataclass(frozen=True)
 class Signature:
     id: str
-    kind: Kind
     #: The tools' own words, in the notation of `opbake.explain.messages`.
     messages: tuple[str, ...]
     #: This and `fix` may use each `{name}` that all the messages capture, and those of `opbake.explain.surroundings`.
     cause: str
     fix: str
+    kind: Kind = Kind.CAUSE
     #: None if the message does not tell.
     where: Where | None = None
     #: Ids that follow from this one, wherever in the log they are.
@@ -75,3 +76,10 @@ class Signature:
     unless_before: str = ""
     #: Applied to what the messages capture.
     decode: Callable[[str], str] = str
+
+
+# A signature whose message tells what has to change is made by one of these.
+in_image = partial(Signature, where=Where.IMAGE)
+on_host = partial(Signature, where=Where.HOST)
+at_launch = partial(Signature, where=Where.LAUNCH)
+in_config = partial(Signature, where=Where.CONFIG)

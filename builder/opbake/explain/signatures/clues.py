@@ -19,4 +19,4 @@ _MESSAGES = {
     "jit-finished": ("Time to load {op} op",),
 }
 
-SIGNATURES = tuple(Signature(name, Kind.CLUE, messages, "", "") for name, messages in _MESSAGES.items())
+SIGNATURES = tuple(Signature(name, messages, "", "", Kind.CLUE) for name, messages in _MESSAGES.items())

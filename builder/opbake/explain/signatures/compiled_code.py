@@ -1,21 +1,18 @@
 """Compiled code that does not load or run."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, in_image
 from opbake.explain.signatures.phrases import IN_A_WARNING, death_by
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "op-version-mismatch",
-        Kind.CAUSE,
         ("version mismatch! DeepSpeed ops were compiled and installed",),
         "DeepSpeed's ops were precompiled for another torch, CUDA or HIP version than the one now installed.",
         "Go back to the version that the message gives for the install, or rebuild DeepSpeed against this torch. "
         "Pin torch, so that a later `pip install` cannot replace it.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "torch-abi-mismatch",
-        Kind.CAUSE,
         (
             r"undefined symbol: {:_Z[A-Z]{1,4}(?:3c10|2at|5torch|6caffe2|4c10d|8pybind11)|THP|aoti_torch_}",
             r"undefined symbol: {:(?:c10|at|torch)::}",
@@ -30,12 +27,10 @@ SIGNATURES = (
         "--no-deps --no-cache-dir --no-build-isolation --no-binary NAME NAME`), and delete old JIT builds in "
         "`~/.cache/torch_extensions`. opbake compiles what is under `extensions:` for the image's torch, and the "
         "`packages` check catches a mismatch.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "cuda-library-mismatch",
-        Kind.CAUSE,
         (
             r"undefined symbol: {symbol:_{0,2}(?:nvJitLink|nccl|cublas|cudnn|cusparse|cuda|cupti|nvrtc)\w{1,100}}",
             r"symbol {symbol:\w{1,100}}{:,?} version lib{:(?:cu|nv)[\w.]+} not defined in file",
@@ -43,53 +38,44 @@ SIGNATURES = (
         "`{symbol}` is missing because a CUDA library from another release was loaded instead of torch's own.",
         "Take other CUDA and NCCL folders out of LD_LIBRARY_PATH and LD_PRELOAD, and reinstall torch so that its "
         "`nvidia-*` wheels have the versions it pins. `LD_DEBUG=libs` shows which file is loaded.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "undefined-symbol",
-        Kind.CAUSE,
         (r"undefined symbol: {symbol:\w{1,200}}",),
         "A library needs `{symbol}`, which no loaded library has: it was built against other versions, or not "
         "linked with a library that it uses.",
         "Run `ldd -r` on the file that the line names, then rebuild or reinstall {package} in this environment.",
-        Where.IMAGE,
         catch_all=True,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "libstdcxx-too-old",
-        Kind.CAUSE,
         ("version `{version:(?:GLIBCXX|CXXABI|GOMP|GCC)_[\\d.]+}' not found",),
         "The compiler's runtime library that was loaded lacks `{version}`: it is older than the compiler that "
         "built this code. Conda often shadows the system's copy with an older one.",
         "Update it (`conda install -c conda-forge libstdcxx-ng libgomp`), put the system's `libstdc++.so.6` in "
         "LD_PRELOAD, or rebuild with this system's compiler.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "glibc-too-old",
-        Kind.CAUSE,
         ("version `{version:GLIBC_[\\w.]+}' not found",),
         "This code was built on a newer distribution: it needs `{version}`, which the C library here lacks.",
         "Build {package} from source here, take a release of it for an older glibc, or use a newer base image.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "numpy-1-module",
-        Kind.WARNING,
         ("A module that was compiled using NumPy 1.x",),
         "A package was compiled for NumPy 1, and NumPy 2 is installed.",
         "Install `numpy<2`, or upgrade the package that the traceback imports to a release for NumPy 2. The "
         "`packages` check of `opbake verify` catches this.",
-        Where.IMAGE,
+        kind=Kind.WARNING,
         explains=("numpy-abi-mismatch",),
     ),
-    Signature(
+    in_image(
         "numpy-abi-mismatch",
-        Kind.CATCHABLE,
         (
             "numpy.dtype size changed, may indicate binary incompatibility",
             "numpy.core.multiarray failed to import",
@@ -101,12 +87,11 @@ SIGNATURES = (
         "NumPy is absent, or a package was built for another major version of it.",
         "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages. The `packages` check of "
         "`opbake verify` catches this.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "torch-api-mismatch",
-        Kind.CAUSE,
         (
             "No module named 'torch._six'",
             "cannot import name '{...}' from 'torch.{:distributed|_|utils|optim|amp|cuda}",
@@ -115,46 +100,39 @@ SIGNATURES = (
         "This is version skew: {package} uses a part of torch that the installed version does not have.",
         "Upgrade {package}, or install the torch that it was released for. If that part of torch is new, upgrade "
         "torch.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "binding-mismatch",
-        Kind.CATCHABLE,
         ("(): incompatible function arguments",),
         "The Python code of {package} called a compiled function with arguments that it does not take. The two are "
         "often from different releases.",
         "Rebuild or reinstall {package} and its compiled extension together, and delete old JIT builds in "
         "`~/.cache/torch_extensions`. If they match, check the types of the arguments.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
     ),
-    Signature(
+    in_image(
         "system-library-missing",
-        Kind.CAUSE,
         (r"Error: lib{library:(?:GL|glib-2\.0|gthread-2\.0|xcb|X11|Xext|SM)\.so[.\d]*}: cannot open shared object",),
         "The loader finds no `lib{library}`, a desktop library that OpenCV's default wheel links to.",
         "Install `opencv-python-headless` instead, or add `libgl1`, `libglib2.0-0` and `libxcb1` (under `system:` in "
         "an opbake matrix). The `packages` check catches this.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "missing-shared-library",
-        Kind.CAUSE,
         (r"lib{library:[\w.+-]{1,80}}: cannot open shared object file",),
         "The loader finds no `lib{library}`, which {package} needs. If that is a CUDA, ROCm or torch library, the "
         "package was built for another version than the one installed.",
         "If another version of the library is here, reinstall or rebuild {package} for that version. Otherwise "
         "install the library (under `system:` in an opbake matrix), or add its folder to LD_LIBRARY_PATH. The "
         "`packages` check catches this.",
-        Where.IMAGE,
         catch_all=True,
         only_after=r"Error: |shared libraries: |traceback\):\s.{0,80}",
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "cudnn-mismatch",
-        Kind.CAUSE,
         (
             "cuDNN version incompatibility",
             "Could not load library libcudnn",
@@ -164,28 +142,23 @@ SIGNATURES = (
         "The cuDNN that was loaded is incomplete, or is not the version that torch was built with.",
         "Take other CUDA and cuDNN folders out of LD_LIBRARY_PATH, and reinstall the `nvidia-cudnn` wheel that torch "
         "pins.",
-        Where.IMAGE,
         explains=("missing-shared-library", "cuda-library-mismatch", "undefined-symbol"),
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "openmp-conflict",
-        Kind.CAUSE,
         ("OMP: Error #15", "MKL_THREADING_LAYER=INTEL is incompatible", "cannot allocate memory in static TLS block"),
         "Two packages bring OpenMP runtimes that conflict, or one was loaded too late.",
         "Install torch and NumPy from one source, not from both conda and pip. As a workaround, set "
         "`MKL_THREADING_LAYER=GNU`, or put the library that the line names in LD_PRELOAD.",
-        Where.IMAGE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "illegal-instruction",
-        Kind.CAUSE,
         death_by(4, "SIGILL", "Illegal instruction"),
         "The process ran an instruction that this CPU lacks. DeepSpeed compiles its CPU ops with `-march=native`, "
         "so ops built on one machine, with AVX-512 say, die on another.",
         "Rebuild without `-march=native`, for the oldest CPU that must run it (`cpu_baseline` in the matrix), and "
         "share no JIT cache between unlike machines. `opbake verify IMAGE --cpu-baseline x86-64-v3` checks the ops.",
-        Where.IMAGE,
     ),
 )

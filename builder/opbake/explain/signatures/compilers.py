@@ -1,15 +1,14 @@
 """Compilers and toolkits that are present, but do not fit torch, the source or each other."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, in_image, on_host
 from opbake.explain.signatures.phrases import program_not_found
 
 # A shell says only this word, so it takes the build's next line to tell what was killed.
 _KILLED_IN_A_BUILD = r"Killed{:(?! process)[\s\S]{0,60}?}"
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "toolkit-mismatch",
-        Kind.CAUSE,
         (
             # DeepSpeed starts with the same words when it accepts the difference.
             "Installed CUDA version {toolkit} does not match the version torch was compiled with "
@@ -20,12 +19,10 @@ SIGNATURES = (
         "nvcc is from CUDA {toolkit}, and torch was built with CUDA {torch}.",
         "Point CUDA_HOME at a {torch} toolkit (`opbake doctor` finds those already here), or install a torch built "
         "for {toolkit}. `DS_SKIP_CUDA_CHECK=1` is reasonable only within one major version.",
-        Where.IMAGE,
         unless_after=r"\[WARNING\]\s*(?:>- DeepSpeed Op Builder: )?",
     ),
-    Signature(
+    in_image(
         "toolkit-inconsistent",
-        Kind.CAUSE,
         (
             "CUDA compiler and CUDA toolkit headers are incompatible",
             "Unsupported .version {...}; current version is",
@@ -34,11 +31,9 @@ SIGNATURES = (
         "The CUDA toolkit is incomplete, or its compiler, assembler and headers are from different releases.",
         "Install all its parts in one version, and take other toolkits off PATH and CPATH. "
         "`opbake doctor` lists the toolkits here.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "unsupported-arch",
-        Kind.CAUSE,
         (
             "Unsupported gpu architecture '",
             "Unknown CUDA arch (",
@@ -49,30 +44,24 @@ SIGNATURES = (
         "This CUDA toolkit or torch does not know the GPU architecture that it was asked to compile for.",
         "Use a toolkit that does (8.9 and 9.0 need CUDA 11.8; 10.0 and 12.0 need 12.8; 13 drops all below 7.5), "
         "or correct TORCH_CUDA_ARCH_LIST.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "no-arch-list",
-        Kind.CAUSE,
         (
             r"arch_list[-1] += '+PTX'{:[\s\S]{0,300}?}IndexError: list index out of range",
             "found no CUDA devices. Set TORCH_CUDA_ARCH_LIST",
         ),
         "torch found no GPU to take the architecture from, and was given none.",
         'Set TORCH_CUDA_ARCH_LIST, for example to "8.0;9.0".',
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "arch-too-old",
-        Kind.CAUSE,
         ("requires .target {arch:sm_\\w+} or higher",),
         "The source uses instructions that need `{arch}`, and is being compiled for an older GPU too.",
         "Take the older architectures out of TORCH_CUDA_ARCH_LIST, or leave this op out.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "compiler-too-new",
-        Kind.CAUSE,
         (
             "unsupported GNU version",
             "unsupported clang version",
@@ -85,11 +74,9 @@ SIGNATURES = (
         "The host compiler, or its C library, is newer than this CUDA toolkit supports.",
         "Install an older gcc and g++ as nvcc's host compiler and set CC and CXX to them, or move to a newer CUDA "
         "toolkit.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "compiler-too-old",
-        Kind.CAUSE,
         (
             "trying to build PyTorch with a too old version of GCC",
             "or later compatible compiler is required to use",
@@ -101,11 +88,9 @@ SIGNATURES = (
         "The host's C++ compiler is too old for this torch, or is set to too old a C++ standard.",
         "Install a newer gcc (`gcc-toolset-N` on RHEL) and set CC and CXX to it. If the build passes an older "
         "`-std=` than torch asks for, upgrade the package being built.",
-        Where.IMAGE,
     ),
-    Signature(
+    on_host(
         "compiler-out-of-memory",
-        Kind.CAUSE,
         (
             "Killed signal terminated program",
             "internal compiler error: Killed",
@@ -126,12 +111,10 @@ SIGNATURES = (
         "The compiler ran out of memory, or was killed, which the kernel does when memory runs out.",
         "Run fewer compilers at once (`MAX_JOBS=2`, `DS_NVCC_THREADS=1`; each can take 3 GiB), or give the "
         "machine or container more memory.",
-        Where.HOST,
         explains=("killed", "host-out-of-memory"),
     ),
-    Signature(
+    in_image(
         "toolkit-too-old",
-        Kind.CAUSE,
         (
             r"Value 'c++{:\d+}' is not defined for option 'std'",
             "nvcc fatal : Unknown option '{:-{0,2}(?:generate-dependencies-with-compile|threads)}",
@@ -141,11 +124,9 @@ SIGNATURES = (
         "fault.",
         "Run `nvcc --version`; a distribution's `/usr/bin/nvcc` is often old. Install a newer CUDA toolkit that "
         "matches `torch.version.cuda`, and set CUDA_HOME to it. `opbake doctor` lists the toolkits here.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "compiler-option-rejected",
-        Kind.CATCHABLE,
         (
             ": error: {:unrecognized command.line option|unknown argument:|unsupported option}",
             "nvcc fatal : Unknown option",
@@ -154,29 +135,25 @@ SIGNATURES = (
         "another version of this one.",
         "Check that CC, CXX and CUDA_HOME name the compilers that you mean, and that CFLAGS has nothing meant for "
         "another. Then use a newer compiler, or a release of the package that supports this one.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         explains=("build-failed",),
         catch_all=True,
     ),
-    Signature(
+    in_image(
         "wavefront-mask",
-        Kind.CAUSE,
         ("The mask must be a 64-bit integer",),
         "A kernel written for CUDA's 32-lane warps passes a 32-bit lane mask, and HIP requires a 64-bit one because "
         "an AMD wavefront can have 64 lanes.",
         "Use a release or fork of the package that supports this ROCm, or make the masks of its `__shfl_sync` and "
         "`__ballot_sync` calls 64-bit.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "cuda-only-source",
-        Kind.CAUSE,
         (
             "error: invalid {:(?:in|out)put} constraint '{:=?[lfh]}' in asm",
             "error: unknown type name '{:_{0,2}nv_bfloat16}",
         ),
         "The source uses NVIDIA's inline PTX or types, which this compiler cannot translate for an AMD GPU.",
         "Leave this op or extension out of the ROCm build, or use a release or fork of it that supports ROCm.",
-        Where.IMAGE,
     ),
 )

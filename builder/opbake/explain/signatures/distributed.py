@@ -1,6 +1,6 @@
 """Ranks that cannot reach each other, or wait for one that is gone. RCCL words its messages as NCCL does."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, Signature, at_launch, in_config, on_host
 from opbake.explain.signatures.phrases import IN_LINE
 
 _ROUTINE_WARNINGS = (
@@ -9,9 +9,8 @@ _ROUTINE_WARNINGS = (
 )
 
 SIGNATURES = (
-    Signature(
+    at_launch(
         "shm-too-small",
-        Kind.CAUSE,
         (
             "Error while creating shared memory segment",
             "failed to extend /dev/shm/{:[nr]ccl}",
@@ -24,21 +23,17 @@ SIGNATURES = (
         ),
         "`/dev/shm` is too small for NCCL or the data loader. A container gets 64 MB unless it asks for more.",
         "Run with `--shm-size=8g` or `--ipc=host`. In Kubernetes, mount an `emptyDir` with `medium: Memory` there.",
-        Where.LAUNCH,
         explains=("bus-error", "disk-full", "nccl-error"),
     ),
-    Signature(
+    at_launch(
         "memlock-limit",
-        Kind.CAUSE,
         ("Call to ibv_{:reg_mr|create_cq|create_qp}{...} failed with error Cannot allocate memory",),
         "InfiniBand could not pin memory, as happens when the limit on locked memory is low.",
         "Run with `--ulimit memlock=-1`, or raise `ulimit -l` for the job on every node.",
-        Where.LAUNCH,
         explains=("nccl-error",),
     ),
-    Signature(
+    at_launch(
         "port-in-use",
-        Kind.CAUSE,
         (
             "The server socket has failed to listen on any local network address",
             "RuntimeError: Address already in use",
@@ -46,45 +41,38 @@ SIGNATURES = (
         "The port on which the ranks meet is taken, often by what is left of an earlier run.",
         "End that process (`ss -ltnp` names it), or choose another `--master_port`. Under Slurm, start one launcher on "
         "each node (`--ntasks-per-node=1`).",
-        Where.LAUNCH,
         # Each of torchrun's agents tries to listen, and those that log this go on as clients.
         unless_after=r"\[c10d\] ",
     ),
-    Signature(
+    at_launch(
         "network-interface",
-        Kind.CAUSE,
         ("Bootstrap : no socket interface found", "Unable to find address for: ", "NET/Socket : no interface found"),
         "The network interface that NCCL or Gloo was told to use does not exist here.",
         "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that `ip addr` shows on every node.",
-        Where.LAUNCH,
         explains=("nccl-error",),
     ),
-    Signature(
+    at_launch(
         "no-route",
-        Kind.CAUSE,
         ("onnect{...}{:No route to host|Network is unreachable}",),
         "This node has no route to the address that another node offered. NCCL or Gloo may have chosen the wrong "
         "network interface.",
         "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the interface on which the nodes reach each other, and "
         "check the firewall between them.",
-        Where.LAUNCH,
         explains=("nccl-error", "network-fault"),
         only_after=r"(?:NCCL WARN|[Gg]loo|socket\w+)[^\n]{0,120}",
         unless_after=r"NCCL INFO[^\n]{0,120}",
     ),
-    Signature(
+    at_launch(
         "master-unresolved",
-        Kind.WARNING,
         ("network addresses of ({...}) cannot be retrieved",),
         "The name in MASTER_ADDR does not resolve on this node.",
         "Set MASTER_ADDR to an IP address that every node can reach, or add the name to `/etc/hosts`.",
-        Where.LAUNCH,
+        kind=Kind.WARNING,
         explains=("rendezvous-timeout",),
         routine=True,
     ),
-    Signature(
+    on_host(
         "peer-access",
-        Kind.CAUSE,
         (
             "peer access is not supported between these two devices",
             "series doesn't support faster communication broadband via P2P",
@@ -92,20 +80,16 @@ SIGNATURES = (
         "These GPUs cannot reach each other's memory directly.",
         "Set `NCCL_P2P_DISABLE=1`, and `NCCL_IB_DISABLE=1` if there is no InfiniBand. In a virtual machine, check the "
         "host's IOMMU and ACS settings.",
-        Where.HOST,
         explains=("nccl-error", "nccl-device-call"),
     ),
-    Signature(
+    in_config(
         "collective-mismatch",
-        Kind.CAUSE,
         ("Detected mismatch between collectives on ranks", "disagreement between rank0 and rank"),
         "The ranks ran different collectives, or the same one with different shapes.",
         "Make every rank take the same path: look for branches on the rank or the data, and unequal batch counts.",
-        Where.CONFIG,
     ),
-    Signature(
+    at_launch(
         "rendezvous-timeout",
-        Kind.SYMPTOM,
         (
             "The client socket has timed out after",
             "Timed out after {...} waiting for clients",
@@ -120,11 +104,10 @@ SIGNATURES = (
         "Read the first lines of every node's log. Compare the world size with the ranks started, and connect to "
         "MASTER_ADDR and MASTER_PORT from another node: a firewall or `/etc/hosts` can be in the way. If a rank is "
         "only slow to start, raise the timeout.",
-        Where.LAUNCH,
+        kind=Kind.SYMPTOM,
     ),
     Signature(
         "collective-timeout",
-        Kind.SYMPTOM,
         (
             "Watchdog caught collective operation timeout",
             "milliseconds before timing out",
@@ -141,10 +124,10 @@ SIGNATURES = (
         "rank must run the same steps. If the first collective hangs, try `NCCL_P2P_DISABLE=1`. "
         "`TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
         "`opbake verify IMAGE --device --soak 10m --ranks N` shows whether the image and host are sound.",
+        kind=Kind.SYMPTOM,
     ),
-    Signature(
+    on_host(
         "network-fault",
-        Kind.SYMPTOM,
         (
             "NET/IB{: ?}: Got completion {:from peer|with error}",
             "Connect: {:[Cc]}onnect to {...} failed : ",
@@ -159,12 +142,11 @@ SIGNATURES = (
         "NCCL could not get data to another node. A dead peer looks the same as a bad link.",
         "Read the log of the peer that the line names. If it was alive, test the link with `ibstat` and "
         "nccl-tests, and check the firewall, NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and NCCL_IB_HCA.",
-        Where.HOST,
+        kind=Kind.SYMPTOM,
         explains=("nccl-error",),
     ),
     Signature(
         "nccl-device-call",
-        Kind.ERROR,
         (
             r"Cuda failure {:(?:\d+ )?}'",
             r"HIP failure{::?} {:(?:\d+ )?}'",
@@ -174,23 +156,22 @@ SIGNATURES = (
         "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. For `hipIpc`, "
         "set `HSA_ENABLE_IPC_MODE_LEGACY=0`. If that helps, or `opbake verify IMAGE --device --soak 10m --ranks N` "
         "fails too, suspect the host's driver or its set-up.",
+        kind=Kind.ERROR,
         explains=("nccl-error",),
         catch_all=True,
     ),
-    Signature(
+    on_host(
         "infiniband-failed",
-        Kind.ERROR,
         (r"Call to ibv_{:\w+} failed",),
         "NCCL could not set up an InfiniBand or RoCE connection.",
         "Check the ports with `ibstat`, then NCCL_IB_HCA and NCCL_IB_GID_INDEX. A container needs `/dev/infiniband` "
         "and `--ulimit memlock=-1`. `NCCL_IB_DISABLE=1` falls back on TCP.",
-        Where.HOST,
+        kind=Kind.ERROR,
         explains=("nccl-error",),
         catch_all=True,
     ),
     Signature(
         "peer-lost",
-        Kind.ECHO,
         (
             "] Connection closed by peer",
             "] Read error {...}Connection reset by peer",
@@ -205,12 +186,12 @@ SIGNATURES = (
         "This rank lost its connection to another, which has most likely died.",
         "Explain the logs of all ranks and nodes together: `cat *.log | opbake explain -`. If none has an error, "
         "look for the kernel's OOM killer in each host's `dmesg`.",
+        kind=Kind.ECHO,
         # Peers also hang up at the end of a sound run.
         unless_after=rf"NCCL INFO(?:(?!WARN){IN_LINE}){{0,200}}",
     ),
     Signature(
         "nccl-error",
-        Kind.ECHO,
         (
             "NCCL error in: ",
             "NCCL Error {:\\d+}: ",
@@ -221,11 +202,11 @@ SIGNATURES = (
         "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` line has the reason. In a container, check "
         "`df -h /dev/shm` first. Between nodes, set NCCL_SOCKET_IFNAME or try `NCCL_IB_DISABLE=1`; on one node, try "
         "`NCCL_P2P_DISABLE=1`.",
+        kind=Kind.ECHO,
         unless_before=r"[^\n]{0,200}remote process exited",
     ),
     Signature(
         "watchdog-abort",
-        Kind.ECHO,
         (
             "watchdog thread terminated with exception",
             "Some NCCL operations have failed or timed out",
@@ -233,15 +214,16 @@ SIGNATURES = (
         ),
         "The NCCL watchdog ended the process. It is only the messenger for an error or a stall elsewhere.",
         "Look for the first error on any rank. Run again with `NCCL_DEBUG=INFO` and `CUDA_LAUNCH_BLOCKING=1`.",
+        kind=Kind.ECHO,
     ),
     Signature(
         "nccl-warning",
-        Kind.WARNING,
         (f"NCCL WARN {{:(?!{_ROUTINE_WARNINGS}){IN_LINE}{{1,30}}}}",),
         "NCCL or RCCL reported the problem on this line.",
         "Run again with `NCCL_DEBUG=INFO`. Between nodes, check NCCL_SOCKET_IFNAME and NCCL_IB_HCA, or try "
         "`NCCL_IB_DISABLE=1`; on one node, try `NCCL_P2P_DISABLE=1`. Use the same NCCL on every node, and upgrade it "
         "if the error is internal.",
+        kind=Kind.WARNING,
         explains=("nccl-error",),
         catch_all=True,
     ),

@@ -1,12 +1,11 @@
 """NVIDIA's driver and NVML, and whether the process can reach a GPU at all."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, at_launch, on_host
 from opbake.explain.signatures.phrases import AFTER_A_DEVICE_ERROR, IN_A_WARNING
 
 SIGNATURES = (
-    Signature(
+    on_host(
         "driver-too-old",
-        Kind.CAUSE,
         (
             "The NVIDIA driver on your system is too old",
             "CUDA driver version is insufficient for CUDA runtime version",
@@ -17,12 +16,10 @@ SIGNATURES = (
         "The host's NVIDIA driver is older than this CUDA runtime needs, or the container was given no driver.",
         "Compare the CUDA version that `nvidia-smi` shows with `torch.version.cuda`. Upgrade the host's driver "
         "(525 for CUDA 12, 580 for CUDA 13), or use an image with an older CUDA.",
-        Where.HOST,
         explains=("no-device", *AFTER_A_DEVICE_ERROR),
     ),
-    Signature(
+    on_host(
         "driver-mismatch",
-        Kind.CAUSE,
         (
             "Driver/library version mismatch",
             "driver/library version mismatch",
@@ -32,21 +29,17 @@ SIGNATURES = (
         "NVIDIA's kernel module and its libraries are from different driver versions.",
         "After a driver upgrade, reboot the host. In a container, take `/usr/local/cuda/compat` off the library "
         "path, and install no driver packages in the image.",
-        Where.HOST,
         explains=("no-device", *AFTER_A_DEVICE_ERROR),
     ),
-    Signature(
+    on_host(
         "fabric-manager-down",
-        Kind.CAUSE,
         ("system not yet initialized",),
         "CUDA cannot start because the host's NVSwitch fabric is not set up.",
         "Start `nvidia-fabricmanager` on the host, in exactly the same version as the driver.",
-        Where.HOST,
         explains=("no-device", *AFTER_A_DEVICE_ERROR),
     ),
-    Signature(
+    at_launch(
         "no-device",
-        Kind.CAUSE,
         (
             "Error: Found no NVIDIA driver on your system",
             "Error: No {:CUDA|HIP} GPUs are available",
@@ -61,21 +54,18 @@ SIGNATURES = (
         "Give the container the GPU (NVIDIA: `--gpus all` or `--device nvidia.com/gpu=all`, with the Container "
         "Toolkit; AMD: `--device /dev/kfd --device /dev/dri`), and check CUDA_VISIBLE_DEVICES. Over ssh, other nodes "
         "get PATH and other variables from `.deepspeed_env`. `opbake doctor` checks the host.",
-        Where.LAUNCH,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    on_host(
         "device-busy",
-        Kind.FAULT,
         ("CUDA-capable device{...}are busy or unavailable",),
         "The GPU refused a new context.",
         "See in `nvidia-smi` whether another process holds it in exclusive mode. If none does, look for Xid errors "
         "in the host's `dmesg`.",
-        Where.HOST,
+        kind=Kind.FAULT,
     ),
-    Signature(
+    on_host(
         "gpu-hardware-error",
-        Kind.CAUSE,
         (
             "uncorrectable {:ECC|NVLink} error",
             "GPU has fallen off the bus",
@@ -86,34 +76,28 @@ SIGNATURES = (
         ),
         "The GPU reported a fault in its memory, its links or its firmware.",
         "Take the node out of service, keep its `dmesg`, and test it: `dcgmi diag -r 3`, or `amd-smi metric --ecc`.",
-        Where.HOST,
         explains=("illegal-memory-access", "rocm-gpu-hang", *AFTER_A_DEVICE_ERROR),
         # The name of a counter, as in "uncorrectable ECC errors: 0".
         unless_before=r"s\b",
     ),
-    Signature(
+    on_host(
         "nvml-access-lost",
-        Kind.CAUSE,
         ("Failed to initialize NVML: Unknown Error",),
         "The container may not use the GPU's device nodes. If it could before, a `systemctl daemon-reload` on the "
         "host has probably taken them out of its cgroup.",
         "Restart the container. To prevent it, pass the GPUs by CDI or with `--device /dev/nvidia*`, or use the "
         "`cgroupfs` cgroup driver. If it never worked, set `no-cgroups = false` in the Container Toolkit's config.",
-        Where.HOST,
         explains=("no-device", "device-error"),
     ),
-    Signature(
+    at_launch(
         "nvml-no-permission",
-        Kind.CAUSE,
         ("Failed to initialize NVML: {:Insufficient Permissions|GPU access blocked}",),
         "This user may not open the GPU's device nodes.",
         "Add the group that owns `/dev/nvidia*` with `--group-add`. Under SELinux, add `--security-opt label=disable`.",
-        Where.LAUNCH,
         explains=("no-device",),
     ),
-    Signature(
+    on_host(
         "driver-not-loaded",
-        Kind.CATCHABLE,
         (
             "NVIDIA-SMI has failed because it couldn't communicate",
             "NVIDIA-SMI couldn't find libnvidia-ml",
@@ -124,16 +108,15 @@ SIGNATURES = (
         "NVIDIA's driver is not loaded on the host, or its management library (NVML) is not in the container.",
         "Run `nvidia-smi` on the host. If it fails, as it can after a kernel update, reinstall the driver and reboot. "
         "If it works, add `utility` to NVIDIA_DRIVER_CAPABILITIES.",
-        Where.HOST,
+        kind=Kind.CATCHABLE,
         explains=("no-device",),
         unless_after="Warning: .{0,200}",
     ),
-    Signature(
+    on_host(
         "cuda-init-warning",
-        Kind.WARNING,
         ("Can't initialize NVML", "CUDA initialization: CUDA {:unknown error|driver initialization failed}"),
         "torch could not start CUDA or NVML, so it sees no GPU.",
         "Run `nvidia-smi` in the container and on the host. Restart the container, or reload the `nvidia_uvm` module.",
-        Where.HOST,
+        kind=Kind.WARNING,
     ),
 )

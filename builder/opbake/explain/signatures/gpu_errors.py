@@ -1,39 +1,33 @@
 """Errors on the GPU. torch words most of them in the same way on ROCm, so HIP's forms are here too."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, Signature, at_launch, in_config, in_image
 from opbake.explain.signatures.phrases import AFTER_A_DEVICE_ERROR, IN_A_WARNING
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "torch-without-gpu",
-        Kind.CAUSE,
         ("Error: Torch not compiled with CUDA enabled", "Distributed package doesn't have NCCL built in"),
         "This build of torch has no GPU support, or no NCCL.",
         "Install torch from the index for your accelerator, and pin it so that pip does not replace it.",
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "device-ordinal",
-        Kind.CAUSE,
         ("error: invalid device ordinal", "Duplicate GPU detected"),
         "A rank asked for a GPU that it cannot see, or two ranks took the same one.",
         "Start no more ranks on a node than it has visible GPUs, and select each rank's by LOCAL_RANK. Check "
         "CUDA_VISIBLE_DEVICES; under Slurm, use `--gpus-per-node` instead of `--gpus-per-task`.",
-        Where.LAUNCH,
         explains=AFTER_A_DEVICE_ERROR,
     ),
-    Signature(
+    in_image(
         "arch-not-in-torch",
-        Kind.WARNING,
         ("is not compatible with the current PyTorch installation", "does not include kernels for this GPU"),
         "This build of torch has no device code for this GPU's architecture.",
         "Install a torch built for it; `torch.cuda.get_arch_list()` shows what one has. Then rebuild the ops.",
-        Where.IMAGE,
+        kind=Kind.WARNING,
         explains=("no-kernel-image",),
     ),
-    Signature(
+    in_image(
         "no-kernel-image",
-        Kind.CAUSE,
         (
             "no kernel image is available for execution",
             "CUDA error: invalid device function",
@@ -44,12 +38,10 @@ SIGNATURES = (
         "Rebuild with every card in TORCH_CUDA_ARCH_LIST, or under `archs` in the matrix (PYTORCH_ROCM_ARCH on "
         "ROCm). If it is torch that lacks the code, install a torch built for this card: new cards need a newer CUDA. "
         "`opbake verify IMAGE --arch ARCH` shows which library it is.",
-        Where.IMAGE,
         explains=AFTER_A_DEVICE_ERROR,
     ),
-    Signature(
+    in_image(
         "ptx-too-new",
-        Kind.CAUSE,
         (
             "the provided PTX was compiled with an unsupported toolchain",
             "CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
@@ -57,12 +49,10 @@ SIGNATURES = (
         "There is no device code for this GPU, and the PTX that is used instead is from a newer toolkit than the "
         "driver.",
         "Build for this card's own architecture, so that no PTX is needed, or upgrade the host's driver.",
-        Where.IMAGE,
         explains=AFTER_A_DEVICE_ERROR,
     ),
-    Signature(
+    in_image(
         "ptx-rejected",
-        Kind.CAUSE,
         (
             "a PTX JIT compilation failed",
             "PTX JIT compiler library not found",
@@ -72,12 +62,10 @@ SIGNATURES = (
         "The driver could not compile or load the device code that it was given.",
         "Build for this card's own architecture, with a toolkit no newer than the CUDA version that `nvidia-smi` "
         "shows. For Triton, set TRITON_PTXAS_PATH to such a toolkit's `ptxas`.",
-        Where.IMAGE,
         explains=AFTER_A_DEVICE_ERROR,
     ),
-    Signature(
+    in_config(
         "device-out-of-memory",
-        Kind.CAUSE,
         (
             "CUDA out of memory",
             "HIP out of memory",
@@ -97,7 +85,6 @@ SIGNATURES = (
         "Lower the micro batch size or the sequence length, use gradient checkpointing, or move to a higher ZeRO stage "
         "or to offload. Check that no other process holds the card. If much is reserved but unallocated, set "
         "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
-        Where.CONFIG,
         explains=AFTER_A_DEVICE_ERROR,
         unless_after=r"(?:\b[Ii]f|to avoid|in case of|to prevent) [^\n.:]{0,40}",
         # A search for the largest batch runs out of memory on purpose.
@@ -105,7 +92,6 @@ SIGNATURES = (
     ),
     Signature(
         "device-assert",
-        Kind.FAULT,
         (
             "device-side assert triggered",
             "], thread: [{:[\\d,]+}] Assertion `",
@@ -114,11 +100,11 @@ SIGNATURES = (
         "label beyond the classes.",
         "The `Assertion` line names the kernel. Run the same batch on the CPU, or with `CUDA_LAUNCH_BLOCKING=1`, "
         "to get the Python line.",
+        kind=Kind.FAULT,
         explains=AFTER_A_DEVICE_ERROR,
     ),
     Signature(
         "illegal-memory-access",
-        Kind.FAULT,
         (
             "an illegal memory access was encountered",
             "an illegal instruction was encountered",
@@ -131,11 +117,11 @@ SIGNATURES = (
         "Run `opbake verify IMAGE --device --soak 10m --ranks N` on this host. If that fails too, suspect the image, "
         "driver or card (see `dmesg` for Xid errors). If it passes, find the kernel in your job with "
         "`compute-sanitizer`; old fused optimizers overflow on tensors of 2^31 elements or more.",
+        kind=Kind.FAULT,
         explains=AFTER_A_DEVICE_ERROR,
     ),
     Signature(
         "math-library-error",
-        Kind.SYMPTOM,
         (
             "error: {:(?:CU|HIP)(?:BLAS|DNN|SOLVER|SPARSE)}_STATUS_",
             "Unable to find a valid cuDNN algorithm",
@@ -145,11 +131,11 @@ SIGNATURES = (
         "Run again with a smaller batch, then with `CUDA_LAUNCH_BLOCKING=1`. If neither changes it, take other CUDA "
         "folders out of LD_LIBRARY_PATH, and reinstall torch with its own cuBLAS and cuDNN. For MIOpen, point "
         "MIOPEN_USER_DB_PATH at an empty, writable folder.",
+        kind=Kind.SYMPTOM,
         unless_after=IN_A_WARNING,
     ),
     Signature(
         "device-error",
-        Kind.SYMPTOM,
         (
             r"CUDA error: {:[\w -]{1,80}}",
             r"HIP error: {:[\w -]{1,80}}",
@@ -160,6 +146,7 @@ SIGNATURES = (
         "Run `opbake verify IMAGE --device` on this host, to see whether the image and the host's driver work "
         "together. `CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) makes the stack point at the failing "
         "call.",
+        kind=Kind.SYMPTOM,
         catch_all=True,
         unless_after=IN_A_WARNING,
     ),

@@ -2,7 +2,7 @@
 
 import json
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, in_image, on_host
 from opbake.explain.signatures.phrases import IN_A_WARNING
 
 _JSON_STRING = r'(?:[^"\\\n]|\\.){0,1500}'
@@ -16,37 +16,30 @@ def _from_json(escaped: str) -> str:
 
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "build-refused",
-        Kind.CAUSE,
         (f'[opbake:error] {{"code": "{{...}}", "message": "{{why:{_JSON_STRING}}}", "fix": "{{fix:{_JSON_STRING}}}"',),
         "{why}",
         "{fix}",
-        Where.IMAGE,
         decode=_from_json,
     ),
-    Signature(
+    in_image(
         "build-isolation",
-        Kind.CAUSE,
         ("Unable to pre-compile ops without torch installed",),
         "setup.py cannot import torch: it is not installed, or pip's isolated build environment hides it.",
         "Install torch, setuptools and wheel first, then build with `--no-build-isolation`.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "isolated-module-missing",
-        Kind.CAUSE,
         ("Error: No module named '{module:torch|packaging|numpy|psutil|cpuinfo|setuptools|wheel|ninja}'",),
         "The package's build imports `{module}`, which is not installed or is hidden by build isolation.",
         "Install `{module}` first, then build with `--no-build-isolation`. In an opbake matrix, put a package that "
         "compiles against torch under `extensions:`.",
-        Where.IMAGE,
         only_after=r"(?:pip-build-env|build_meta|setup\.py|builds-v\d|build wheel|egg_info).*",
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "op-incompatible",
-        Kind.CAUSE,
         (
             r"Unable to pre-compile {op:(?!ops\b)[a-z_]+}",
             "Unable to JIT load the {op} op due to it not being compatible",
@@ -54,21 +47,17 @@ SIGNATURES = (
         "DeepSpeed finds `{op}` incompatible with this machine or this torch.",
         "The `[WARNING]` lines that name `{op}` say what it lacks. Install that, or build only the ops that "
         "`opbake ops CONFIG` lists instead of using `DS_BUILD_OPS=1`.",
-        Where.IMAGE,
         catch_all=True,
     ),
-    Signature(
+    in_image(
         "python-unsupported",
-        Kind.CAUSE,
         ("requires a different Python:", "is not a supported wheel on this platform"),
         "The package or wheel is for another Python version or platform.",
         "Use a release or wheel for this Python (`pip debug --verbose` lists the tags that it accepts), or another "
         "Python.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "environment-managed",
-        Kind.CAUSE,
         (
             "error: externally-managed-environment",
             "Cannot uninstall {...}distutils installed project",
@@ -76,11 +65,9 @@ SIGNATURES = (
         ),
         "pip refuses to change packages that belong to the operating system.",
         "Install into a virtualenv (`python3 -m venv`). opbake's images have one.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "build-tool-missing",
-        Kind.CAUSE,
         (
             "can't find Rust compiler",
             "Cannot find command 'git'",
@@ -92,20 +79,16 @@ SIGNATURES = (
         "A package is being built from source, and the tool that this line names is missing.",
         "Install the tool (under `build_system:` in an opbake matrix), or pick a release that has a wheel for this "
         "Python.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "cmake-package-missing",
-        Kind.CAUSE,
         ("Could NOT find {name}", 'Could not find a package configuration file provided by "{name}"'),
         "CMake needs `{name}` and does not find it.",
         "Install its development package (under `build_system:` in an opbake matrix), or set CMAKE_PREFIX_PATH.",
-        Where.IMAGE,
         only_after="CMake Error at(?:(?!-- ).){0,300}",
     ),
-    Signature(
+    in_image(
         "package-unavailable",
-        Kind.SYMPTOM,
         (
             "Could not find a version that satisfies the requirement",
             "No matching distribution found for",
@@ -117,11 +100,10 @@ SIGNATURES = (
         "The installer found no packages that meet the request.",
         "Check the name and version, that it exists for this Python and platform, and that the right index is "
         "asked: torch's CUDA and ROCm builds have their own.",
-        Where.IMAGE,
+        kind=Kind.SYMPTOM,
     ),
-    Signature(
+    on_host(
         "index-unreachable",
-        Kind.WARNING,
         (
             "certificate verify failed",
             "invalid peer certificate",
@@ -131,55 +113,49 @@ SIGNATURES = (
         ),
         "The package index could not be reached, or its certificate is not trusted.",
         "Check the network and the proxy variables. Behind an inspecting proxy, set PIP_CERT or SSL_CERT_FILE.",
-        Where.HOST,
+        kind=Kind.WARNING,
         explains=("package-unavailable", "download-failed"),
     ),
-    Signature(
+    on_host(
         "download-failed",
-        Kind.SYMPTOM,
         ("error: Failed to {:fetch|download}", "E: Failed to fetch", "error: Request failed after"),
         "A download failed.",
         "Fetch that address from the same machine with `curl -v`, to tell a proxy, a certificate and a missing file "
         "apart.",
-        Where.HOST,
+        kind=Kind.SYMPTOM,
     ),
-    Signature(
+    on_host(
         "disk-full",
-        Kind.CAUSE,
         ("No space left on device", "no space left on device", "Disk quota exceeded"),
         "A file system is full, or its quota is used up.",
         "Find it with `df -h` and `df -i`, and free space; look at TMPDIR, `/dev/shm` and the engine's store too.",
-        Where.HOST,
     ),
-    Signature(
+    in_image(
         "compile-error",
-        Kind.SYMPTOM,
         (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
         "{compiler} rejected the source.",
         "Start from this first error. If it is in the headers of torch, CUDA or ROCm, the package was probably "
         "written for other versions of them: upgrade the package, or use the older torch, toolkit and gcc that it was "
         "released with.",
-        Where.IMAGE,
+        kind=Kind.SYMPTOM,
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,
         only_after=r"\.(?:c|cc|cpp|cu|cuh|h|hpp|hip|inl)(?::\d+:\d+|:\d+|\(\d+\))",
         # DeepSpeed and setuptools compile small programs to learn what a machine has.
         unless_after=r"(?:\b(?:conf)?test\.c|flagcheck\.cpp):[\d:]*",
     ),
-    Signature(
+    in_image(
         "link-error",
-        Kind.ERROR,
         (": undefined reference to `",),
         "The linker found no definition of a symbol.",
         "Find the library that should define it, and check that it is on the link line and from the same toolchain. "
         "Conda's `compiler_compat/ld` often cannot link the system's libraries.",
-        Where.IMAGE,
+        kind=Kind.ERROR,
         explains=("build-failed", "jit-library-missing"),
         unless_after=r"libcufile\.so[.\d]*|\btest\.c:\(\S+\)",
     ),
-    Signature(
+    in_image(
         "build-failed",
-        Kind.SYMPTOM,
         (
             "ninja: build stopped",
             "nvcc fatal : ",
@@ -192,12 +168,11 @@ SIGNATURES = (
         "A compiler or linker failed, and its own message is not here.",
         "Get the output of the process that compiled: with several ranks only one does, and pip needs `-v`. "
         "`opbake verify --python PATH --op NAME` says what a JIT build lacks.",
-        Where.IMAGE,
+        kind=Kind.SYMPTOM,
         explains=("jit-library-missing",),
     ),
-    Signature(
+    in_image(
         "install-failed",
-        Kind.EXIT,
         (
             "error: subprocess-exited-with-error",
             "error: metadata-generation-failed",
@@ -208,14 +183,13 @@ SIGNATURES = (
         ),
         "A package's build failed.",
         "Read the lines below this one, or run the installer again with `-v` to get the build's own output.",
-        Where.IMAGE,
+        kind=Kind.EXIT,
     ),
-    Signature(
+    in_image(
         "image-build-failed",
-        Kind.EXIT,
         ("failed to solve: ", "did not complete successfully: exit code", "Error: building at STEP", "[opbake:failed]"),
         "A step of the image build failed.",
         "Read that step's last lines. Docker shows them all with `--progress=plain`.",
-        Where.IMAGE,
+        kind=Kind.EXIT,
     ),
 )

@@ -1,12 +1,11 @@
 """Launchers, ssh, and the arguments and variables that they hand to a script."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, at_launch, in_config, in_image
 from opbake.explain.signatures.phrases import IN_A_WARNING, program_not_found
 
 SIGNATURES = (
-    Signature(
+    at_launch(
         "ssh-failed",
-        Kind.CATCHABLE,
         (
             "was not reachable via ssh",
             "Permission denied (publickey",
@@ -20,23 +19,20 @@ SIGNATURES = (
         "The launcher cannot log in to a node over ssh without a password.",
         "Check that `ssh HOST true` works for every host in the hostfile, from where you launch. On one node, remove "
         "the hostfile. Without ssh, start each node with `--no_ssh --node_rank N`.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
         explains=("mpi-refused",),
         unless_after=r"git@[\w.-]+: ",
     ),
-    Signature(
+    in_image(
         "pdsh-missing",
-        Kind.CAUSE,
         (r"launcher '{:\w+}' not installed", *program_not_found("pdsh", "ssh", "mpirun", "numactl")),
         "The launcher needs a program that is not installed: pdsh and ssh for several nodes, or the one that this "
         "line names.",
         "Install it on every node (`pdsh`, `openssh-client` or `numactl` under `system:` in an opbake matrix), or "
         "start each node yourself with `--no_ssh`.",
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "pdsh-failed",
-        Kind.CATCHABLE,
         (
             "rcmd: socket: Permission denied",
             "pdsh@{...}: connect: ",
@@ -46,11 +42,10 @@ SIGNATURES = (
         "pdsh could not start the command on a node. By default it may use rsh instead of ssh.",
         "Set `PDSH_RCMD_TYPE=ssh`, and try `pdsh -w HOST true`. If it calls its module path insecure, make root the "
         "owner of the folder that it names.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
     ),
-    Signature(
+    at_launch(
         "hostfile-invalid",
-        Kind.CAUSE,
         (
             "Hostfile {:contains|is empty}",
             "Error: No slot '{...}' specified on host",
@@ -60,11 +55,9 @@ SIGNATURES = (
         "The hostfile is malformed, or does not have the hosts and slots that the launcher's options ask for.",
         "Write one `HOST slots=N` line for each node, and choose GPUs with `--include HOST:0,1`, without "
         "CUDA_VISIBLE_DEVICES.",
-        Where.LAUNCH,
     ),
-    Signature(
+    at_launch(
         "local-rank-argument",
-        Kind.CAUSE,
         (
             "unrecognized arguments: {...}--local{:[-_]}rank",
             "No such option: --local{:[-_]}rank",
@@ -73,11 +66,9 @@ SIGNATURES = (
         "The launcher passes `--local_rank` or `--local-rank` to a script whose argument parser does not accept it.",
         "Add both spellings to the parser, or read LOCAL_RANK from the environment and launch with `deepspeed "
         "--no_local_rank` or `torchrun`.",
-        Where.LAUNCH,
     ),
-    Signature(
+    at_launch(
         "bad-argument",
-        Kind.CAUSE,
         (
             ": error: unrecognized arguments: ",
             ": error: the following arguments are required: ",
@@ -88,12 +79,10 @@ SIGNATURES = (
         "The program's argument parser rejected its command line.",
         "Compare the arguments with its `--help`. The launcher's options go before the script's name, and the "
         "script's after it. A new release of transformers may have renamed an argument.",
-        Where.LAUNCH,
         catch_all=True,
     ),
-    Signature(
+    at_launch(
         "no-launcher",
-        Kind.CATCHABLE,
         (
             "environment variable {:RANK|WORLD_SIZE|MASTER_ADDR|MASTER_PORT} expected, but not set",
             "KeyError: '{:LOCAL_RANK|RANK|WORLD_SIZE|MASTER_ADDR}'",
@@ -104,22 +93,20 @@ SIGNATURES = (
         "Distributed training is not set up: no launcher set the rank variables, or the script did not initialize it.",
         "Start the script with `deepspeed`, `torchrun` or `accelerate launch`, and call "
         "`deepspeed.init_distributed()` before any collective.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
     ),
-    Signature(
+    at_launch(
         "mpi-fallback",
-        Kind.CATCHABLE,
         ("Error: No module named 'mpi4py'",),
         "mpi4py is not installed. DeepSpeed imports it when no launcher has set RANK, WORLD_SIZE and the other rank "
         "variables.",
         "Start the script with the `deepspeed` launcher, `torchrun` or `accelerate launch`. Install mpi4py and an MPI "
         "library only if you launch with `mpirun`.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    at_launch(
         "mpi-refused",
-        Kind.CAUSE,
         (
             "has detected an attempt to run as root",
             "There are not enough slots available in the system",
@@ -129,11 +116,9 @@ SIGNATURES = (
         "MPI could not start the ranks, for the reason on this line.",
         "Try `mpirun -np N hostname` with the same hosts. As root, add `--allow-run-as-root`; for more ranks than "
         "cores, give `slots=N` in the hostfile. The `deepspeed` launcher and `torchrun` need no MPI.",
-        Where.LAUNCH,
     ),
-    Signature(
+    at_launch(
         "script-not-found",
-        Kind.CAUSE,
         (
             ": can't open file '{...}': [Errno",
             ": cd: {...}: No such file or directory",
@@ -142,11 +127,9 @@ SIGNATURES = (
         ),
         "The script or its folder cannot be opened, or it has Windows line endings.",
         "Use the same absolute path on every node and in the container, and save shell scripts with Unix line endings.",
-        Where.LAUNCH,
     ),
-    Signature(
+    in_image(
         "command-not-found",
-        Kind.ERROR_LINE,
         (
             ": command not found",
             r"bash: {:(?:line \d+: )?/[^\s:]{1,200}}: No such file",
@@ -155,23 +138,20 @@ SIGNATURES = (
         "The shell found no program of that name.",
         "Install it on every node, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from "
         "`.deepspeed_env`.",
-        Where.IMAGE,
+        kind=Kind.ERROR_LINE,
         catch_all=True,
     ),
-    Signature(
+    at_launch(
         "not-executable",
-        Kind.ERROR_LINE,
         (r": line {:\d+: [^\s:]{1,200}}: Permission denied", r"sh: {:(?:\d+: )?[./][^\s:]{1,200}}: Permission denied"),
         "The shell may not run or open this file.",
         "If it is a program, run `chmod +x` on it, and check that its file system is not mounted `noexec`.",
-        Where.LAUNCH,
+        kind=Kind.ERROR_LINE,
     ),
-    Signature(
+    in_config(
         "cuda-after-fork",
-        Kind.CAUSE,
         ("Cannot re-initialize CUDA in forked subprocess",),
         "A forked process, such as a data loader worker, used the GPU after its parent had.",
         "Keep GPU work out of the data set, set `num_workers=0`, or use the `spawn` start method.",
-        Where.CONFIG,
     ),
 )

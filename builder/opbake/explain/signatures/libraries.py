@@ -1,12 +1,11 @@
 """Packages that are often installed beside DeepSpeed, and their own error messages."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, at_launch, in_config, in_image
 from opbake.explain.signatures.phrases import IN_A_WARNING
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "bitsandbytes-no-cuda",
-        Kind.CATCHABLE,
         (
             "CUDA Setup failed despite {:GPU|CUDA} being available",
             "Configured {:CUDA|ROCm} binary not found at",
@@ -16,20 +15,17 @@ SIGNATURES = (
         "bitsandbytes has no binary for this CUDA or ROCm version, or cannot find the runtime library (`libcudart`).",
         "Upgrade bitsandbytes, and run `python -m bitsandbytes` to see what it looks for. Add the folder with "
         "`libcudart.so` to LD_LIBRARY_PATH, or set BNB_CUDA_VERSION to a version that it has.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         explains=("undefined-symbol", "missing-shared-library"),
     ),
-    Signature(
+    in_config(
         "flash-attention-unsupported",
-        Kind.CAUSE,
         ("FlashAttention only supports Ampere GPUs or newer", "FlashAttention only support fp16 and bf16"),
         "FlashAttention needs fp16 or bf16 tensors, and an Ampere or newer GPU.",
         'Load the model in bf16 or fp16. On an older GPU, use `attn_implementation="sdpa"` instead of flash-attn.',
-        Where.CONFIG,
     ),
-    Signature(
+    in_image(
         "extension-not-built",
-        Kind.CATCHABLE,
         (
             r"No module named '{module:amp_C|apex_C|fused_\w+_cuda|scaled_\w+_cuda|\w+_cuda|\w+[.]_C}'",
             "No module named '{module:dropout_layer_norm|fused_dense_lib|rotary_emb}'",
@@ -37,30 +33,27 @@ SIGNATURES = (
         "`{module}` is a compiled extension, and its package was installed without it or for another Python.",
         "Reinstall the package from source with `--no-build-isolation` and its CUDA extensions switched on (apex: "
         "`--cpp_ext --cuda_ext`). In an opbake matrix, put it under `extensions:` with `imports: [{module}]`.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "xformers-mismatch",
-        Kind.WARNING,
         ("xFormers can't load C++/CUDA extensions",),
         "xFormers was built for a different torch, CUDA or Python than the one that is installed.",
         "Reinstall xformers in the release that matches this torch. The `packages` check catches a mismatch.",
-        Where.IMAGE,
+        kind=Kind.WARNING,
         explains=("xformers-no-kernel",),
     ),
-    Signature(
+    in_image(
         "xformers-no-kernel",
-        Kind.SYMPTOM,
         ("No operator found for `memory_efficient_attention",),
         "xFormers has no attention kernel for these inputs on this GPU. The lines below give its reasons.",
         "If it was not built with CUDA support, reinstall xformers for this torch. Otherwise change the dtype or head "
         "size.",
-        Where.IMAGE,
+        kind=Kind.SYMPTOM,
     ),
-    Signature(
+    in_image(
         "pydantic-mismatch",
-        Kind.CATCHABLE,
         (
             "'FieldInfo' object has no attribute",
             "cannot import name '{:field_validator|model_validator|ConfigDict|field_serializer}' from 'pydantic'",
@@ -69,34 +62,31 @@ SIGNATURES = (
         "This is version skew: {package} was written for another major version of pydantic.",
         "Upgrade {package}, or install the pydantic that it needs. DeepSpeed needs pydantic 2 from 0.15 on, and its "
         "early releases need `pydantic<2`.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "protobuf-mismatch",
-        Kind.CATCHABLE,
         (
             "Descriptors cannot {:(?:not )?}be created directly",
             "Detected {:incompatible|mismatched} Protobuf Gencode/Runtime",
         ),
         "This is version skew: {package} has code that was generated for another protobuf.",
         "Upgrade {package}, or pin protobuf to the version that the message names.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "transformers-module-moved",
-        Kind.CATCHABLE,
         ("No module named 'transformers.deepspeed'",),
         "This is version skew: transformers has removed `transformers.deepspeed`, and the code still imports it.",
         "Import from `transformers.integrations.deepspeed`, upgrade the package that has the import, or pin "
         "`transformers<4.46`.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "model-too-new",
-        Kind.CAUSE,
         (
             "but Transformers does not recognize this architecture",
             "`rope_scaling` must be a dictionary with",
@@ -106,11 +96,9 @@ SIGNATURES = (
         "The model's files are in a format that the installed transformers or tokenizers does not know.",
         "Upgrade transformers and tokenizers to the versions on the model's card. If the model brings its own code, "
         "pass `trust_remote_code=True`.",
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "model-unavailable",
-        Kind.CATCHABLE,
         (
             "We couldn't connect to '",
             "You are trying to access a gated repo",
@@ -122,17 +110,16 @@ SIGNATURES = (
         "The model is neither at that path nor in the cache, and it could not be downloaded.",
         "For a local model, check that the path is mounted on every node. Otherwise set HF_TOKEN and the proxy "
         "variables, or download it first and set HF_HOME.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
-    Signature(
+    in_image(
         "mpi-library-missing",
-        Kind.CATCHABLE,
         ("cannot load MPI library", r"Error: libmpi{:[\w.]*}: cannot open shared object"),
         "mpi4py is installed, and no MPI library is.",
         "Install `libopenmpi3` and `openmpi-bin` (under `system:` in an opbake matrix). To do without MPI, start the "
         "script with the `deepspeed` launcher or `torchrun`.",
-        Where.IMAGE,
+        kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
 )

@@ -1,6 +1,6 @@
 """Compilers, toolkits, headers and libraries that a build needs and does not find."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, at_launch, in_image
 from opbake.explain.signatures.phrases import header_not_found, program_not_found
 
 _CUDA_HEADER = (
@@ -10,36 +10,29 @@ _CUDA_HEADER = (
 _ROCM_HEADER = r"(?:hip|roc|rccl\b|hsa|miopen)[\w/]*\.h(?:pp)?"
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "missing-python-header",
-        Kind.CAUSE,
         header_not_found(r"{:Python\.h|pyconfig\.h}"),
         "Python's development headers are not installed.",
         "Install `python3-dev` (apt) or `python3-devel` (dnf), or `python3.X-dev` if the build runs on another Python. "
         "In an opbake matrix, `compiler: true` adds them for Triton.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "missing-cuda-header",
-        Kind.CAUSE,
         header_not_found(f"{{header:{_CUDA_HEADER}}}"),
         "The compiler finds no `{header}`: the CUDA toolkit lacks that development package, or CUDA_HOME is wrong.",
         "Install the toolkit's development libraries in nvcc's version (`cuda-libraries-dev-X-Y` with apt, "
         "`cuda-libraries-devel-X-Y` with dnf; cuDNN and NCCL come separately; ROCm has Thrust in `rocthrust-dev`), "
         "or use an image with the ops precompiled. `opbake doctor` lists the missing headers.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "missing-rocm-header",
-        Kind.CAUSE,
         header_not_found(f"{{header:{_ROCM_HEADER}}}"),
         "The compiler finds no `{header}`: ROCm lacks that development package, or ROCM_PATH is wrong.",
         "Install `rocm-hip-sdk` in torch's ROCm version, or build in a `rocm/dev-*:*-complete` image.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "wrong-accelerator",
-        Kind.CAUSE,
         (
             *header_not_found("oneapi/ccl.hpp"),
             "Didn't find CCL_ROOT",
@@ -49,22 +42,19 @@ SIGNATURES = (
         "that is missing: oneCCL, or an op that exists only for GPUs.",
         "For GPUs set `DS_ACCELERATOR=cuda`, on ROCm too, when you build and when you run. If you do want the CPU "
         "backend, name the ops you need in place of `DS_BUILD_OPS=1`, or install oneCCL and set CCL_ROOT.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "libaio-missing",
-        Kind.WARNING,
         ("async_io requires the dev libaio .so object and headers", "async_io requires the libraries: ["),
         "async_io was asked for, and the compiler cannot link against libaio.",
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf); for conda's compiler, `libaio` from conda-forge, or "
         "point CFLAGS and LDFLAGS at it. Without NVMe offload, set `DS_BUILD_AIO=0`.",
-        Where.IMAGE,
+        kind=Kind.WARNING,
         explains=("async-io-unavailable",),
         routine=True,
     ),
-    Signature(
+    in_image(
         "async-io-unavailable",
-        Kind.CAUSE,
         (
             "Unable to pre-compile async_io",
             "Unable to JIT load the async_io op",
@@ -72,21 +62,17 @@ SIGNATURES = (
         ),
         "async_io cannot be compiled here. It needs libaio with its headers.",
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf). Without NVMe offload, set `DS_BUILD_AIO=0`.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "missing-header",
-        Kind.CAUSE,
         header_not_found(r"{header:[\w./+-]{1,120}}"),
         "The compiler finds no `{header}`.",
         "Install the development package that has it (`apt-file search {header}`, `dnf provides '*/{header}'`), "
         "or add its folder to CPATH.",
-        Where.IMAGE,
         catch_all=True,
     ),
-    Signature(
+    in_image(
         "missing-link-library",
-        Kind.CAUSE,
         (
             # Each import of DeepSpeed tries to link aio and cufile. Those two matter only if a build stops at them.
             r"cannot find -l{library:(?!aio|cufile)[\w+.-]*\w}",
@@ -96,11 +82,9 @@ SIGNATURES = (
         "The linker finds no `lib{library}.so`.",
         "Install its development package, or add its folder to LIBRARY_PATH. Conda keeps CUDA's libraries in `lib`, "
         "not `lib64`; pip's wheels lack the unversioned name; the driver's `libcuda.so` is in `lib64/stubs`.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "nvcc-missing",
-        Kind.CAUSE,
         (
             "CUDA_HOME does not exist, unable to compile",
             "CUDA_HOME environment variable is not set",
@@ -112,12 +96,10 @@ SIGNATURES = (
         "Install a toolkit that matches `torch.version.cuda` and set CUDA_HOME to it (`opbake doctor` finds those "
         "already here). NVIDIA's `devel` images and conda's `cuda-nvcc` have nvcc. Or use an image with the ops "
         "precompiled.",
-        Where.IMAGE,
         unless_after=r"\[WARNING\]\s*(?:\w+: )?",
     ),
-    Signature(
+    in_image(
         "ninja-missing",
-        Kind.CAUSE,
         (
             "Ninja is required to load C++ extensions",
             "Unable to JIT load the {...} op due to ninja not being installed",
@@ -126,11 +108,9 @@ SIGNATURES = (
         "An op is being compiled at run time, and `ninja` is not on this process's PATH.",
         "Run `pip install ninja`, and put the environment's `bin` on PATH for every rank (in `.deepspeed_env` for "
         "other nodes), or use an image with the ops precompiled.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "compiler-missing",
-        Kind.CAUSE,
         (
             "Command '['which', '{:[\\w+.-]{1,40}}']' returned non-zero",
             *program_not_found("gcc", "g++", "cc", "c++", "clang", "clang++"),
@@ -146,14 +126,11 @@ SIGNATURES = (
         "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. In an "
         "opbake matrix, `compiler: true` adds the C compiler that Triton needs, and torch.compile on the CPU also "
         "needs `g++` under `system:`.",
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "accelerator-unknown",
-        Kind.CAUSE,
         ("DS_ACCELERATOR must be one of [",),
         "DeepSpeed does not know the value of DS_ACCELERATOR.",
         "Use `cuda` for both NVIDIA and AMD, `hpu` for Gaudi, or `cpu`.",
-        Where.LAUNCH,
     ),
 )

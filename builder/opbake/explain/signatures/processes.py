@@ -1,14 +1,13 @@
 """How processes end: signals, exit codes and exceptions, as shells, launchers and schedulers report them."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, Signature, at_launch, in_config, in_image, on_host
 from opbake.explain.signatures.phrases import IN_A_WARNING, IN_LINE, death_by
 
 _REST_OF_LINE = f"{{:{IN_LINE}{{0,600}}+}}"
 
 SIGNATURES = (
-    Signature(
+    on_host(
         "host-out-of-memory",
-        Kind.CAUSE,
         (
             "ut of memory: Kill{:(?:ed)?} process",
             "Detected {:\\d+} oom{:[-_]}kill event",
@@ -21,57 +20,49 @@ SIGNATURES = (
         "The host, or the job's share of it, ran out of memory.",
         "Give the job more RAM (`--mem` in Slurm), or use less host memory: fewer loader workers, no `pin_memory`, "
         "offload to NVMe instead of the CPU, and load large models under `deepspeed.zero.Init`.",
-        Where.HOST,
         explains=("killed",),
     ),
-    Signature(
+    at_launch(
         "job-time-limit",
-        Kind.CAUSE,
         ("CANCELLED AT {...} DUE TO {:TIME LIMIT|PREEMPTION|NODE FAILURE}",),
         "Slurm ended the job, for the reason on this line.",
         "Resume from a checkpoint, with a longer `--time` if needed. If the output stopped long before, the job hung.",
-        Where.LAUNCH,
         explains=("killed",),
     ),
-    Signature(
+    at_launch(
         "terminal-closed",
-        Kind.CAUSE,
         (r"SignalException: Process {:\d+} got signal: 1{:(?!\d)}",),
         "The launcher got SIGHUP, as it does when its terminal or ssh connection closes. torchrun handles that signal "
         "itself, so `nohup` does not protect it.",
         "Start the job in `tmux`, with `setsid`, or from a scheduler.",
-        Where.LAUNCH,
     ),
-    Signature(
+    in_config(
         "loss-scale-exhausted",
-        Kind.FAULT,
         ("Current loss scale already at minimum",),
         "Every fp16 step overflowed, down to the smallest loss scale.",
         "Train in bf16. If the loss is not finite there either, lower the learning rate and check the data.",
-        Where.CONFIG,
+        kind=Kind.FAULT,
     ),
-    Signature(
+    at_launch(
         "bus-error",
-        Kind.FAULT,
         death_by(7, "SIGBUS", "Bus error"),
         "A process died of SIGBUS. In a container that is most often a full `/dev/shm` (shared memory), which is "
         "64 MB by default; a mapped file that shrank does the same.",
         "Run `df -h /dev/shm` in the container. If it is small, use `--shm-size=8g` or `--ipc=host`. If not, look "
         "for a data set or library that was rewritten while in use.",
-        Where.LAUNCH,
+        kind=Kind.FAULT,
     ),
     Signature(
         "native-assert",
-        Kind.SYMPTOM,
         (r": Assertion `{:[^\r\n]{1,400}?}' failed", "INTERNAL ASSERT FAILED at", "] Check failed: ", "LLVM ERROR: "),
         "An assertion failed in compiled code. The line names the source file and the condition.",
         "Search that project's issues for the condition, and upgrade {package} to its latest "
         "release. `opbake verify IMAGE --device` shows whether the ops run by themselves.",
+        kind=Kind.SYMPTOM,
         catch_all=True,
     ),
     Signature(
         "heap-corrupted",
-        Kind.SYMPTOM,
         (
             "double free or corruption",
             "free(): {:invalid|double free}",
@@ -84,45 +75,44 @@ SIGNATURES = (
         "do that.",
         "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE` checks that the ops and "
         "packages load.",
+        kind=Kind.SYMPTOM,
     ),
     Signature(
         "segmentation-fault",
-        Kind.SYMPTOM,
         (*death_by(11, "SIGSEGV", "Segmentation fault"), *death_by(8, "SIGFPE", "Floating point exception")),
         "A process crashed in native code.",
         "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE --device` shows whether "
         "the ops fit this torch and run. If it is in NCCL, try another version of it, or `NCCL_P2P_DISABLE=1`.",
+        kind=Kind.SYMPTOM,
     ),
     Signature(
         "killed",
-        Kind.SYMPTOM,
         death_by(9, "SIGKILL", "Killed"),
         "A process was killed with SIGKILL: most often by the kernel when host memory ran out, otherwise by a "
         "scheduler or a person.",
         "Look for the OOM killer in the host's `dmesg`, or for OOMKilled in the container's state. If it is there, "
         "give the job more RAM, or use less host memory: fewer ranks or loader workers, and less offload to the CPU. "
         "Otherwise ask the scheduler why the job ended.",
+        kind=Kind.SYMPTOM,
     ),
-    Signature(
+    in_image(
         "optimizer-half-built",
-        Kind.ECHO,
         ("object has no attribute 'ds_opt_{:adam|adagrad|lion}'",),
         "A CPU optimizer was cleaned up after its op had failed to load.",
         "Get the error that came before this one: run `opbake verify --python PATH --op cpu_adam`.",
-        Where.IMAGE,
+        kind=Kind.ECHO,
     ),
     Signature(
         "aborted",
-        Kind.EXIT,
         (*death_by(6, "SIGABRT", "Aborted"), "terminate called {:after throwing|without an active}"),
         "A process aborted itself, as native code does on an error that nothing catches.",
         "Read that rank's last lines on stderr, and run again with `PYTHONFAULTHANDLER=1 "
         "TORCH_SHOW_CPP_STACKTRACES=1`.",
+        kind=Kind.EXIT,
         explains=("terminated", "rank-failed"),
     ),
     Signature(
         "soak-failed",
-        Kind.SYMPTOM,
         (
             rf"[opbake] {{:ranks? [\d, ]{{1,200}}}}failed first, {_REST_OF_LINE}",
             f"[opbake] every rank {_REST_OF_LINE}",
@@ -133,12 +123,12 @@ SIGNATURES = (
         "The soak failed in the way that this line says.",
         "Read the ranks' stacks and the cards' state, which are saved beside this log. Then soak an image that used "
         "to pass: if it fails too, suspect the machine; if not, `opbake diff` the two.",
+        kind=Kind.SYMPTOM,
         explains=("collective-timeout",),
         catch_all=True,
     ),
     Signature(
         "terminated",
-        Kind.EXIT,
         (
             "Crash. signal : 15",
             r"SignalException: Process {:\d+} got signal: {:(?!1\b)}",
@@ -148,10 +138,10 @@ SIGNATURES = (
         "A process was told to end. Launchers do that to the other ranks when one fails; so do schedulers and a "
         "closed terminal.",
         "Look for an earlier error on the other ranks and nodes, then in the scheduler's record of the job.",
+        kind=Kind.EXIT,
     ),
     Signature(
         "rank-failed",
-        Kind.EXIT,
         (
             "exits with return code = {:-?[1-9]}",
             "failed (exitcode: {:-?[1-9]}",
@@ -163,20 +153,20 @@ SIGNATURES = (
         ),
         "The launcher saw a rank fail.",
         "Get that rank's own output, with stderr: `torchrun --tee 3`, or `deepspeed --enable_each_rank_log DIR`.",
+        kind=Kind.EXIT,
         explains=("terminated",),
         catch_all=True,
     ),
     Signature(
         "cpp-exception",
-        Kind.ERROR,
         (r"what(): {:\S[^\r\n]{0,200}}",),
         "Compiled code threw an exception that nothing caught.",
         "Read this message and the frames below it. `TORCH_SHOW_CPP_STACKTRACES=1` adds more.",
+        kind=Kind.ERROR,
         catch_all=True,
     ),
     Signature(
         "error-line",
-        Kind.ERROR_LINE,
         (
             r"error: {:(?<![\w-]error: )(?<![a-z] error: )}",
             r"Error{:(?<![\w.]Error)(?::| response| in| while)} ",
@@ -186,6 +176,7 @@ SIGNATURES = (
         ),
         "A program reported an error that opbake has no signature for.",
         "Read this line and those just above it.",
+        kind=Kind.ERROR_LINE,
         unless_after=IN_A_WARNING,
         unless_before=r"\s*(?:[\d.e-]+\s|None|ld returned|pip's dependency resolver|torch\.distributed\.elastic)",
     ),

@@ -1,12 +1,11 @@
 """AMD's toolkit, runtime and driver."""
 
-from opbake.explain.signature import Kind, Signature, Where
+from opbake.explain.signature import Kind, Signature, at_launch, in_image, on_host
 from opbake.explain.signatures.phrases import program_not_found
 
 SIGNATURES = (
-    Signature(
+    in_image(
         "rocm-no-device-code",
-        Kind.CAUSE,
         (
             "hipErrorNoBinaryForGpu",
             "Unable to find code object for all current devices",
@@ -23,23 +22,19 @@ SIGNATURES = (
         "Find the target with `rocminfo`, and rebuild with it in PYTORCH_ROCM_ARCH, or under `archs` in the matrix. "
         "`HSA_OVERRIDE_GFX_VERSION` lets some Radeon cards run code for a similar card; unset it on all others. "
         "Hide an integrated GPU with HIP_VISIBLE_DEVICES.",
-        Where.IMAGE,
         explains=("no-kernel-image", "device-error", "math-library-error"),
     ),
-    Signature(
+    in_image(
         "rocminfo-missing",
-        Kind.CAUSE,
         (
             "Could not detect ROCm GPU architecture",
             *program_not_found("rocminfo", "rocm_agent_enumerator"),
         ),
         "A library runs `rocminfo` to learn the GPU's architecture, and it is not on PATH or did not work.",
         "Install the `rocminfo` package and put `/opt/rocm/bin` on PATH, or give the library the architecture itself.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "hipcc-missing",
-        Kind.CAUSE,
         (
             "ROCM_HOME environment variable is not set",
             "ROCM_HOME does not exist, unable to compile",
@@ -51,11 +46,9 @@ SIGNATURES = (
         "ROCm's compiler is missing or incomplete. torch's wheels bring only the runtime.",
         "Install `rocm-hip-sdk` in the version of `torch.version.hip` and set ROCM_HOME and ROCM_PATH to it, or use "
         "an image with the ops precompiled.",
-        Where.IMAGE,
     ),
-    Signature(
+    in_image(
         "rocm-unsupported-arch",
-        Kind.CAUSE,
         (
             "invalid target ID '",
             "unsupported HIP gpu architecture",
@@ -64,60 +57,51 @@ SIGNATURES = (
         ),
         "hipcc was given no `gfx` target, or one that it does not know.",
         'Set PYTORCH_ROCM_ARCH, for example to "gfx90a;gfx942". A new card needs a ROCm release that supports it.',
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "rocm-device-access",
-        Kind.WARNING,
         ("Unable to open /dev/kfd read-write", "ROCk module is NOT loaded", "Driver not initialized (amdgpu not found"),
         "This user cannot open `/dev/kfd`, or the host has not loaded the amdgpu driver.",
         "Run the container with `--device /dev/kfd --device /dev/dri` and the groups that own them, usually `video` "
         "and `render` (`--group-add keep-groups` in rootless Podman).",
-        Where.LAUNCH,
+        kind=Kind.WARNING,
         explains=("no-device", "rocminfo-missing", "python-exception"),
     ),
-    Signature(
+    at_launch(
         "rocm-scratch-reclaim",
-        Kind.CATCHABLE,
         ("HSA_NO_SCRATCH_RECLAIM{:(?:=1)?} must be set",),
         "RCCL requires HSA_NO_SCRATCH_RECLAIM with this ROCm and firmware, and newer releases stop without it.",
         "Set `HSA_NO_SCRATCH_RECLAIM=1` for every rank, for example under `env:` in the matrix.",
-        Where.LAUNCH,
+        kind=Kind.CATCHABLE,
         explains=("nccl-error",),
     ),
-    Signature(
+    on_host(
         "rocm-host-settings",
-        Kind.WARNING,
         ('Missing "{:iommu=pt|amd_iommu=on}" from kernel command line',),
         "The host was booted without the IOMMU option on this line, and RCCL warns that transfers between GPUs can "
         "then hang.",
         "Add `amd_iommu=on iommu=pt` to the host's kernel command line, and reboot. `NCCL_P2P_DISABLE=1` tells "
         "whether this is the cause.",
-        Where.HOST,
+        kind=Kind.WARNING,
         explains=("collective-timeout",),
     ),
-    Signature(
+    in_image(
         "hipblaslt-unsupported",
-        Kind.CAUSE,
         ("Error: Attempting to use hipBLASLt on {:an?} unsupported architecture",),
         "This torch uses hipBLASLt, which does not support this card.",
         "Set `TORCH_BLAS_PREFER_HIPBLASLT=0`, or upgrade torch.",
-        Where.IMAGE,
     ),
-    Signature(
+    at_launch(
         "miopen-cache",
-        Kind.CAUSE,
         (
             "MIOpen Error: {...}{:sqlite|[Dd]atabase|Permission denied}",
             "MIOpen(HIP): Error {...}{:readonly database|unable to open database}",
         ),
         "MIOpen cannot use its kernel database, which is read-only or shared with other nodes.",
         "Set MIOPEN_USER_DB_PATH and MIOPEN_CUSTOM_CACHE_DIR to a writable folder on a local disk.",
-        Where.LAUNCH,
     ),
     Signature(
         "rocm-gpu-hang",
-        Kind.FAULT,
         (
             "HW Exception by GPU node",
             "reason :GPU Hang",
@@ -131,10 +115,10 @@ SIGNATURES = (
         "Read the host's `dmesg` for amdgpu lines, and run `opbake verify IMAGE --device --soak 10m --ranks N`. If "
         "an older image passes on this host, `opbake diff` the two; if every image fails, suspect driver, firmware "
         "or card; if only your job does, run it with `AMD_SERIALIZE_KERNEL=3`.",
+        kind=Kind.FAULT,
     ),
     Signature(
         "rocm-memory-fault",
-        Kind.FAULT,
         (
             "Memory access fault by GPU node",
             "Memory critical error by agent node",
@@ -145,5 +129,6 @@ SIGNATURES = (
         "Run with `AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3`: the last kernel logged is the one. If "
         "`opbake verify IMAGE --device --soak 10m` fails too, check that the host's driver supports the image's "
         "ROCm, and unset HSA_OVERRIDE_GFX_VERSION.",
+        kind=Kind.FAULT,
     ),
 )
