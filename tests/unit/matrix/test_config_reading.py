@@ -186,13 +186,23 @@ def test_what_a_release_has_removed_fails_from_that_release_on(config, name, las
         (
             ACCELERATE + "  deepspeed_config_file: z2.json\n  zero_stage: 2",
             "zero_stage together with",
-            False,
+            True,
+        ),
+        *(
+            (ACCELERATE + f"  deepspeed_config_file: z2.json\n  {key}: x", f"{key} together with", True)
+            for key in ("offload_optimizer_nvme_path", "offload_param_nvme_path", "zero3_save_16bit_model")
         ),
     ],
 )
 def test_a_flaw_is_reported_beside_the_ops(config, says, fatal):
     saved(OFFLOAD, "z2.json")
     assert [(says in flaw.message, flaw.fatal) for flaw in read_needed_ops(saved(config)).flaws] == [(True, fatal)]
+
+
+def test_accelerate_cannot_start_with_a_file_that_has_no_zero_section():
+    saved(ADAM, "plain.json")
+    ran = opbake("ops", saved(ACCELERATE + "  deepspeed_config_file: plain.json").absolute(), "--json")
+    assert (ran.status, "needs a zero_optimization section" in ran.json["error"]["message"]) == (1, True)
 
 
 def test_an_op_that_the_release_lacks_fails():

@@ -63,7 +63,7 @@ SIGNATURES = (
         ("the following accelerate config variables will be ignored",),
         "The Accelerate config has `deepspeed_config_file` and also settings that belong in that file.",
         "Remove the listed keys, such as `mixed_precision` and `zero_stage`, from the Accelerate config. `opbake ops "
-        "CONFIG` warns of this.",
+        "CONFIG` checks this.",
     ),
     in_config(
         "offload-client-optimizer",

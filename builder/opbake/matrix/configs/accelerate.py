@@ -20,6 +20,13 @@ _INLINE_KEYS = {
     f"{ZERO}.offload_optimizer.device": "deepspeed_config.offload_optimizer_device",
     f"{ZERO}.offload_param.device": "deepspeed_config.offload_param_device",
 }
+_NOT_BESIDE_A_FILE = (
+    *_INLINE_KEYS.values(),
+    "deepspeed_config.offload_optimizer_nvme_path",
+    "deepspeed_config.offload_param_nvme_path",
+    "deepspeed_config.zero3_save_16bit_model",
+    "mixed_precision",
+)
 
 
 def deepspeed_config_of(accelerate: Config, path: Path) -> Config | None:
@@ -43,11 +50,12 @@ def deepspeed_config_of(accelerate: Config, path: Path) -> Config | None:
 def _named(accelerate: Config, path: Path) -> Config:
     config = read_named_config(accelerate, _FILE, path)
     flaws = list(config.flaws)
-    if clashing := [key for key in (*_INLINE_KEYS.values(), "mixed_precision") if accelerate.get(key) is not None]:
+    if clashing := [key for key in _NOT_BESIDE_A_FILE if accelerate.get(key) is not None]:
         message = f"`accelerate launch` refuses {', '.join(clashing)} together with deepspeed_config_file."
-        flaws.append(Flaw(message, "Move these settings into the DeepSpeed config. Only that file was used here."))
+        flaws.append(Flaw(message, "Move these settings into the DeepSpeed config.", fatal=True))
     if ZERO not in config.tree:
-        flaws.append(Flaw(f"Accelerate needs a {ZERO} section in its deepspeed_config_file.", "Add one, with a stage."))
+        message = f"Accelerate needs a {ZERO} section in its deepspeed_config_file."
+        flaws.append(Flaw(message, "Add one, with a stage.", fatal=True))
     return replace(config, flaws=tuple(flaws))
 
 
