@@ -21,22 +21,20 @@ def run(
     """Move DeepSpeed, torch and the pip: packages to the newest versions that fit, and lock them."""
     from packaging.utils import canonicalize_name
 
-    from opbake.cli.output.bump import bump_json, bump_markdown
+    from opbake.cli.output.bump_summary import bump_json, bump_markdown
     from opbake.cli.output.terminal import print_error, print_note
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
-    from opbake.lock.bump.planning import BUMPED_KEYS, Plan
+    from opbake.lock.bump.planning import BUMPED_KEYS, Plan, Releases
     from opbake.lock.policy import LockPolicy
-    from opbake.lock.releases import Releases
     from opbake.lock.resolver import Resolver
-    from opbake.matrix import PACKAGED_MATRIX, load_matrix
+    from opbake.matrix import load_matrix
     from opbake.model.packages import name_of
     from opbake.model.text import suggest
 
     whole = load_matrix(matrix)
     settings = Settings.of_machine(*whole.targets)
-    if whole.path == PACKAGED_MATRIX:
-        raise BadInput("no-matrix", "There is no matrix here to bump.", "`opbake init` writes one.")
+    whole.refuse_if_packaged("`opbake bump`")
     LockPolicy(LockFolder.of(whole), settings).refuse_unusable(whole.targets)
     targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
     known = [*BUMPED_KEYS, *dict.fromkeys(name_of(line) for one in targets for line in one.requested_packages)]

@@ -27,7 +27,7 @@ def run(
     targets = [found.as_json() for found in chosen.targets]
     # An empty REF selects everything: before a first release, a workflow has no commit to name.
     if changed_since:
-        from opbake.pipeline.changes.selection import changed_since as changes_since
+        from opbake.pipeline.changes import changed_since as changes_since
 
         changes = changes_since(chosen, changed_since)
         targets = [row | {"changed": changes[str(row["id"])]} for row in targets if row["id"] in changes]

@@ -21,8 +21,7 @@ def run(
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
     from opbake.lock.format import unpinned_warning
-    from opbake.lock.relocking import relock
-    from opbake.lock.resolver import Resolver
+    from opbake.lock.resolver import Resolver, relock
 
     chosen, console = selected(matrix, accel, target), plain_console()
     resolver = Resolver(Settings.of_machine(*chosen.targets), pull, print_note)

@@ -26,6 +26,7 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Write each target's build context, and a docker-bake.json."""
+    from opbake.cli.output.terminal import print_note
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
     from opbake.lock.policy import LockPolicy
@@ -33,24 +34,21 @@ def run(
     from opbake.pipeline.render.output import write_rendering
     from opbake.pipeline.team_files import left_out_note
 
+    def note(target_id: str, text: str) -> None:
+        print_note(f"{target_id}: {text}")
+
     chosen = selected(matrix, accel, target)
     locks = LockPolicy(LockFolder.of(chosen), Settings.of_machine(*chosen.targets), locked)
     locks.refuse_unusable(chosen.targets)
     refreshed = refresh_time() if refresh else ""
     contexts = {}
     for one in chosen.targets:
-        choice = locks.choose(one, partial(_note, one.id))
+        choice = locks.choose(one, partial(note, one.id))
         if left_out := left_out_note(one):
-            _note(one.id, left_out)
+            note(one.id, left_out)
         contexts[one.id] = plan_build(choice.target, choice.lock, refreshed=refreshed).files
     bake = write_rendering(output, contexts)
     if json:
         print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})
     else:
         print(*(output / name / "Containerfile" for name in contexts), bake, sep="\n")
-
-
-def _note(target_id: str, text: str) -> None:
-    from opbake.cli.output.terminal import print_note
-
-    print_note(f"{target_id}: {text}")

@@ -5,7 +5,7 @@ from opbake.cli.options import JsonOption, print_json
 
 def run(json: JsonOption = False) -> None:
     """Print the matrix's JSON Schema, for editors."""
-    from opbake.matrix.schema import matrix_schema
+    from opbake.matrix.json_schema import matrix_schema
 
     if json:
         print_json(matrix_schema())

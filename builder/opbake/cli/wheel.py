@@ -49,7 +49,7 @@ def run(
     from opbake.pipeline.log import BuildLog
     from opbake.pipeline.venv.building import WheelBuilder
     from opbake.pipeline.venv.environment import Environment
-    from opbake.pipeline.venv.installer import Installer
+    from opbake.pipeline.venv.overlay import Installer
     from opbake.pipeline.venv.request import WheelRequest
 
     request = WheelRequest(
@@ -62,7 +62,7 @@ def run(
     settings = Settings.of_machine()
     with tempfile.TemporaryDirectory(prefix="opbake-wheel-") as scratch, Progress("wheel") as progress:
         workspace = Path(scratch).resolve()
-        environment = Environment.of(interpreter(python), workspace)
+        environment = Environment.of(interpreter(python))
         if install:
             environment.check_installable()
         target = request.target(environment)

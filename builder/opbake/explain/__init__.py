@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 
+from opbake.explain.advice import CLUES
 from opbake.explain.diagnosis import Cause, diagnose
 from opbake.explain.log_text import LogText
 from opbake.explain.scanner import scan
-from opbake.explain.signatures import SIGNATURES, clues
+from opbake.explain.signatures import SIGNATURES
 from opbake.model.errors import BadInput
 
 __all__ = ["Cause", "Explanation", "explain_file", "explain_stream", "open_log"]
@@ -32,7 +33,7 @@ def open_log(path: Path) -> BufferedIOBase:
 
 def explain_stream(stream: BufferedIOBase) -> Explanation:
     text = LogText(stream)
-    causes, warnings = diagnose(scan(text.blocks(), (*SIGNATURES, *clues.SIGNATURES)))
+    causes, warnings = diagnose(scan(text.blocks(), (*SIGNATURES, *CLUES)))
     return Explanation(causes, warnings, text.damage)
 
 

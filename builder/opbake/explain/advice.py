@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opbake.explain.hints import hint_for
 from opbake.explain.scanner import Occurrence
-from opbake.explain.signature import Signature, Where
+from opbake.explain.signature import Kind, Signature, Where
 from opbake.explain.signatures import compilers, missing_tools
 from opbake.explain.signatures.tracebacks import FINAL_EXCEPTION
 from opbake.explain.signatures.training_setup import TRAINER_ON_CPU
@@ -22,6 +22,25 @@ _JIT_FAILURES = {
     *("hipcc-missing", "missing-rocm-header", "compile-error", "link-error", "build-failed", "jit-library-missing"),
     *("stale-jit-lock", "op-incompatible", "optimizer-half-built"),
 } - {"wrong-accelerator"}
+# Facts about a run. Each keeps what its last match captured.
+_CLUE_MESSAGES = {
+    "opbake-image": ("/opt/opbake/venv/",),
+    "trainer": ("transformers/{:trainer|integrations/deepspeed|modeling_utils}.py",),
+    "cpu-accelerator": ("Setting ds_accelerator to cpu", "Setting accelerator to CPU", "[Gloo] Rank "),
+    "jit-by-deepspeed": (", in jit_load",),
+    "jit-failed": (
+        "Error building extension '{op}'",
+        "requires the {op} op, which failed to build",
+        "Unable to JIT load the {op} op",
+        r"torch_extensions/{:[\w./-]{0,100}/}{op:\w+}.so: cannot open",
+        r'deepspeed/ops/{:adam|adagrad|lamb|lion}/{op:\w+}.py", line',
+        r" {op:[A-Z]\w{1,40}}Builder().load(",
+    ),
+    "jit-started": (r"Building extension module {op:\w+}", r"torch_extensions/{:[\w./-]{0,100}/}{op:\w+}/build.ninja"),
+    "jit-finished": ("Time to load {op} op",),
+}
+
+CLUES = tuple(Signature(name, messages, "", "", Kind.CLUE) for name, messages in _CLUE_MESSAGES.items())
 
 
 def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:

@@ -16,9 +16,9 @@ from opbake.host.files import encoding_of
 from opbake.model.errors import BadInput
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 BLOCK_BYTES = 1 << 19
 

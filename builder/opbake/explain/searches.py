@@ -112,13 +112,8 @@ def _was_handled(exception: PythonException, text: bytes) -> bool:
     )
 
 
-@cache
-def _at_the_end(expression: str) -> re.Pattern[bytes]:
-    return re.compile(rf"(?:{expression})\Z".encode(), re.DOTALL)
-
-
 def _ends_with(text: bytes, expression: str) -> bool:
-    return bool(_at_the_end(expression).search(text))
+    return bool(re.search(rf"(?:{expression})\Z".encode(), text, re.DOTALL))
 
 
 def _overlaps(pattern: re.Pattern[bytes], match: re.Match[bytes]) -> bool:

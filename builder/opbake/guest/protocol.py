@@ -3,6 +3,8 @@
 The annotations are read at run time, so they are written as Python 3.8 spells them.
 """
 
+import functools
+import hashlib
 import json
 import re
 import subprocess
@@ -27,6 +29,9 @@ from typing import (
 
 STAGE_MARK = "[opbake] "
 ERROR_MARK = "[opbake:error] "
+NOTE_MARK = "[opbake:note] "
+COMPILED_MARK = "[opbake:compiled] "
+FETCHED_MARK = "[opbake:fetched] "
 FAILED_MARK = "[opbake:failed]"
 WORKSPACE = Path("/opt/opbake")
 TOOLS = WORKSPACE / "tools"
@@ -228,6 +233,14 @@ def stage(name: str) -> None:
     print(STAGE_MARK + name, flush=True)
 
 
+def note(text: str) -> None:
+    print(f"{NOTE_MARK}{text}\n", end="", flush=True)
+
+
+def report_compile(files: int, cached: int, seconds: float) -> None:
+    print(COMPILED_MARK + json.dumps({"files": files, "cached": cached, "seconds": round(seconds, 1)}), flush=True)
+
+
 def canonical_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
@@ -240,6 +253,21 @@ def name_in(line: str) -> str:
 def hashes_in(lines: Iterable[str]) -> Dict[str, List[str]]:
     """Return the hashes that lines of a requirements file allow, for each package that has any."""
     return {name_in(line): line.split(" --hash=sha256:")[1:] for line in lines if " --hash=" in line}
+
+
+def sha256_of(path: Path) -> str:
+    status = path.stat()
+    return _sha256_of(path.absolute(), status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=None)
+def _sha256_of(path: Path, *unless_changed: int) -> str:
+    """Hash a file once, as a torch wheel has gigabytes and several targets may share it."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def run_step(step: Callable[[R], None], kind: Type[R]) -> None:

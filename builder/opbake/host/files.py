@@ -1,14 +1,14 @@
 """Reading the files that people write, and writing files so that an interruption leaves the old contents whole."""
 
-import functools
-import hashlib
 import re
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import chardet
 
+from opbake.guest.protocol import sha256_of as sha256_of
 from opbake.model.errors import BadInput
 
 MAX_FILE_BYTES = 1 << 20
@@ -41,16 +41,16 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode_text(data)
 
 
-def sha256_of(path: Path) -> str:
-    status = path.stat()
-    return _sha256_of(path.absolute(), status.st_size, status.st_ctime_ns)
-
-
-@functools.cache
-def _sha256_of(path: Path, *unless_changed: int) -> str:
-    """Hash a file once, as a torch wheel has gigabytes and several targets may share it."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line of a requirements file with its number, less comments, and with continued lines joined."""
+    parts: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], start=1):
+        parts.append(re.split(r"(?<!\S)#", line, maxsplit=1)[0].rstrip())
+        if not parts[-1].endswith("\\"):
+            joined = "".join(part.removesuffix("\\") for part in parts).strip()
+            if joined:
+                yield number - len(parts) + 1, joined
+            parts = []
 
 
 def write_atomically(path: Path, content: bytes) -> None:

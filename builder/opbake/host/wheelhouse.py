@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from opbake.guest.indexes.listing import PackageFile, Reader
+from opbake.guest.indexes.pages import PackageFile, Reader
 from opbake.model.target import Target
 from opbake.model.versions import full_version
 

@@ -1,6 +1,5 @@
 """What the machine's settings add to a target: constraints, uv's options, and files that only its disk has."""
 
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +7,20 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from opbake.guest.indexes.choosing import Indexes
-from opbake.guest.indexes.listing import PackageFile
+from opbake.guest.indexes.pages import PackageFile
 from opbake.guest.indexes.refusals import unbuilt_package
 from opbake.guest.indexes.serving import serving
 from opbake.guest.protocol import StepError, name_in
 from opbake.host import wheelhouse
-from opbake.host.files import read_text
 from opbake.host.settings import Settings
 from opbake.lock.format import Lock
 from opbake.lock.indexes import indexes_for
 from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS
-from opbake.lock.projects import require_indexes
+from opbake.lock.local_projects import require_indexes
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import read_source
-from opbake.lock.uv import Uv
+from opbake.lock.uv_resolver import Uv
+from opbake.matrix.requirements.projects import read_toml
 from opbake.model.errors import BadInput, Unavailable
 from opbake.model.packages import applies
 from opbake.model.stack import FROM_BASE
@@ -120,7 +119,5 @@ def _tool_lists(target: Target, lock: Lock | None) -> Iterator[Sequence[str]]:
     if not lock:
         yield BUILD_TOOLS
     for project in target.local_sources:
-        file = project.path / "pyproject.toml"
-        declared = tomllib.loads(read_text(file)) if file.is_file() else {}
         if project.path.suffix != ".whl":
-            yield declared.get("build-system", {}).get("requires", ["setuptools"])
+            yield read_toml(project.path / "pyproject.toml").get("build-system", {}).get("requires", ["setuptools"])

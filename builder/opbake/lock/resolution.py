@@ -15,9 +15,9 @@ from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.lock.indexes import companion_constraints, foreign_requirements, indexes_for, routes
 from opbake.lock.layers import extension_requirement, layer_requirements, provided_names
-from opbake.lock.projects import backend_variables, undeclared_projects
+from opbake.lock.local_projects import backend_variables, undeclared_projects
 from opbake.lock.source import Source, read_extension
-from opbake.lock.uv import Uv, as_host_errors
+from opbake.lock.uv_resolver import Uv, as_host_errors
 from opbake.model.packages import Extension
 from opbake.model.target import Target
 from opbake.model.versions import full_version

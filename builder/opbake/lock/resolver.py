@@ -1,6 +1,7 @@
-"""From a target to its lock."""
+"""From a target to its lock, and what that changed."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import TypeVar
 
 from opbake.guest.indexes.serving import serving
@@ -9,11 +10,11 @@ from opbake.host.settings import Settings
 from opbake.lock.format import Lock, Package, Pin, Requested
 from opbake.lock.indexes import indexes_for
 from opbake.lock.layers import BUILD_TOOLS, urls
+from opbake.lock.local_projects import local_pin
 from opbake.lock.machine import obeying
-from opbake.lock.projects import local_pin
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import read_source
-from opbake.lock.uv import Uv
+from opbake.lock.uv_resolver import Uv
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError
 from opbake.model.references import Reference
@@ -117,3 +118,48 @@ def _refuse_moving_commits(target: Target, pins: Mapping[str, Pin]) -> None:
         if pin.commit and pin.commit not in urls(target).get(name, ""):
             fix = f"Name it in the matrix with its full commit, as in {name} @ git+URL@{pin.commit}."
             raise BadInput("unpinned-commit", f"{name} comes from git, and the matrix does not pin its commit.", fix)
+
+
+def _in_words(name: str, old: str | None, new: str | None) -> str:
+    if old and new:
+        return f"{name} {old} to {new}"
+    return f"{name} {new} added" if new else f"{name} {old} removed"
+
+
+@dataclass(frozen=True)
+class Relocked:
+    target: Target
+    earlier: Lock | None
+    lock: Lock | None = None
+    error: OpbakeError | None = None
+
+    @property
+    def changes(self) -> list[tuple[str, str | None, str | None]]:
+        if not (self.earlier and self.lock):
+            return []
+        old, new = self.earlier.versions(), self.lock.versions()
+        return [(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
+
+    def describe_changes(self) -> list[str]:
+        if not self.lock:
+            return ["not locked, because an index cannot be reached"]
+        if not self.earlier:
+            return [f"{len(self.lock.versions())} pins"]
+        return [_in_words(*change) for change in self.changes] or ["no pin changed"]
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "id": self.target.id,
+            "ok": self.error is None,
+            "changes": [dict(zip(("name", "before", "after"), change, strict=True)) for change in self.changes],
+            **({"error": self.error.as_json()} if self.error else {}),
+        }
+
+
+def relock(
+    resolver: Resolver, target: Target, earlier: Lock | None, *, upgrade: bool = False, move: Collection[str] = ()
+) -> Relocked:
+    try:
+        return Relocked(target, earlier, resolver.lock(target, earlier, upgrade=upgrade, move=move))
+    except OpbakeError as error:
+        return Relocked(target, earlier, error=error)

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from opbake.guest.protocol import ERROR_MARK, DownloadRequest, SourceRequest, StepError
-from opbake.guest.steps.fetch import FETCHED_MARK
+from opbake.guest.protocol import ERROR_MARK, FETCHED_MARK, DownloadRequest, SourceRequest, StepError
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.lock.layers import source_request
-from opbake.lock.uv import as_host_errors
+from opbake.lock.uv_resolver import as_host_errors
 from opbake.matrix.requirements.projects import declared_by, requirements_of
 from opbake.model.errors import Unavailable
 from opbake.model.packages import Extension
@@ -50,7 +49,7 @@ def _fetched(
     with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
         file, folder = Path(scratch, "request.json"), Path(scratch, "source")
         file.write_text(replace(request, into=str(folder)).to_json(), encoding="utf-8")
-        command = [sys.executable, "-m", f"opbake.guest.steps.{step}", str(file)]
+        command = [sys.executable, "-P", "-m", f"opbake.guest.steps.{step}", str(file)]
         finished = capture(command, env=settings.host_environment(), timeout=3600)
         for line in finished.stdout.decode(errors="replace").splitlines():
             if line.startswith(ERROR_MARK):

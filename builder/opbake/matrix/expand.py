@@ -1,11 +1,7 @@
 """Axes and exclusions: from entries to the combinations that get built."""
 
-import functools
 import itertools
 import math
-import operator
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +21,7 @@ _UNKNOWN = {"deepspeed": DeepSpeed(), "torch": "", "python": ""}
 
 def expand(defaults: Section, entries: list[Section], folder: Path, problems: Problems) -> tuple[Target, ...]:
     targets: dict[str, Target] = {}
-    planned, inherited = 0, _Exclusions(defaults.entry.exclude)
+    planned = 0
     for own in entries:
         section = own.over(defaults)
         axes = {key: list(dict.fromkeys(getattr(section.entry, key))) or [_UNKNOWN[key]] for key in AXES}
@@ -34,7 +30,7 @@ def expand(defaults: Section, entries: list[Section], folder: Path, problems: Pr
             message = f"The matrix expands past the limit of {MAX_TARGETS:,} targets."
             problems.stop(section.line, message, "Shorten its axes, or split the file.")
         factory = TargetFactory(section, own, folder, problems)
-        for combination in _combinations(section, own, axes, inherited, problems):
+        for combination in _combinations(section, own, axes, problems):
             target = factory.target(_id(section, combination), **combination)
             # Ids name folders too, and some file systems ignore case.
             if target and targets.setdefault(target.id.lower(), target) is not target:
@@ -42,34 +38,27 @@ def expand(defaults: Section, entries: list[Section], folder: Path, problems: Pr
     return tuple(targets.values())
 
 
-class _Exclusions:
-    """Each exclusion is one bit, so that a combination is tested against all of them at once."""
-
-    def __init__(self, exclusions: Sequence[Exclusion]) -> None:
-        self._naming: defaultdict[tuple[str, str], int] = defaultdict(int)
-        for number, exclusion in enumerate(exclusions):
-            for key in AXES:
-                for value in [full_version(str(typed)) for typed in getattr(exclusion, key)] or [_ANY]:
-                    self._naming[key, value] |= 1 << number
-
-    def matching(self, combination: dict[str, Any]) -> int:
-        by_axis = (self._naming[key, _ANY] | self._naming[key, full_version(str(combination[key]))] for key in AXES)
-        return functools.reduce(operator.and_, by_axis)
+def _excluded_by(exclusion: Exclusion, axes: dict[str, list[Any]]) -> set[tuple[Any, ...]]:
+    matching = []
+    for key, values in axes.items():
+        named = {full_version(str(typed)) for typed in getattr(exclusion, key)}
+        matching.append([value for value in values if not named or full_version(str(value)) in named])
+    return set(itertools.product(*matching))
 
 
 def _combinations(
-    section: Section, own: Section, axes: dict[str, list[Any]], inherited: _Exclusions, problems: Problems
+    section: Section, own: Section, axes: dict[str, list[Any]], problems: Problems
 ) -> list[dict[str, Any]]:
-    every = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    exclusions = _Exclusions(own.entry.exclude) if "exclude" in own.typed else inherited
-    matches = list(map(exclusions.matching, every))
-    used = functools.reduce(operator.or_, matches)
-    # An inherited exclusion may be meant for other targets.
-    for number, typed in enumerate(own.items("exclude")):
-        if not section.broken & AXES.keys() and not used >> number & 1:
+    excluded: set[tuple[Any, ...]] = set()
+    for exclusion, typed in zip(section.entry.exclude, section.items("exclude"), strict=True):
+        matches = _excluded_by(exclusion, axes)
+        excluded |= matches
+        # An inherited exclusion may be meant for other targets.
+        if not matches and "exclude" in own.typed and not section.broken & AXES.keys():
             hint = "Use values that the target lists, or remove it."
             problems.add(typed.line, f"This exclusion matches nothing in {section.name}.", hint)
-    kept = [combination for combination, match in zip(every, matches, strict=True) if not match]
+    every = itertools.product(*axes.values())
+    kept = [dict(zip(axes, values, strict=True)) for values in every if values not in excluded]
     if not kept:
         message = f"exclude: drops every combination of {section.name}."
         problems.add(section.line_of("exclude"), message, "Narrow it, or remove the target.")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from opbake.matrix.configs import NeededOps, read_needed_ops
-from opbake.matrix.containerfile import read_containerfile
+from opbake.matrix.configs import NeededOps, ops_to_build, read_needed_ops
+from opbake.matrix.containerfile_parser import read_containerfile
 from opbake.matrix.keys import CheckEntry
 from opbake.matrix.requirements.reading import PackageReader
 from opbake.matrix.sections import Section
@@ -17,7 +17,7 @@ from opbake.model.accelerators import ACCELERATORS, Accelerator, find_accelerato
 from opbake.model.baselines import DEFAULT_BASELINE, find_baseline
 from opbake.model.containerfile import Containerfile
 from opbake.model.errors import BadInput, InvalidValue
-from opbake.model.ops import OPS, Op, available_ops, find_op, implied_ops, why_unavailable, with_companions
+from opbake.model.ops import OPS, Op, available_ops, find_op
 from opbake.model.packages import UserCheck
 from opbake.model.problems import Problems
 from opbake.model.stack import DEFAULT_INDEX, FROM_BASE
@@ -185,17 +185,13 @@ class TargetFactory:
             yield needs
 
     def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
-        certain = [name for needs in self._configs for name in needs.certain]
-        ops = [OPS[name] for name in (*self._ops, *certain) if name != _ALL] + implied_ops(accelerator.name)
-        for op in ops:
-            if invalid := why_unavailable(op, accelerator.name, release):
-                self._report(invalid)
-        # What an `auto` may turn into is built too, as the image will have no C++ compiler.
-        allowed = [OPS[name] for needs in self._configs for name in needs.allowed]
-        ops += [op for op in allowed if not why_unavailable(op, accelerator.name, release)]
+        named = [OPS[name] for name in self._ops if name != _ALL]
+        ops, refusals = ops_to_build(named, self._configs, accelerator.name, release)
+        for invalid in refusals:
+            self._report(invalid)
         if not ops and not self._entry.ops and self._configs:
             self._report(InvalidValue("The configs need no op.", "List at least one under ops:.", key="ops"))
-        return with_companions(ops, accelerator.name, release)
+        return ops
 
 
 def _user_check(entry: CheckEntry) -> UserCheck:

@@ -15,7 +15,7 @@ from opbake.host.settings.secrets import mounted_secrets
 from opbake.host.trees import settle_folders
 from opbake.model.errors import OpbakeError
 from opbake.model.target import Target
-from opbake.pipeline.cache.server import serving
+from opbake.pipeline.cache.server import CacheServer
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import Sharing
@@ -55,7 +55,7 @@ class Builder:
         process = str(os.getpid())
         with (
             tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=folder) as scratch,
-            serving(self.cache) as cache,
+            CacheServer(self.cache) as cache,
             mounted_secrets(self.settings, hosts, OPBAKE_CACHE_URL=cache.url, OPBAKE_PROCESS=process) as secrets,
         ):
             context = Path(scratch).absolute()

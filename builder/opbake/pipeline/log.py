@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opbake.guest.protocol import ERROR_MARK, FAILED_MARK, STAGE_MARK
-from opbake.guest.steps.notes import COMPILED_MARK, NOTE_MARK
+from opbake.guest.protocol import COMPILED_MARK, ERROR_MARK, FAILED_MARK, NOTE_MARK, STAGE_MARK
 from opbake.model.errors import Failed, OpbakeError, Unavailable
 from opbake.model.text import printable
 from opbake.pipeline.reporter import Progress

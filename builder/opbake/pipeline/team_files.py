@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opbake.guest.protocol import LocalSource
 from opbake.host.listing import list_files, package_files
-from opbake.lock.projects import backend_variables
+from opbake.lock.local_projects import backend_variables
 from opbake.model.containerfile import Containerfile
 from opbake.model.packages import LocalPackage
 from opbake.model.target import Target

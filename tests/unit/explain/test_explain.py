@@ -10,7 +10,6 @@ import tracemalloc
 import zipfile
 
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -18,7 +17,7 @@ from rich.console import Console
 
 from opbake.cli.output.causes import print_causes
 from opbake.explain import Cause, explain_file, explain_stream
-from opbake.explain.log_text import BLOCK_BYTES
+from opbake.explain.log_text import BLOCK_BYTES, zstd
 from opbake.explain.markdown import causes_markdown
 from opbake.explain.scanner import REACH
 from opbake.explain.searches import MAX_MATCHES
@@ -54,7 +53,7 @@ FORMS = {
     "UTF-16 in gzip": gzip.compress(LOG.encode("utf-16")),
     "bzip2": bz2.compress(LOG.encode()),
     "xz": lzma.compress(LOG.encode()),
-    "zstd": zstandard.compress(LOG.encode()),
+    "zstd": zstd.compress(LOG.encode()),
 }
 
 
@@ -208,7 +207,7 @@ def test_a_cut_off_archive_is_explained_as_far_as_it_goes():
     assert b"damaged" in done.stderr
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd.compress])
 def test_a_log_that_is_cut_off_anywhere_is_never_called_complete(compress):
     first, second = compress(OOM.encode()), compress(STEP.encode())
     for length in range(6, len(first + second) + 1):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from opbake.guest.steps.compiler_cache import CompilerCache
-from opbake.pipeline.cache.server import serving
+from opbake.pipeline.cache.server import CacheServer
 from opbake.pipeline.cache.store import ObjectStore
 from tests.support.cli import opbake
 from tests.support.compilers import CUDA_WHEELS
@@ -44,7 +44,7 @@ def compile_afresh(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    with serving(ObjectStore(tmp_path / "cache")) as server:
+    with CacheServer(ObjectStore(tmp_path / "cache")) as server:
         monkeypatch.setenv("OPBAKE_CACHE_URL", server.url)
         yield server
 

@@ -6,7 +6,7 @@ import pytest
 
 from opbake.guest.steps import schedule
 from opbake.guest.steps.narrow import NarrowHeaders
-from opbake.guest.steps.unity import MergedTree
+from opbake.guest.steps.schedule import MergedTree
 
 FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
 STAND_IN_TORCH = {

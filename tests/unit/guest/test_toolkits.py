@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from opbake.explain.doctor.machine import device_checks
+from opbake.explain.doctor import device_checks
 from opbake.guest.protocol import StepError
 from opbake.guest.steps import preflight
 from opbake.guest.steps.jobs import usable_cores, usable_memory

@@ -97,3 +97,17 @@ def test_a_malformed_uv_file_is_refused_without_quoting_it(settings_with, text):
     with pytest.raises(BadInput, match=r"uv\.toml is malformed") as refusal:
         settings_with({"uv.toml": text})
     assert "QXZ" not in refusal.value.message
+
+
+def test_another_tools_table_does_not_hide_uvs_file_above(tmp_path):
+    (tmp_path / "uv.toml").write_text(f"[[index]]\nurl = '{PRIVATE}'")
+    (tmp_path / "service").mkdir()
+    (tmp_path / "service/pyproject.toml").write_text("[tool.uvicorn]\nport = 80")
+    targets = load_matrix(write_matrix(tmp_path / "service", cpu={"torch": "2.12"})).targets
+    with mock.patch.dict(os.environ, {"HOME": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}, clear=True):
+        assert Settings.of_machine(*targets).indexes[0] == PRIVATE
+
+
+def test_a_bad_constraint_is_named_by_its_line_after_a_continued_one(settings_with, tmp_path):
+    with pytest.raises(BadInput, match="line 3"):
+        settings_with({"c.txt": "numpy \\\n  <2\n--pre\n"}, PIP_CONSTRAINT=str(tmp_path / "c.txt"))

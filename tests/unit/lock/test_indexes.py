@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from opbake.host.settings import Settings
+from opbake.lock.bump.planning import Releases
 from opbake.lock.machine import local_files, obeying
-from opbake.lock.releases import Releases
 from opbake.lock.resolver import Resolver
 from opbake.matrix import load_matrix
 from opbake.model.choices import Pull

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -213,3 +214,11 @@ def test_diff_compares_two_locks_as_markdown():
     ran = opbake("diff", "locks/cpu", "locks/cuda", "--markdown", cwd=PINNED)
     assert ran.stdout.splitlines()[2] == "| torch | torch | 2.13.0+cpu | 2.14.1 |"
     assert opbake("diff", "locks/cpu", "report.json", cwd=PINNED).status == 2
+
+
+def test_a_module_in_the_working_directory_does_not_replace_pythons_own(index):
+    Path("secrets.py").write_text("raise SystemExit('the team has a file of this name')")
+    write_matrix(Path(), cpu=CPU)
+    # Like the installed command, -P leaves the working directory off the path.
+    subprocess.run([sys.executable, "-P", "-m", "opbake", "lock"], check=True)
+    assert json.loads(LOCK.read_text())["deepspeed"]["version"] == "0.20.2"

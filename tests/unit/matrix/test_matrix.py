@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -91,7 +92,8 @@ def test_names_as_people_type_them(load):
     ],
 )
 def test_a_file_as_editors_save_it(load, save):
-    assert load(save(PACKAGED_MATRIX.read_text())) == load_matrix(PACKAGED_MATRIX).targets
+    targets = [replace(target, folder=PACKAGED_MATRIX.parent) for target in load(save(PACKAGED_MATRIX.read_text()))]
+    assert tuple(targets) == load_matrix(PACKAGED_MATRIX).targets
 
 
 def test_anchors_merge_and_own_keys_win(load):

@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from opbake.matrix.schema import matrix_schema
+from opbake.matrix.json_schema import matrix_schema
 from tests.support.cli import opbake
 
 ROOT = Path(__file__).parents[3]

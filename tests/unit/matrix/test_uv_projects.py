@@ -2,7 +2,7 @@
 
 import pytest
 
-from opbake.lock.projects import require_indexes
+from opbake.lock.local_projects import require_indexes
 from opbake.model.errors import BadInput
 from tests.support.git import write_files
 from tests.support.index import standin_wheel

@@ -1,7 +1,7 @@
 import pytest
 
 from opbake.cli.output.progress import Progress
-from opbake.guest.steps.notes import COMPILED_MARK
+from opbake.guest.protocol import COMPILED_MARK
 from opbake.pipeline.log import BuildLog
 
 

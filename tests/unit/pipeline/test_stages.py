@@ -10,7 +10,7 @@ import pytest
 
 from opbake.lock.format import Lock, Package
 from opbake.matrix import load_matrix
-from opbake.matrix.containerfile import instructions_in
+from opbake.matrix.containerfile_parser import instructions_in
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import plan_build

@@ -9,11 +9,11 @@ import pytest
 from uv import find_uv_bin
 
 from opbake.guest.protocol import FIXED_TIME
-from opbake.guest.steps import local
+from opbake.guest.steps import wheels
 from opbake.host.trees import copy_files
 from opbake.lock.format import Requested
 from opbake.matrix import load_matrix
-from opbake.pipeline.changes.selection import changed_since
+from opbake.pipeline.changes import changed_since
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.team_files import local_request, team_files
 from tests.support.cli import write_matrix
@@ -90,10 +90,10 @@ def test_the_wheel_is_the_one_that_pip_builds(tmp_path, monkeypatch, backend, st
     write_files(project, ["src/trainer/untracked.json"])
     (target,) = load_matrix(top / "matrix.yaml").targets
     copy_files(context, team_files(target))
-    monkeypatch.setattr(local, "BUILT", context / "built")
+    monkeypatch.setattr(wheels, "BUILT", context / "built")
     request = local_request(target.local_packages[0], target)
-    source = local.local_source(request)
-    env = {**os.environ, "SOURCE_DATE_EPOCH": str(FIXED_TIME), **local.version_variables(request)}
+    source = wheels.local_source(request)
+    env = {**os.environ, "SOURCE_DATE_EPOCH": str(FIXED_TIME), **wheels.version_variables(request)}
     build = [find_uv_bin(), "build", "--wheel", "--no-build-isolation", "--offline", f"--python={sys.executable}"]
     subprocess.run([*build, f"--out-dir={tmp_path}/ours", source], env=env, check=True)
     pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-index", f"--wheel-dir={tmp_path}/pips"]

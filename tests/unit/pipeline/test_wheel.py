@@ -9,9 +9,8 @@ import pytest
 from opbake.host.settings import Settings
 from opbake.model.errors import Unavailable
 from opbake.pipeline.venv.environment import Environment
-from opbake.pipeline.venv.installer import Installer
 from opbake.pipeline.venv.installing import install_additions
-from opbake.pipeline.venv.overlay import Overlay
+from opbake.pipeline.venv.overlay import Installer, Overlay
 from opbake.pipeline.venv.request import WheelRequest
 from tests.support.cli import opbake
 from tests.support.environments import packages, snapshot, uv, virtualenv
@@ -32,7 +31,7 @@ def venv(tmp_path):
 
 
 def described(folder):
-    return Environment.of(folder / "bin/python", folder.parent)
+    return Environment.of(folder / "bin/python")
 
 
 def stand_in_wheel(folder, name, version, *requires):

@@ -8,7 +8,7 @@ import pytest
 from opbake.host.outputs import bake_file, mark_output
 from opbake.matrix import load_matrix
 from opbake.model.errors import OpbakeError
-from opbake.pipeline.changes.selection import changed_since
+from opbake.pipeline.changes import changed_since
 from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.team_files import left_out_note, team_files
 from opbake.pipeline.workspace import claimed

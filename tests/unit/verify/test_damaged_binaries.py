@@ -11,10 +11,10 @@ import tracemalloc
 import zlib
 
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from opbake.explain.log_text import zstd
 from opbake.model.accelerators import ACCELERATORS, Fit
 from opbake.verify.binaries import DEVICE_CODE_READERS
 from opbake.verify.binaries.elf import DamagedBinary, code_sections, named_section
@@ -24,7 +24,7 @@ from opbake.verify.binaries.x86 import features_above
 from tests.support.compilers import cpu_library, cuda_library
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
-PACKERS = {"zlib": (0, zlib.compressobj), "zstd": (1, lambda: zstandard.ZstdCompressor().compressobj())}
+PACKERS = {"zlib": (0, zlib.compressobj), "zstd": (1, zstd.ZstdCompressor)}
 # Values that sizes, counts and offsets go wrong on.
 EDGES = st.sampled_from([0, 1, 47, 2**15, 2**16 - 1, 2**31, 2**32 - 1, 2**40, 2**63 - 1, 2**63, 2**64 - 1])
 

@@ -18,12 +18,23 @@ from opbake.model.checks import Check, Finding, passed, skipped, warned
 from opbake.model.errors import BadInput
 
 _DESCRIBE_PYTHON = """
-import importlib.util, json, sys, sysconfig
+import sys
 del sys.path[0]
+import importlib.util, json, os, platform, site, sysconfig
 torch = importlib.util.find_spec("torch")
-found = {"torch": torch and torch.origin, "path": sys.path, "include": sysconfig.get_path("include")}
+marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
 with open(sys.argv[1], "w") as answer:
-    json.dump(found, answer)
+    json.dump({
+        "torch": torch and torch.origin,
+        "include": sysconfig.get_path("include"),
+        "version": "{}.{}".format(*sys.version_info),
+        "machine": platform.machine(),
+        "prefix": sys.prefix,
+        "packages": sysconfig.get_path("platlib"),
+        "path": sys.path,
+        "sites": [entry for entry in sys.path if entry in [site.getusersitepackages(), *site.getsitepackages()]],
+        "is_managed": sys.prefix == sys.base_prefix and os.path.exists(marker),
+    }, answer)
 """
 _FIRST_CUDA_WITH_NVCC_WHEELS = 13
 _FETCH_NVCC = "Run `opbake wheel`, which fetches NVIDIA's compiler and needs no toolkit."
@@ -33,7 +44,7 @@ _LINKS = "$HOME/.cache/toolkit-links"
 @dataclass(frozen=True)
 class Toolchain:
     python: str
-    python_include: Path
+    facts: dict[str, Any]
     torch: dict[str, Any] | None
     toolkits: list[Toolkit]
 
@@ -48,7 +59,7 @@ class Toolchain:
         found = json.loads(text)
         torch = torch_build(Path(found["torch"]).parent) if found["torch"] else None
         toolkits = [toolkit for kind in TOOLKITS.values() for toolkit in kind.find_all(found["path"])]
-        return cls(python, Path(found["include"]), torch, toolkits)
+        return cls(python, found, torch, toolkits)
 
     @property
     def wanted(self) -> dict[str, str]:
@@ -117,7 +128,7 @@ class Toolchain:
         if not shutil.which(host_compiler()[0]):
             yield warned("There is no C++ compiler.", "Install g++.")
             return
-        if not (self.python_include / PYTHON_HEADERS.header).is_file():
+        if not Path(self.facts["include"], PYTHON_HEADERS.header).is_file():
             yield warned(f"{self.python} has no Python.h.", "Install its development package, such as python3-dev.")
         chosen = self.chosen
         if chosen and chosen.is_packed:

@@ -2,11 +2,10 @@
 
 import re
 import sys
+from textwrap import shorten
 
 from opbake.explain.python.exceptions import PythonException
-from opbake.explain.python.frames import distribution_of
-from opbake.explain.python.message_text import instructions_in, settings_in
-from opbake.explain.python.skew import skewed_pair
+from opbake.explain.python.frames import Frame, distribution_of
 
 #: The id of a signature in `signatures.tracebacks`, and the values for its text.
 Meaning = tuple[str, dict[str, str]]
@@ -28,6 +27,42 @@ _NEEDED = re.compile(
     r"requires the ([\w-]+) library|the package ([\w-]+)|([A-Za-z][\w-]+(?:,? ?[<>=!]=? ?\d[\w.]*\w)+)"
 )
 _FIELD = re.compile(r"\d+ validation errors? for (DeepSpeed\w+|\w+Config)\s*(\S*)")
+_QUOTED_NAME = re.compile(r"""[`'"<]((?:--)?[a-z][a-z0-9]*(?:[_.][a-z0-9]+)+)(?=[`'"=:> ])|(?<![\w-])(--[a-z][\w-]+)""")
+_CONFIG_KEY = re.compile(
+    r"(?:stage3|zero|offload|allgather|reduce|sub_group|overlap|train|gradient|communication)_\w+"
+    r"|\w+_(?:bucket_size|gradients)"
+)
+_MAX_SETTINGS = 4
+_INSTRUCTION = re.compile(
+    r"\b(?:[Pp]lease|Try|Use|Set|Run|Consider|Make sure|You (?:can(?!')|need|must|should)|pip3? install)\b"
+)
+_MAX_INSTRUCTIONS = 300
+_MODULE_IN_MESSAGE = re.compile(
+    r"cannot import name '\w+' from '(\w+)|No module named '(\w+)\.|module ['`](\w+)[\w.]*['`] has no attribute"
+    r"|`(np)\.\w+` was removed|'(torch|numpy)\.[\w.]+' object has no attribute"
+)
+_CLASS_IN_MESSAGE = re.compile(r"'(\w+)' (?:object )?has no attribute|(\w+)\.\w+\(\) (?:got|missing|takes)")
+_CHANGED_INTERFACE = re.compile(
+    r"cannot import name|has no attribute|unexpected keyword argument|required (?:positional|keyword-only) argument"
+    r"|positional arguments? but|multiple values for|incompatible (?:function|constructor) arguments|was removed"
+    r"|No module named '\w+\.|Can't instantiate abstract class"
+)
+# Asking one of these for the wrong thing is an ordinary bug.
+_BUILT_IN = re.compile(r"'(?:NoneType|str|int|float|bool|list|tuple|dict|set|bytes|function|method)' object")
+_PASSES_THE_CALL_ON = re.compile(r",? ?(?:in )?(?:__getattr__|\w*_call_impl|\w*wrap\w*|decorate_\w+|inner)\b")
+_IMPORTED_FROM = re.compile(r"cannot import name .* \((/[^)]+)\)")
+# A message names a class without its module.
+_CLASSES = {
+    "trl": r"(?:SFT|DPO|GRPO|PPO|KTO|ORPO|Reward)(?:Trainer|Config)",
+    "peft": r"(?:Lora|Peft)\w+",
+    "accelerate": r"Accelerat\w+|PartialState|DeepSpeed(?:Plugin|\w+Wrapper)|Dummy(?:Optim|Scheduler)",
+    "transformers": r"\w*TrainingArguments|\w*Trainer|\w+Cache|\w+Tokenizer(?:Fast)?|Generation\w+"
+    r"|\w+For(?:CausalLM|ConditionalGeneration)|PreTrained\w+|Hf\w*DeepSpeedConfig"
+    r"|(?:Llama|Qwen|Mistral|Gemma)\w+",
+    "deepspeed": r"DeepSpeed\w+|PipelineEngine|[BF]\w16_Optimizer",
+    "pydantic": r"FieldInfo|ModelField|BaseModel",
+    "torch": r"ProcessGroup\w*|LRScheduler|GradScaler",
+}
 
 
 def meaning_of(exception: PythonException) -> Meaning:
@@ -75,7 +110,7 @@ def _missing_module(exception: PythonException) -> Meaning | None:
 
 
 def _version_skew(exception: PythonException) -> Meaning | None:
-    pair = skewed_pair(exception)
+    pair = _skewed_pair(exception)
     if not pair:
         return None
     caller, module = pair
@@ -87,13 +122,13 @@ def _unmet_requirement(exception: PythonException) -> Meaning | None:
     if _ASKS_FOR_A_PACKAGE.search(exception.message) and (exception.packages or exception.name == "ImportError"):
         found = _NEEDED.search(exception.message)
         needed = f"`{found[1] or found[2] or found[3]}`" if found else "what the message names"
-        advice = instructions_in(exception.message)
+        advice = _instructions_in(exception.message)
         return "requirement-unmet", {"raiser": _raiser(exception), "needed": needed, "advice": advice}
     return None
 
 
 def _refusal(exception: PythonException) -> Meaning | None:
-    origin, settings = exception.origin, settings_in(exception.message)
+    origin, settings = exception.origin, _settings_in(exception.message)
     package = origin.package if origin else exception.module.partition(".")[0]
     if package not in _FRAMEWORKS or not exception.message:
         return None
@@ -106,7 +141,7 @@ def _refusal(exception: PythonException) -> Meaning | None:
     is_deliberate = by_source if has_source else by_type
     if is_bug or not (is_own_type or is_deliberate):
         return None
-    values = {"framework": package, "advice": instructions_in(exception.message)}
+    values = {"framework": package, "advice": _instructions_in(exception.message)}
     if origin and re.search(r"/(?:launcher|commands)/", origin.path):
         return "launch-refused", values
     listed = ", ".join(f"`{setting}`" for setting in settings)
@@ -127,7 +162,7 @@ def _unknown(exception: PythonException) -> Meaning:
         "type": exception.name,
         "place": f" in {_raiser(exception)}" if exception.origin else "",
         "callers": f", under {' and '.join(callers[:2])}" if callers else "",
-        "step": instructions_in(exception.message) + " ".join(steps),
+        "step": _instructions_in(exception.message) + " ".join(steps),
     }
 
 
@@ -135,3 +170,45 @@ def _raiser(exception: PythonException) -> str:
     if not exception.origin:
         return "a package"
     return f"`{exception.origin.package}`" if exception.origin.package else "your own code"
+
+
+def _settings_in(message: str) -> list[str]:
+    words = re.findall(r"[a-z]\w*_\w+", message)
+    named = [word for word in words if _CONFIG_KEY.fullmatch(word)]
+    named += [quoted or flag for quoted, flag in _QUOTED_NAME.findall(message)]
+    named += re.findall(r"\b[a-z_]+\.[a-z_]+\(\)", message)
+    return list(dict.fromkeys(named))[:_MAX_SETTINGS]
+
+
+def _instructions_in(message: str) -> str:
+    """Quote the sentences that tell the user what to do, if the message has any."""
+    sentences = " ".join(filter(_INSTRUCTION.search, re.split(r"(?<=[.!])\s+", message)))
+    return f'The message advises: "{shorten(sentences, _MAX_INSTRUCTIONS)}" ' if sentences else ""
+
+
+def _skewed_pair(exception: PythonException) -> tuple[str, str] | None:
+    """Name the caller and the package that lacks what it uses. The caller is empty for the user's own code."""
+    message = exception.message
+    is_of_that_type = exception.name.endswith(("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"))
+    if not (is_of_that_type and _CHANGED_INTERFACE.search(message)) or _BUILT_IN.search(message):
+        return None
+    source = _IMPORTED_FROM.search(message)
+    if source and Frame(source[1], 0, "").is_users:
+        return None
+    frames = [frame for frame in exception.frames if frame.package or frame.is_users]
+    callers = [frame.package for frame in reversed(frames) if not _PASSES_THE_CALL_ON.match(frame.source)]
+    if provider := _provider_in(message):
+        caller = next((package for package in callers if package != provider), "")
+        return caller, provider
+    packages = list(dict.fromkeys(filter(None, callers)))
+    if len(packages) > 1 and callers[0]:
+        return packages[1], packages[0]
+    return None
+
+
+def _provider_in(message: str) -> str:
+    if found := _MODULE_IN_MESSAGE.search(message):
+        return "numpy" if found[4] else found[1] or found[2] or found[3] or found[5]
+    found = _CLASS_IN_MESSAGE.search(message)
+    name = (found[1] or found[2]) if found else ""
+    return next((package for package, classes in _CLASSES.items() if re.fullmatch(classes, name)), "")

@@ -9,7 +9,7 @@ from typing import Callable, Collection, Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
 from ..protocol import FIND_LINKS, Routes, StepError
-from .listing import PackageFile, Reader
+from .pages import PackageFile, Reader
 
 PYPI = "https://pypi.org/simple"
 TORCH_CHANNELS = "https://download.pytorch.org/whl"

@@ -11,14 +11,16 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Iterable, Iterator, Mapping, Sequence
+from typing import Iterable, Iterator, Mapping, Sequence, TypeVar
 
 from ..protocol import StepError, canonical_name
 from .choosing import Indexes
-from .listing import PackageFile
+from .pages import PackageFile
 
 # uv's --exclude-newer would drop a file that has no date, as those on a disk have not.
 _UNDATED = {"data-upload-time": "1980-01-01T00:00:00Z"}
+
+S = TypeVar("S", bound="LoopbackServer")
 
 
 def page_of(files: Iterable[PackageFile]) -> str:
@@ -43,19 +45,49 @@ def _placeholder(folder: Path, name: str, version: str, search_path: Iterable[st
     return PackageFile(path.name, name, version, path.as_uri())
 
 
-class IndexServer(ThreadingHTTPServer):
-    """Has two indexes. `whole` lists every package, and `first` only those that uv must not look up by itself."""
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves under a secret path, as the machine's other users can reach the port."""
 
     request_queue_size = 128
 
+    def __init__(self, handler: type[Handler]) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
+        self.root = f"/{secrets.token_hex(16)}"
+        self.url = f"http://127.0.0.1:{self.server_port}{self.root}"
+
+    def __enter__(self: S) -> S:
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    timeout = 60
+
+    def reply(self, status: int, body: bytes = b"", kind: str = "application/octet-stream") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("Content-Length", str(len(body)))
+        with contextlib.suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+class IndexServer(LoopbackServer):
+    """Has two indexes. `whole` lists every package, and `first` only those that uv must not look up by itself."""
+
     def __init__(self, indexes: Indexes, folder: Path) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_IndexHandler)
         self.indexes, self._folder = indexes, folder
         self.placeholders: dict[str, PackageFile] = {}
         self.faults: list[Exception] = []
-        # The pages may hold logins, and the machine may have other users.
-        self.key = secrets.token_hex(8)
-        self.url = f"http://127.0.0.1:{self.server_port}/{self.key}"
 
     def add_placeholders(self, present: Mapping[str, str], search_path: Sequence[str] = ()) -> None:
         """Offer nothing but a placeholder for each package that the image has, at the version that it has."""
@@ -84,11 +116,11 @@ class IndexServer(ThreadingHTTPServer):
             raise self.faults[0]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _IndexHandler(Handler):
     server: IndexServer
 
     def do_GET(self) -> None:
-        asked = re.fullmatch(rf"/{self.server.key}/(first|whole)/([\w.-]+)/", self.path)
+        asked = re.fullmatch(rf"{self.server.root}/(first|whole)/([\w.-]+)/", self.path)
         try:
             files = self._files(asked[1], canonical_name(asked[2])) if asked else None
             body = page_of(files or ()).encode()
@@ -97,28 +129,15 @@ class _Handler(BaseHTTPRequestHandler):
             # A client error, so that the installer neither tries again nor goes on to the next index.
             self.send_error(424)
             return
-        self.send_response(404 if files is None else 200)
-        self.send_header("Content-Type", "text/html")
-        self.send_header("Cache-Control", "no-store")
-        self.send_header("Content-Length", str(len(body)))
-        with contextlib.suppress(ConnectionError):
-            self.end_headers()
-            self.wfile.write(body)
+        self.reply(404 if files is None else 200, body, "text/html")
 
     def _files(self, index: str, name: str) -> list[PackageFile] | None:
         if name in self.server.placeholders:
             return [self.server.placeholders[name]]
         return self.server.indexes.files(name) if index == "whole" else self.server.indexes.choose(name)
 
-    def log_message(self, format: str, *args: object) -> None:
-        pass
-
 
 @contextlib.contextmanager
 def serving(indexes: Indexes) -> Iterator[IndexServer]:
     with tempfile.TemporaryDirectory(prefix="opbake-") as folder, IndexServer(indexes, Path(folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server

@@ -10,11 +10,10 @@ import functools
 from pathlib import Path
 from typing import Any, Callable, Collection
 
+from ..protocol import note
 from . import schedule
 from .jobs import job_count
 from .narrow import NarrowHeaders
-from .notes import note
-from .unity import MergedTree
 
 
 def planning(
@@ -30,7 +29,7 @@ def planning(
         build_temp: str
 
         def build_extensions(self) -> None:
-            self.tree = MergedTree(Path("csrc").absolute(), tree_folder)
+            self.tree = schedule.MergedTree(Path("csrc").absolute(), tree_folder)
             self.temp_root = self.build_temp
             self.planned: set[Path] = set()
             self.links: list[Callable[[set[Path]], None]] = []

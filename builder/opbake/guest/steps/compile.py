@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from ..headers import host_compiler
-from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, run_step, stage
+from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, report_compile, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CompilerCache
 from .forwarders import link_forwarders
 from .jobs import own_turn
-from .notes import report_compile
 from .preflight import preflight
 from .schedule import Job
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Sequence
 from urllib.parse import urlsplit
 
-from .notes import note
+from ..protocol import note
 
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
 _REMOTE_FAULTS = ("remote_storage_error", "remote_storage_timeout", "secondary_storage_error")

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..protocol import BUILT, WORKSPACE, ExtensionRequest, run_step, stage
+from ..protocol import BUILT, WORKSPACE, ExtensionRequest, note, run_step, stage
 from .compile import CACHE_MOUNT
 from .jobs import job_count, own_turn, usable_memory
-from .local import version_variables
-from .notes import note
 from .preflight import preflight
 from .shim import install_shims
 from .sources import download, project_folder
@@ -19,6 +17,7 @@ from .wheels import (
     build_wheel,
     install_build_requirements,
     local_folder,
+    version_variables,
     write_manifest,
 )
 

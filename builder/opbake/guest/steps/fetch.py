@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import subprocess
@@ -13,11 +12,9 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator
 
 from ..indexes.choosing import Indexes
-from ..indexes.listing import PackageFile, tls_context
+from ..indexes.pages import PackageFile, tls_context
 from ..indexes.serving import page_of
-from ..protocol import TOOLS, SourceRequest, StepError, run_step, stage
-
-FETCHED_MARK = "[opbake:fetched] "
+from ..protocol import FETCHED_MARK, TOOLS, SourceRequest, StepError, run_step, sha256_of, stage
 
 
 @contextlib.contextmanager
@@ -78,7 +75,7 @@ def unpack(finder: Any, link: Any, locked: list[str], source: Path) -> str:
             message = f"{link.filename} cannot be downloaded: {type(fault).__name__}: {fault}"
             raise StepError("download-failed", message, "Check the network and the index, and try again.") from None
         archive = link.file_path if link.is_file else Path(downloads, link.filename)
-        return hashlib.sha256(archive.read_bytes()).hexdigest()
+        return sha256_of(archive)
 
 
 @contextlib.contextmanager

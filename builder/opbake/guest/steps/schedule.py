@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
+import shutil
 import subprocess
 import threading
 import time
@@ -14,9 +15,33 @@ from typing import Callable, Sequence
 
 from .includes import includes_torch, text_with_headers
 from .narrow import NarrowHeaders
-from .unity import MergedTree
 
 Run = Callable[[Sequence[str]], "subprocess.CompletedProcess[str]"]
+
+
+class MergedTree:
+    """A copy of csrc whose headers can be included twice, which several of DeepSpeed's cannot.
+
+    With it, an op's host files compile as one, where each would spend most of its time on the same torch headers.
+    Its files hold no absolute path, so the compiler cache recognises them in any workspace.
+    """
+
+    def __init__(self, csrc: Path, copy: Path) -> None:
+        self._csrc = csrc
+        self._copy = copy
+        shutil.copytree(csrc, copy)
+        for header in copy.rglob("*.h"):
+            # Without its path, GCC would take two headers with the same text for one.
+            guard = f"#pragma once  // {header.relative_to(copy)}\n#line 1\n"
+            header.write_bytes(guard.encode() + header.read_bytes())
+
+    def relocate(self, argument: str) -> str:
+        return argument.replace(str(self._csrc), str(self._copy))
+
+    def merge(self, name: str, sources: list[Path]) -> Path:
+        merged = self._copy / f"{name}.cpp"
+        merged.write_text("".join(f'#include "{source.relative_to(self._csrc)}"\n' for source in sources))
+        return merged
 
 
 @dataclass(frozen=True)

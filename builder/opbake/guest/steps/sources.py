@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Iterator
 
 from ..indexes.choosing import Indexes
-from ..protocol import DownloadRequest, Routes, StepError, hashes_in, name_in, run_step
-from .fetch import FETCHED_MARK, commit_in, finder_among, git_logins, unpack
+from ..protocol import FETCHED_MARK, DownloadRequest, Routes, StepError, hashes_in, name_in, run_step
+from .fetch import commit_in, finder_among, git_logins, unpack
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import re
 import shutil
@@ -11,11 +10,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ..checkout import read_checkout, restore_checkout
 from ..indexes.refusals import lacks_torch, refuse_foreign, unbuilt_package
-from ..protocol import BUILT, FIXED_TIME, LocalSource, StepError, WheelsRequest, name_in, run_step, stage
+from ..protocol import BUILT, FIXED_TIME, LocalSource, StepError, WheelsRequest, name_in, run_step, sha256_of, stage
 from .install import bounds, built_wheels, install_beside_torch, with_built_wheels
 from .installed import torch_family
-from .local import local_source, version_variables
 from .shim import install_shims
 from .sources import best_file, download, project_folder
 from .uv import Uv
@@ -25,6 +24,19 @@ MANIFEST = BUILT.with_suffix(".txt")
 PYTHON = "{}.{}.{}".format(*sys.version_info)
 
 _MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file")
+
+
+def local_source(package: LocalSource) -> Path:
+    """Return the folder or the archive to build."""
+    return restore_checkout(BUILT.parent / package.path, BUILT.with_name("checkouts") / package.name)
+
+
+def version_variables(package: LocalSource) -> dict[str, str]:
+    """Return the variables for the project's build."""
+    checkout = read_checkout(BUILT.parent / package.path)
+    if checkout and checkout.dirty_on:
+        return {"SOURCE_DATE_EPOCH": str(checkout.dirty_on), **package.env}
+    return package.env
 
 
 def local_folder(package: LocalSource) -> Path:
@@ -123,7 +135,7 @@ def build_missing(request: WheelsRequest) -> None:
 
 def write_manifest() -> None:
     """List the wheels' hashes for the final stage to copy, as Podman would not notice that a mounted wheel changed."""
-    lines = (f"{hashlib.sha256(wheel.read_bytes()).hexdigest()}  {wheel.name}\n" for wheel in built_wheels().values())
+    lines = (f"{sha256_of(wheel)}  {wheel.name}\n" for wheel in built_wheels().values())
     MANIFEST.write_text("".join(lines))
 
 

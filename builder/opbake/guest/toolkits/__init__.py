@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .base import Toolkit
 from .cuda import Cuda
 from .rocm import Rocm
+from .toolkit import Toolkit
 
 __all__ = ["TOOLKITS", "Toolkit"]
 

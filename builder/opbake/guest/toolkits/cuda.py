@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..headers import Header, host_compiler, missing_headers
-from .base import Toolkit
+from .toolkit import Toolkit
 
 _CONDA_TARGET = "targets/x86_64-linux"
 _PROFILER = Header("cuda_profiler_api.h", "cuda-profiler-api", "cuda-profiler-api")

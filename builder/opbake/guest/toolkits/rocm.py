@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from ..headers import Header
-from .base import Toolkit
+from .toolkit import Toolkit
 
 
 def wavefront_size(arch: str) -> int:

@@ -1,4 +1,4 @@
-"""The logins that `podman login` and `docker login` have saved."""
+"""The logins that `podman login` and `docker login` have saved, and the certificates that the engines trust."""
 
 import base64
 import contextlib
@@ -6,12 +6,14 @@ import json
 import os
 import re
 import shutil
+import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opbake.host.process import capture
+from opbake.model.errors import Unavailable
 from opbake.model.references import DOCKER_HUB, Reference
 
 _HUB_KEY = "https://index.docker.io/v1/"
@@ -86,3 +88,29 @@ def _ask_helper(helper: str, server: str) -> Login | None:
     if saved["Username"] == _TOKEN_USER:
         return Login(identity_token=saved["Secret"])
     return Login(base64.b64encode(f"{saved['Username']}:{saved['Secret']}".encode()).decode())
+
+
+def tls_context(registry: str) -> ssl.SSLContext:
+    """Trust the system's authorities, and the authorities and client certificates in the engines' `certs.d`."""
+    context = ssl.create_default_context()
+    # Python 3.13's strict checks refuse many company CAs. The engines accept those, and an intermediate CA as a root.
+    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+    # The user's come last, because only the last client certificate is used.
+    roots = [Path("/etc/docker"), Path("/etc/containers"), docker_folder(), config_home() / "docker"]
+    for root in (*roots, config_home() / "containers", Path.home() / ".config/containers"):
+        # Often only root may look into /etc/docker.
+        with contextlib.suppress(PermissionError):
+            for file in sorted((root / "certs.d" / registry).glob("*")):
+                _load(context, file)
+    return context
+
+
+def _load(context: ssl.SSLContext, file: Path) -> None:
+    try:
+        if file.suffix == ".crt":
+            context.load_verify_locations(file)
+        elif file.suffix == ".cert":
+            context.load_cert_chain(file, file.with_suffix(".key"))
+    except OSError as error:
+        fix = "Make it a readable PEM file, or remove it. A NAME.cert also needs a readable NAME.key."
+        raise Unavailable("registry-untrusted", f"Cannot load {file}: {error.strerror}.", fix) from None

@@ -14,10 +14,9 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from opbake.host.logs import logged
-from opbake.host.registry.credentials import Login, saved_logins
+from opbake.host.registry.credentials import Login, saved_logins, tls_context
 from opbake.host.registry.faults import answer_error, connection_error
 from opbake.host.registry.retrying import ATTEMPTS, TemporaryError, retrying
-from opbake.host.registry.tls import tls_context
 from opbake.model.errors import Unavailable
 from opbake.model.references import DOCKER_HUB, Reference
 
@@ -98,7 +97,7 @@ class Repository:
             except HTTPError as answer:
                 with answer:
                     if answer.code != HTTPStatus.UNAUTHORIZED:
-                        raise self._error(answer) from None
+                        raise answer_error(answer, self._reference, self._engine) from None
                 return self._send_logged_in(name, upload, answer.headers.get("WWW-Authenticate", ""))
         except (OSError, HTTPException, ValueError) as fault:
             raise connection_error(fault, self._reference) from None
@@ -112,7 +111,7 @@ class Repository:
                 return self._send(name, upload)
             except HTTPError as answer:
                 with answer:
-                    refusals.append(self._error(answer))
+                    refusals.append(answer_error(answer, self._reference, self._engine))
                 if answer.code not in _LOGIN_REFUSED:
                     raise refusals[-1] from None
         raise refusals[0]
@@ -167,6 +166,3 @@ class Repository:
         url = urlsplit(realm)
         is_local = self._reference.is_on_loopback and Reference(url.netloc, "").is_on_loopback
         return url.scheme == "https" or (url.scheme == "http" and is_local)
-
-    def _error(self, answer: HTTPError) -> Unavailable:
-        return answer_error(answer, self._reference, self._engine)

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from opbake.guest.indexes.choosing import PYPI
-from opbake.guest.indexes.listing import path_of
+from opbake.guest.indexes.pages import path_of
 from opbake.host.settings import addresses, selection
 from opbake.host.settings.pip_config import Option, pip_options
 from opbake.host.settings.redaction import Redactor

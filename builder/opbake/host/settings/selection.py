@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from opbake.host.files import read_text
+from opbake.host.files import logical_lines, read_text
 from opbake.host.settings.pip_config import Option
 from opbake.model.errors import BadInput
 
@@ -84,12 +84,11 @@ def _constraints_in(location: str, source: str, depth: int) -> Iterator[Constrai
         message = f"{source} names a constraints file that is not on this machine, or that includes itself."
         raise BadInput("invalid-settings", message, "Give the path of a file, or remove that setting.")
     text = read_text(path) if path.is_file() else ""
-    for number, typed in enumerate(text.replace("\\\n", " ").splitlines(), start=1):
-        line = re.split(r"(?<!\S)#", typed)[0].strip()
+    for number, line in logical_lines(text):
         included = re.fullmatch(r"(?:-[cr] *|--(?:constraint|requirement)[ =]+)(\S+)", line)
         if included:
             yield from _constraints_in(str(path.parent / included[1]), source, depth - 1)
-        elif line:
+        else:
             yield _constraint(line, f"{source} ({path}, line {number})")
 
 

@@ -103,9 +103,12 @@ def _project_table(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, 
         if own.is_file():
             yield own, _parse(own)
             return
+        # A broken file that has nothing for uv is not refused.
         if project_file.is_file() and "tool.uv" in read_text(project_file):
-            yield project_file, _parse(project_file).get("tool", {}).get("uv", {})
-            return
+            tools = _parse(project_file).get("tool", {})
+            if "uv" in tools:
+                yield project_file, tools["uv"]
+                return
 
 
 def _parse(path: Path) -> dict[str, Any]:

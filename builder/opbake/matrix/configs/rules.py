@@ -2,17 +2,52 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import NamedTuple
 
-from opbake.matrix.configs.config import Config
+from opbake.matrix.configs.config import Config, Flaw
 from opbake.matrix.configs.known_keys import DEVICES, OPTIMIZERS, STAGES, ZERO
-from opbake.matrix.configs.needs import Likelihood, NeededOp, NeededOps
 from opbake.model.ops import OPS, optimizer_op
 
 _STAGE = f"{ZERO}.stage"
 _OPTIMIZER_DEVICE = f"{ZERO}.offload_optimizer.device"
 _PARAMETER_DEVICE = f"{ZERO}.offload_param.device"
+
+
+class Likelihood(IntEnum):
+    UP_TO_SCRIPT = 0
+    """The config does not say, and some scripts use the op."""
+    ALLOWED = 1
+    """The config needs the op for some value of an `auto`, or after some call in the script."""
+    CERTAIN = 2
+
+
+@dataclass(frozen=True)
+class NeededOp:
+    op: str
+    because: str
+    likelihood: Likelihood = Likelihood.CERTAIN
+
+
+@dataclass(frozen=True)
+class NeededOps:
+    every: tuple[NeededOp, ...]
+    uses_deepspeed: bool = True
+    by_accelerate: bool = False
+    flaws: tuple[Flaw, ...] = ()
+
+    @property
+    def certain(self) -> list[str]:
+        return [need.op for need in self.every if need.likelihood is Likelihood.CERTAIN]
+
+    @property
+    def maybe(self) -> list[str]:
+        return [need.op for need in self.every if need.likelihood is not Likelihood.CERTAIN]
+
+    @property
+    def allowed(self) -> list[str]:
+        return [need.op for need in self.every if need.likelihood is Likelihood.ALLOWED]
 
 
 class _Run(NamedTuple):

@@ -45,14 +45,7 @@ class Include:
     is_constraints: bool
 
 
-@dataclass(frozen=True)
-class Switch:
-    """An option that turns a part of the local projects' [tool.uv] off."""
-
-    option: str
-
-
-def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | Switch | tuple[str, ...]:
+def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | tuple[str, ...]:
     """Read one line. A tuple holds options for uv. A local path is looked for in each of `folders`."""
     text = " ".join(text.split())
     if "${" in text:
@@ -71,9 +64,9 @@ def parse_line(text: str, folders: tuple[Path, ...]) -> Wanted | Include | Switc
     if name in ("no-binary", "only-binary") and re.fullmatch(r"[\w.,:-]+", value):
         return tuple(f"--{name}={package}" for package in value.split(","))
     if name in ("no-sources", "no-config") and not value:
-        return Switch(f"--{name}")
+        return (f"--{name}",)
     if name == "no-sources-package" and value:
-        return Switch(f"--{name}={canonicalize_name(value)}")
+        return (f"--{name}={canonicalize_name(value)}",)
     if name == "pre":
         return ("--prerelease=allow",)
     if name in _WITHOUT_EFFECT:

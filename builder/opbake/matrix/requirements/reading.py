@@ -1,17 +1,16 @@
 """All that one target's `pip:` and `extensions:` ask for, with requirements files read and local projects opened."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from opbake.host.files import read_text
+from opbake.host.files import logical_lines, read_text
 from opbake.matrix.keys import ExtensionEntry
 from opbake.matrix.requirements.dependencies import DependencyReader
-from opbake.matrix.requirements.lines import Include, Switch, Wanted, parse_line
+from opbake.matrix.requirements.lines import Include, Wanted, parse_line
 from opbake.matrix.sections import Section
 from opbake.matrix.urls import without_secrets
 from opbake.model.errors import BadInput, InvalidValue
@@ -21,6 +20,8 @@ from opbake.model.problems import Problems
 from opbake.model.target import Target
 
 MAX_FILES = 100
+# These turn parts of the local projects' [tool.uv] off, and are not passed on.
+_UV_SWITCHES = ("--no-sources", "--no-config")
 
 
 class _Origin(NamedTuple):
@@ -45,7 +46,6 @@ class PackageReader:
         self._folder, self._problems = folder, problems
         self._items: list[_Item] = []
         self._options: list[str] = []
-        self._switches: set[str] = set()
         self._files_read: set[tuple[Path, bool]] = set()
         for typed, entry in zip(section.items("extensions"), section.entry.extensions, strict=True):
             self._read(_Origin(typed.line, entry.requirement), folder, extension=entry)
@@ -88,7 +88,7 @@ class PackageReader:
             pip=tuple(text for text in dict.fromkeys(pip) if name_of(text) not in {*extensions, *local}),
             hashes=hashes,
             constraints=tuple(dict.fromkeys(constraints)),
-            pip_options=tuple(dict.fromkeys(self._options)),
+            pip_options=tuple(option for option in dict.fromkeys(self._options) if not option.startswith(_UV_SWITCHES)),
             local_packages=tuple(local.values()),
             extensions=tuple(extensions.values()),
         )
@@ -100,7 +100,7 @@ class PackageReader:
             item.wanted for item in items if not item.is_constraint and applies(item.wanted.requirement, target.python)
         ]
         placed = {wanted.name: wanted for wanted in needed if wanted.local or wanted.requirement.url}
-        reader = DependencyReader(target.python, placed, self._folder.resolve(), self._switches)
+        reader = DependencyReader(target.python, placed, self._folder.resolve(), self._options)
         opened = set()
         # The list grows on the way, as a project's sources may name further projects.
         for number, item in enumerate(items):
@@ -129,8 +129,6 @@ class PackageReader:
                 raise InvalidValue("An extension is one requirement or one local project.", "Move this under pip:.")
             elif isinstance(parsed, Include):
                 self._read_file(beside / parsed.path.replace("\\", "/"), parsed.is_constraints)
-            elif isinstance(parsed, Switch):
-                self._switches.add(parsed.option)
             else:
                 self._options += parsed
         except InvalidValue as invalid:
@@ -146,24 +144,12 @@ class PackageReader:
         self._files_read.add(key)
         if len(self._files_read) > MAX_FILES:
             raise InvalidValue(f"More than {MAX_FILES} requirements files are included.", "Merge some of them.")
-        for number, text in _logical_lines(read_text(path)):
+        for number, text in logical_lines(read_text(path)):
             self._read(_Origin(number, text, str(path)), path.parent, is_constraint=is_constraints)
 
     def _report(self, origin: _Origin, invalid: InvalidValue) -> None:
         shown = without_secrets(origin.text[:1000].partition(" --hash")[0].strip())[:200]
         self._problems.add(origin.line, f"{shown!r}: {invalid.message}", invalid.hint, origin.file)
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yield each line with its number, without comments and with continued lines joined."""
-    parts: list[str] = []
-    for number, line in enumerate([*text.split("\n"), ""], start=1):
-        parts.append(re.split(r"(?<!\S)#", line, maxsplit=1)[0].rstrip())
-        if not parts[-1].endswith("\\"):
-            joined = "".join(part.removesuffix("\\") for part in parts).strip()
-            if joined:
-                yield number - len(parts) + 1, joined
-            parts = []
 
 
 def _merged(package: LocalPackage, earlier: LocalPackage | None) -> LocalPackage:

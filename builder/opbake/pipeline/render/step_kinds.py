@@ -46,7 +46,7 @@ def copy_guest(*modules: str) -> list[Step]:
 def copy_installer(tools: str) -> list[Step]:
     return [
         copy_from(tools, "tools.ready"),
-        *copy_guest("install", "installed", "torch_layer", "jobs", "reproducible", "uv"),
+        *copy_guest("install", "installed", "jobs", "reproducible", "uv"),
     ]
 
 

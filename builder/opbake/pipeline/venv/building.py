@@ -1,8 +1,10 @@
 """From a target to a checked wheel, by the steps and checks that an image gets."""
 
+import contextlib
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,24 +12,23 @@ from pathlib import Path
 from packaging.version import Version
 
 from opbake.guest.protocol import Request
-from opbake.guest.toolkits import Toolkit
+from opbake.guest.toolkits import TOOLKITS, Toolkit
+from opbake.guest.toolkits.cuda import Cuda
 from opbake.host.files import write_atomically
 from opbake.host.process import stream
 from opbake.lock.layers import source_request
 from opbake.model.choices import Required
 from opbake.model.errors import BadInput, OpbakeError, Unavailable
 from opbake.model.target import Target
-from opbake.pipeline.cache.server import serving
+from opbake.pipeline.cache.server import CacheServer
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
 from opbake.pipeline.render.compile_request import compile_request
 from opbake.pipeline.venv.environment import Environment
 from opbake.pipeline.venv.forks import refuse_other_code
-from opbake.pipeline.venv.installer import Installer
 from opbake.pipeline.venv.installing import install_additions
-from opbake.pipeline.venv.overlay import Overlay
+from opbake.pipeline.venv.overlay import Installer, Overlay
 from opbake.pipeline.venv.request import WheelRequest
-from opbake.pipeline.venv.toolkit import find_toolkit
 from opbake.verify import verify_python
 from opbake.verify.expectation import Expectation
 from opbake.verify.rules.config_checks import judge_before_build
@@ -47,6 +48,8 @@ _ERROR_KINDS: dict[str, type[OpbakeError]] = {
     **dict.fromkeys(("missing-header", "compiler-unusable", "index-unavailable", "download-failed"), Unavailable),
     "deepspeed-unavailable": BadInput,
 }
+_COMPILER_PARTS = ("cccl", "crt", "cudart", "nvcc", "nvvm")
+_MATH_PARTS = ("cublas", "curand", "cusolver", "cusparse")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class WheelBuilder:
         foreseen = judge_before_build(target)
         if not foreseen.ok:
             return WheelResult(target, foreseen)
-        toolkit = find_toolkit(target, self.environment, self.installer, self.cache.folder, self.log.stage)
+        toolkit = self._find_toolkit(target)
         self._fetch_source(target)
         installed = self.environment.distributions().get("deepspeed")
         if installed and not request.deepspeed:
@@ -117,7 +120,7 @@ class WheelBuilder:
         if toolkit:
             request = replace(request, toolkit_home=str(toolkit.home), compiler_version=toolkit.version)
         programs = [*overlay.program_folders(), os.environ.get("PATH", os.defpath)]
-        with serving(self.cache) as cache:
+        with CacheServer(self.cache) as cache:
             variables = {
                 "PATH": os.pathsep.join(map(str, programs)),
                 "PYTHONDONTWRITEBYTECODE": "1",
@@ -139,3 +142,39 @@ class WheelBuilder:
         if not stream([*command, str(file)], self.log.write, env):
             error = self.log.first_error()
             raise _ERROR_KINDS.get(error.code, type(error))(error.code, error.message, error.fix)
+
+    def _find_toolkit(self, target: Target) -> Toolkit | None:
+        """Choose a GPU toolkit that is on the machine, or else NVIDIA's compiler wheels."""
+        if not target.accelerator.torch_toolkit:
+            return None
+        toolchain = self.environment.toolchain
+        kind, found = TOOLKITS[target.accelerator.torch_toolkit], toolchain.chosen
+        if found and found.is_packed:
+            message = f"{kind.title}'s development files are still packed, and unpacking them changes the environment."
+            raise Unavailable("toolkit-packed", message, f"Run `{toolchain.python} -m rocm_sdk init`, and try again.")
+        if toolchain.needs_compiler_wheels:
+            return self._compiler_wheels(target.toolkit)
+        if found:
+            return found
+        others = ", ".join(f"{other.title} {other.version} in {other.home}" for other in toolchain.toolkits)
+        message = f"torch needs {kind.title} {target.toolkit}, and this machine has {others or 'no toolkit'}."
+        fix = f"Install {kind.title} {target.toolkit} or load its module. If it is here, set {kind.home_variables[0]}."
+        raise Unavailable("toolkit-mismatch" if others else "toolkit-missing", message, fix)
+
+    def _compiler_wheels(self, version: str) -> Toolkit:
+        home = f"nvidia/cu{version.partition('.')[0]}"
+        # torch's own wheel brings the math libraries, with their headers. conda's torch does not.
+        has_math = self.environment.has_file(f"{home}/include/cusparse.h")
+        parts = _COMPILER_PARTS if has_math else _COMPILER_PARTS + _MATH_PARTS
+        folder = self.cache.folder.absolute() / "toolkits" / f"{'nvcc' if has_math else 'cuda'}-{version}"
+        if not folder.is_dir():
+            self.log.stage(f"fetching nvcc {version}")
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                partial, requirement = Path(scratch, "wheels"), f"cuda-toolkit[{','.join(parts)}]=={version}.*"
+                what = f"This machine has no complete CUDA {version}, and NVIDIA's compiler wheels"
+                self.installer.install(what, self.environment.python, f"--target={partial}", requirement)
+                # It fails where another opbake has just fetched the same.
+                with contextlib.suppress(OSError):
+                    partial.rename(folder)
+        return Cuda(folder / home, version)

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.metadata
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,27 +12,11 @@ from packaging.version import InvalidVersion, Version
 
 from opbake.explain.doctor.toolchain import Toolchain
 from opbake.guest.probe.device import GAUDI_BRIDGE
-from opbake.host.process import capture
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.errors import BadInput, Unavailable
 from opbake.verify.cards import probe_device
-from opbake.verify.facts import DeviceFacts
-from opbake.verify.runners import LocalRunner, probe_timeout
+from opbake.verify.runners import LocalRunner
 
-_DESCRIBE = """
-import json, os, platform, site, sys, sysconfig
-marker = os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
-with open(sys.argv[1], "w") as answer:
-    json.dump({
-        "version": "{}.{}".format(*sys.version_info),
-        "machine": platform.machine(),
-        "prefix": sys.prefix,
-        "packages": sysconfig.get_path("platlib"),
-        "path": sys.path[1:],
-        "sites": [entry for entry in sys.path if entry in [site.getusersitepackages(), *site.getsitepackages()]],
-        "is_managed": sys.prefix == sys.base_prefix and os.path.exists(marker),
-    }, answer)
-"""
 _OLDEST_PYTHON = Version("3.8")
 
 
@@ -53,21 +36,18 @@ class Environment:
     toolchain: Toolchain
 
     @classmethod
-    def of(cls, python: Path, scratch: Path) -> "Environment":
-        toolchain, answer = Toolchain.of(str(python)), scratch / "environment.json"
+    def of(cls, python: Path) -> "Environment":
+        toolchain = Toolchain.of(str(python))
         if not toolchain.torch:
             fix = "Install the torch that you train with, or name another environment with --python."
             raise BadInput("torch-missing", f"{python} has no torch, and the ops are compiled for one.", fix)
-        finished = capture([str(python), "-B", "-c", _DESCRIBE, str(answer)])
-        if not finished.ok:
-            raise BadInput("bad-option", f"{python} does not run: {finished.error_line}", "Name another with --python.")
-        found = json.loads(answer.read_text(encoding="utf-8"))
-        machine = found.pop("machine")
-        if machine != "x86_64" or Version(found["version"]) < _OLDEST_PYTHON:
-            message = f"{python} is Python {found['version']} for {machine}."
+        facts = toolchain.facts
+        if facts["machine"] != "x86_64" or Version(facts["version"]) < _OLDEST_PYTHON:
+            message = f"{python} is Python {facts['version']} for {facts['machine']}."
             raise Unavailable("unsupported-python", message, f"Use Python {_OLDEST_PYTHON} or later on x86-64.")
-        folders = {name: Path(found[name]) for name in ("prefix", "packages")}
-        return cls(python=python, torch=toolchain.torch, toolchain=toolchain, **found | folders)
+        known = {name: facts[name] for name in ("version", "path", "sites", "is_managed")}
+        known |= {name: Path(facts[name]) for name in ("prefix", "packages")}
+        return cls(python=python, torch=toolchain.torch, toolchain=toolchain, **known)
 
     def distributions(self) -> dict[str, importlib.metadata.Distribution]:
         """Return the packages by name. Of two copies, take the one that Python would import."""

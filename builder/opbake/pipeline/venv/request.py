@@ -1,27 +1,16 @@
 """What `opbake wheel` is asked for, and the target that this means for one environment."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from opbake.guest.versions import toolkit_releases
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
-from opbake.matrix.configs import NeededOps, read_needed_ops
+from opbake.matrix.configs import ops_to_build, read_needed_ops
 from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput
-from opbake.model.ops import (
-    DEFAULT_OPS,
-    OLDEST_DEEPSPEED,
-    OPS,
-    Op,
-    available_ops,
-    find_op,
-    implied_ops,
-    why_unavailable,
-    with_companions,
-)
+from opbake.model.ops import DEFAULT_OPS, OLDEST_DEEPSPEED, Op, available_ops, find_op
 from opbake.model.stack import DEFAULT_INDEX
 from opbake.model.target import DeepSpeed, Target
 from opbake.model.versions import full_version
@@ -40,10 +29,6 @@ class WheelRequest:
     archs: tuple[str, ...] = ()
     deepspeed: str = ""
     cpu_baseline: Baseline = DEFAULT_BASELINE
-
-    @cached_property
-    def runs(self) -> tuple[NeededOps, ...]:
-        return tuple(map(read_needed_ops, self.configs))
 
     def target(self, environment: Environment) -> Target:
         accelerator, release = environment.accelerator, self._release(environment)
@@ -95,19 +80,15 @@ class WheelRequest:
         return release
 
     def _ops(self, accelerator: str, release: Version) -> tuple[Op, ...]:
-        ops = [find_op(name) for name in self.ops if name.lower() != _ALL]
-        ops += [OPS[name] for needs in self.runs for name in needs.certain]
-        for op in ops:
-            if invalid := why_unavailable(op, accelerator, release):
-                raise invalid
-        possible = [OPS[name] for needs in self.runs for name in needs.allowed]
-        ops += [op for op in possible if not why_unavailable(op, accelerator, release)]
+        named = [find_op(name) for name in self.ops if name.lower() != _ALL]
         if not (self.ops or self.configs):
-            ops = list(DEFAULT_OPS)
-        ops += implied_ops(accelerator)
+            named = list(DEFAULT_OPS)
+        ops, refusals = ops_to_build(named, list(map(read_needed_ops, self.configs)), accelerator, release)
+        if refusals:
+            raise refusals[0]
         if not (ops or self.ops):
             raise BadInput("bad-option", "The configs need no op.", "Name at least one with --op.")
-        return with_companions(ops, accelerator, release)
+        return ops
 
     def _archs(self, environment: Environment) -> tuple[str, ...]:
         accelerator = environment.accelerator

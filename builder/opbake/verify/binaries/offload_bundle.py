@@ -3,8 +3,7 @@
 import re
 import zlib
 
-import zstandard
-
+from opbake.explain.log_text import zstd
 from opbake.verify.binaries.elf import MAX_ENTRIES, MAX_SOURCE_FILES, DamagedBinary, named_section, refuse_over, unpack
 
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -56,12 +55,10 @@ def _read_compressed(data: bytes, start: int) -> tuple[frozenset[str], int]:
     if size <= header_size:
         raise DamagedBinary("a compressed offload bundle is empty")
     payload = data[start + header_size : start + size]
+    decompressor = zstd.ZstdDecompressor() if method == _ZSTD else zlib.decompressobj()
     try:
-        if method == _ZSTD:
-            table = zstandard.ZstdDecompressor().stream_reader(payload).read(_TABLE_BYTES)
-        else:
-            table = zlib.decompressobj().decompress(payload, _TABLE_BYTES)
-    except (zstandard.ZstdError, zlib.error) as error:
+        table = decompressor.decompress(payload, _TABLE_BYTES)
+    except (zstd.ZstdError, zlib.error) as error:
         raise DamagedBinary("an offload bundle cannot be decompressed") from error
     if not table.startswith(_PLAIN):
         raise DamagedBinary("a compressed offload bundle holds no bundle")

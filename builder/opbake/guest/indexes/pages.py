@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import http.client
 import json
 import netrc
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import Mapping
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..protocol import StepError, canonical_name
+from ..protocol import StepError, canonical_name, sha256_of
 
 _WHEEL = re.compile(r"([^-]+)-([^-]+)-.+\.whl")
 _SOURCE = re.compile(r"(.+)-(\d[^-]*)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
@@ -58,17 +57,8 @@ class PackageFile:
     def sha256(self) -> str:
         """Return the file's hash, or nothing for a remote file whose index gives none."""
         if self.is_local and not self.stated_sha256:
-            return _hash_of(self.path, self.path.stat().st_mtime_ns)
+            return sha256_of(self.path)
         return self.stated_sha256
-
-
-@functools.lru_cache(maxsize=None)
-def _hash_of(path: Path, _changed: int) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def path_of(url: str) -> Path:
