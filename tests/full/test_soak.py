@@ -73,7 +73,8 @@ def hooked(builder, cpu):
 
 
 def log_in(folder):
-    return path.read_text() if (path := folder / "soak.log").exists() else ""
+    path = folder / "soak.log"
+    return path.read_text() if path.exists() else ""
 
 
 def assert_nothing_is_left(engine, pid):
@@ -81,7 +82,7 @@ def assert_nothing_is_left(engine, pid):
 
 
 def blamed_on_rank_1(report, since=None):
-    """The message, once it is known that the report came in time and with each rank's stack."""
+    """Return the message, once it is known that the report came in time and with each rank's stack."""
     folder = Path(report["soak"]["evidence"])
     since = since or float(log_in(folder).partition("fault at ")[2].split()[0])
     saved = (folder / "rank-1.stack").stat().st_mtime
@@ -133,7 +134,7 @@ def probed(builder, hooked):
 
 @pytest.fixture
 def soaked(builder, hooked, probed, tmp_path):
-    """Only the soak, of an image that was probed once. It takes a fraction of the whole command's time."""
+    """Run only the soak, of an image that was probed once. It takes a fraction of the whole command's time."""
 
     told = {}
 
@@ -169,7 +170,7 @@ def test_a_sound_run_passes_and_proves_only_the_op_that_it_used(builder, cpu, tm
         report = run.report()
     assert (report["ok"], report["causes"]) == (True, [])
     assert report["proof"] == {"fused_adam": "soaked", "cpu_adam": "computed", "deepspeed_shm_comm": "computed"}
-    assert [each["title"] for each in report["soak"]["runs"]] == ["ZeRO 2 with AdamW", "ZeRO 3 with AdamW"]
+    assert [soaked_run["title"] for soaked_run in report["soak"]["runs"]] == ["ZeRO 2 with AdamW", "ZeRO 3 with AdamW"]
     assert checks(report)["soak cpu_adam"]["status"] == "skip"
     assert {path.name for path in run.evidence.iterdir()} == {"soak.log", ".opbake-output"}
 
@@ -197,7 +198,7 @@ def test_an_op_that_the_config_names_and_training_never_calls_is_not_soaked(soak
 )
 def test_a_config_says_how_to_train(soaked, config, title, ops):
     report = soaked(config=config)
-    assert (report["ok"], [each["title"] for each in report["soak"]["runs"]]) == (True, [title])
+    assert (report["ok"], [soaked_run["title"] for soaked_run in report["soak"]["runs"]]) == (True, [title])
     assert ops_soaked(report) == ops
 
 
@@ -218,7 +219,7 @@ def test_accelerates_configs_are_soaked_through_it(builder, stack, names, ops, t
     with Verifying(builder, tmp_path, stack(builder)["image"], "--soak=3s", "--stall=2m", *configs) as run:
         report = run.report()
     assert (failing(report), ops_soaked(report)) == (set(), ops)
-    assert [each["title"] for each in report["soak"]["runs"]] == [BY_ACCELERATE[name][1] for name in names]
+    assert [soaked_run["title"] for soaked_run in report["soak"]["runs"]] == [BY_ACCELERATE[name][1] for name in names]
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,9 @@ def _on_nodes(image: ImageRunner, evidence: Evidence, device_run: DeviceRun) -> 
         device_run.on_stage("checking the devices")
         nodes = examine_nodes(runner, evidence, device_run.options.ranks)
         evidence = _with_user_checks(runner, evidence)
-        for node in nodes:
+        # Judging is slow, and like nodes give the same facts.
+        unlike = {node.device.model_dump_json(): node for node in reversed(nodes)}
+        for node in sorted(unlike.values(), key=nodes.index):
             obstacle = _obstacle(replace(evidence, device=node.device))
             if obstacle:
                 return replace(evidence, nodes=nodes, device=node.device, why_no_soak=f"{obstacle} on {node.name}.")

@@ -19,7 +19,7 @@ class Overseer(Recorder):
     def __init__(
         self, device_run: DeviceRun, log: TextIO, ranks: int, vendor_names: Collection[str], runner: NodesRunner
     ) -> None:
-        """`ranks` is the number on each node."""
+        """Prepare for a run with `ranks` ranks on each node."""
         count = len(runner.names)
         super().__init__(device_run, log, ranks * count, vendor_names, 0)
         self._runner, self._ranks = runner, ranks
@@ -30,7 +30,8 @@ class Overseer(Recorder):
         self._trouble: Trouble | None = None
         self._ordered_at = 0.0
         for node, name in enumerate(runner.names):
-            self.write_log(f"[opbake] {name} has ranks {node * ranks} to {(node + 1) * ranks - 1}")
+            numbers = ", ".join(map(str, range(node * ranks, (node + 1) * ranks)))
+            self.write_log(f"[opbake] {name} has rank(s) {numbers}")
 
     def follow(self, runner: Runner, request: SoakRequest, timeout: float) -> Finished:
         try:
