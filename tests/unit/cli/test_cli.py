@@ -96,10 +96,13 @@ def test_a_bug_shows_its_traceback_only_with_debug(monkeypatch, capsys):
         assert ("ZeroDivisionError" in printed, "Traceback" in printed) == (True, is_shown)
 
 
-def test_verbose_shows_each_command_with_its_time_and_no_secret(index):
+def test_verbose_shows_each_command_with_its_time_and_no_secret(index, tmp_path, monkeypatch):
+    # The index reaches uv in variables. The name of the temporary folder puts its token on the command line too.
+    (tmp_path / "t0ken-of-the-index").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "t0ken-of-the-index"))
     write_matrix(Path(), cpu={"torch": "2.12.0", "deepspeed": "0.20.2"})
     quiet, verbose = opbake("lock"), opbake("lock", "-v", "--json")
     assert ("$ " in quiet.stderr, verbose.json["ok"]) == (False, True)
-    assert re.search(r"^\$ \S+/uv pip compile .*--index=http://\*\*\*", verbose.stderr, re.MULTILINE)
+    assert re.search(r"^\$ \S+/uv pip compile .*--constraints=\S*/\*\*\*/", verbose.stderr, re.MULTILINE)
     assert re.search(r"/uv pip took \d+\.\d\d s$", verbose.stderr, re.MULTILINE)
     assert "t0ken" not in verbose.stderr
