@@ -1,7 +1,7 @@
 """Which lock applies to a target, and what a stale or a missing one means. `build` and `render` both ask here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from opbake.host.settings import Settings
@@ -28,7 +28,7 @@ class ChosenLock:
 @dataclass(frozen=True)
 class LockPolicy:
     folder: LockFolder
-    settings: Settings = field(default_factory=Settings.of_machine)
+    settings: Settings
     locked: bool = False
     pushes: bool = False
     prebuilt: bool = False

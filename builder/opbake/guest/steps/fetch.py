@@ -85,6 +85,7 @@ def git_logins() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as home:
         if "NETRC" in os.environ:
             Path(home, ".netrc").symlink_to(os.environ["NETRC"])
+            os.environ.setdefault("GIT_CONFIG_GLOBAL", str(Path("~/.gitconfig").expanduser()))
             os.environ["HOME"] = home
         yield
 
