@@ -22,7 +22,7 @@ _FIXED_OPTIONS = (
 # These would label the lines, or send them elsewhere.
 _REDIRECTING = re.compile(r"SLURM_(LABELIO|UNBUFFEREDIO|STD(IN|OUT|ERR)MODE)")
 _WAITING = re.compile(r"srun: .*(queued and waiting|has been allocated|step creation|not available).*")
-_TASK_ENDED = re.compile(r"srun: error: (?P<node>\S+): tasks? [\d,-]+: (?P<how>.+)")
+_TASK_ENDED = re.compile(r"srun: error: \S+: tasks? (?P<tasks>\d{1,4}([,-]\d{1,4})*): (?P<how>.+)")
 _NODE_FAILED = re.compile(r"Node failure on (?P<node>\S+)")
 _CANCELLED = re.compile(r"\*\*\* (?P<how>(JOB|STEP) .* CANCELLED .*?) \*\*\*")
 _LEAVING_SECONDS = 6
@@ -49,16 +49,20 @@ class Remarks(LineWatcher):
     def __init__(self, on_wait: Callable[[str], None]) -> None:
         self._on_wait = on_wait
         self.lines: deque[str] = deque(maxlen=200)
-        self.ended_tasks: dict[str, str] = {}
+        self.ended_tasks: dict[int, str] = {}
         self.failed_nodes: set[str] = set()
         self.cancellation = ""
 
     def read(self, line: bytes) -> None:
         text = line.decode(errors="replace")
-        self.lines.append(text)
+        # srun says this of --cpu-bind=none where nothing is ever bound, and it is never the cause.
+        if "lacks support for cpu binding" not in text:
+            self.lines.append(text)
         task, failure, cancelled = _TASK_ENDED.match(text), _NODE_FAILED.search(text), _CANCELLED.search(text)
         if task:
-            self.ended_tasks[task["node"]] = task["how"]
+            for span in task["tasks"].split(","):
+                bounds = list(map(int, span.split("-")))
+                self.ended_tasks |= dict.fromkeys(range(bounds[0], bounds[-1] + 1), task["how"])
         elif failure:
             self.failed_nodes.add(failure["node"])
         elif cancelled:

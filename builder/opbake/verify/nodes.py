@@ -91,14 +91,14 @@ class NodesRunner:
         has_exited = self._pipes.has_exited
         is_idle = not self._pipes.serve(0.05)
         away, self._served_at = time.monotonic() - self._served_at, time.monotonic()
-        for relay in self.relays:
+        for task, relay in enumerate(self.relays):
             if away > _SETTLE_SECONDS:
                 # opbake was itself busy or suspended, and could not have heard it.
                 relay.heard_at = self._served_at
             if relay.name in self._remarks.failed_nodes:
                 relay.loss = "was taken out of the job by Slurm, as a failed node"
-            elif relay.name in self._remarks.ended_tasks:
-                relay.lose(f"lost its container ({self._remarks.ended_tasks[relay.name]})")
+            elif task in self._remarks.ended_tasks:
+                relay.lose(f"lost its container ({self._remarks.ended_tasks[task]})")
             elif has_exited and is_idle:
                 relay.lose("left the job")
             elif self._served_at - relay.heard_at > silence_limit and not relay.is_over:
@@ -109,7 +109,7 @@ class NodesRunner:
         deadline = time.monotonic() + _SETTLE_SECONDS
         while time.monotonic() < deadline:
             self._serve(self._silence_limit)
-        if self._remarks.failed_nodes:
+        if self._remarks.failed_nodes.intersection(self.names):
             # Slurm ends the job on the sound nodes too.
             for relay in self.relays:
                 relay.is_bystander = relay.name not in self._remarks.failed_nodes
