@@ -12,6 +12,7 @@ from opbake.verify.runners import ImageRunner
 from tests.support.broken import PACKAGES, message, verify_after
 from tests.support.cli import checks, failing
 from tests.support.images import build_image
+from tests.support.index import standin_wheel
 
 BIN = "/opt/opbake/venv/bin"
 # A stand-in for the long probe's facts about a sound image.
@@ -21,8 +22,8 @@ FILES = {"job": "#!/bin/sh\nexec sleep 600\n", "dos": "#!/bin/sh\r\n"}
 
 @pytest.fixture
 def judged(builder, cpu):
-    def finding(steps):
-        image = build_image(builder, f"FROM {cpu['image']}\nUSER 0\n{steps}", FILES)
+    def finding(steps, files=FILES):
+        image = build_image(builder, f"FROM {cpu['image']}\nUSER 0\n{steps}", files)
         expected = Expectation.of_labels(image.labels)
         found = probe_start(ImageRunner(builder, image, "python3", Sandbox.STRICT), expected)
         return start(Evidence(PROBED, expected, start=found))
@@ -73,6 +74,26 @@ def test_an_image_that_does_not_start(judged, steps, told):
 def test_an_odd_image_that_starts(judged, steps):
     finding = judged(steps)
     assert finding.status == "pass", finding
+
+
+@pytest.mark.parametrize(("utils", "status"), [("def save(): ...", "fail"), ("def load(): ...", "pass")])
+def test_two_wheels_that_ship_one_file(judged, tmp_path, utils, status):
+    contents = {
+        "alpha": {"alpha.py": "def run():\n    from utils import load", "utils/__init__.py": "def load(): ..."},
+        "beta": {"beta.py": "", "utils/__init__.py": utils},
+    }
+    wheels = [
+        standin_wheel(tmp_path, name, "1.0", files=files | {"tests/__init__.py": f"NAME = {name!r}"})
+        for name, files in contents.items()
+    ]
+    steps = """
+        COPY *.whl /wheels/
+        RUN pip install --no-index /wheels/alpha* && pip install --no-index /wheels/beta*
+        LABEL opbake.packages='["alpha", "beta"]'
+        USER 10001
+    """
+    finding = judged(steps, {wheel.name: wheel.read_bytes() for wheel in wheels})
+    assert (finding.status, "beta has replaced" in finding.message) == (status, status == "fail"), finding
 
 
 def test_an_image_that_ends_as_root_gets_a_warning(judged):
