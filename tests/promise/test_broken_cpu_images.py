@@ -76,10 +76,10 @@ def test_an_op_that_computes_wrong_numbers(broken, cpu, wrong):
     [
         "chmod 700 /opt/opbake",
         f"chmod 600 {CPU_ADAM}",
-        f"echo 'import pathlib; (pathlib.Path.home() / \".x\").touch()' >> {PACKAGES}/deepspeed/__init__.py",
+        f"echo 'import pathlib; pathlib.Path(\"/opt/.x\").touch()' >> {PACKAGES}/deepspeed/__init__.py",
     ],
 )
-def test_an_image_that_needs_root_or_a_writable_home(broken, cpu, damage):
+def test_an_image_that_needs_root_or_a_writable_root(broken, cpu, damage):
     assert failing(broken(cpu, f"RUN {damage}")) == {"unprivileged"}
 
 

@@ -65,7 +65,7 @@ class _Exercise:
 
         self.begin("starting a rank")
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", HCCL_SOCKET_IFNAME="lo")
         rendezvous = {"init_method": f"file://{self.folder}/rendezvous-{os.getpid()}", "rank": 0, "world_size": 1}
         deepspeed.init_distributed(auto_mpi_discovery=False, **rendezvous)
         start_accelerate(has_cards=self.device.has_cards, with_deepspeed=True)
