@@ -15,7 +15,7 @@ import pytest
 
 from opbake.host.engines import Sandbox, buildah
 from opbake.host.process import MAX_OUTPUT_BYTES
-from tests.support.cli import failing
+from tests.support.cli import checks, failing
 from tests.support.daemon import private_dockerd
 from tests.support.images import build_image, debian
 from tests.support.processes import Running, children_of, containers_of, processes_with, wait_until
@@ -117,7 +117,8 @@ def test_a_probe_that_hangs_fails_in_bounded_time(engine, scripted):
     with image.verify(OPBAKE_PROBE_SECONDS="1") as run:
         ran = run.finish()
     assert (ran.status, ran.json["proof"]) == (1, {"fused_adam": "none"})
-    assert "no answer within 8 s" in ran.json["error"]["message"]
+    assert "no answer within 2 s" in checks(ran.json)["start"]["message"]
+    assert "no answer within 8 s" in checks(ran.json)["import"]["message"]
     assert (image.processes(), containers_of(engine, run.pid)) == (set(), [])
 
 

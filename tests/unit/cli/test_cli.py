@@ -89,7 +89,7 @@ def test_the_version_and_shell_completion():
 
 
 def test_a_bug_shows_its_traceback_only_with_debug(monkeypatch, capsys):
-    monkeypatch.setattr("opbake.matrix.schema.matrix_schema", lambda: 1 / 0)
+    monkeypatch.setattr("opbake.matrix.json_schema.matrix_schema", lambda: 1 / 0)
     for options, is_shown in (([], False), (["--debug"], True)):
         assert run(["schema", *options]) == 1
         printed = capsys.readouterr().err

@@ -112,7 +112,8 @@ def _index_variables(remote: list[str]) -> dict[str, str]:
         return {"PIP_NO_INDEX": "1"}
     *extra, default = remote
     return {
-        "OPBAKE_INDEXES": " ".join(remote),
         **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), "" if default == PYPI else default),
         **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL"), " ".join(extra)),
+        # It comes last, so that an error about an address names a variable that the user knows.
+        "OPBAKE_INDEXES": " ".join(remote),
     }
