@@ -15,7 +15,7 @@ from tests.support.builds import unpack_release
 from tests.support.cli import COMMAND, checks, failing, opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.environments import install, packages, snapshot, virtualenv, wheel, with_torch
-from tests.support.git import served_repository
+from tests.support.git import commit_all
 from tests.support.ports import free_port
 
 CPU_PROOF = dict.fromkeys(("fused_adam", "cpu_adam", "deepspeed_shm_comm"), "computed")
@@ -90,9 +90,9 @@ def test_it_installs_what_is_missing_and_then_needs_no_network_or_compile(enviro
 def test_a_fork_is_built_from_its_commit_or_left_alone(environment, tmp_path):
     source = unpack_release("0.20.3", tmp_path / "fork")
     (source / "deepspeed/ours.py").write_text("FORK = True\n")
-    with served_repository(source) as (url, commit):
-        install(environment, "--no-deps", "--no-build-isolation", f"deepspeed @ git+{url}@{commit}")
-        assert wheel(environment, tmp_path, "--op", "cpu_adam", "--install")["target"]["deepspeed"] == commit
+    commit = commit_all(source)
+    install(environment, "--no-deps", f"deepspeed @ git+{source.as_uri()}@{commit}")
+    assert wheel(environment, tmp_path, "--op", "cpu_adam", "--install")["target"]["deepspeed"] == commit
     assert (packages(environment) / "deepspeed/ours.py").exists()
 
     before = snapshot(environment)
