@@ -18,9 +18,8 @@ from opbake.lock.indexes import indexes_for
 from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS
 from opbake.lock.local_projects import require_indexes
 from opbake.lock.resolution import resolution_of
-from opbake.lock.source import read_source
+from opbake.lock.source import build_requirements, read_build_requirements, read_source
 from opbake.lock.uv_resolver import Uv
-from opbake.matrix.requirements.projects import read_toml
 from opbake.model.errors import BadInput, Unavailable
 from opbake.model.packages import applies
 from opbake.model.stack import FROM_BASE
@@ -70,10 +69,18 @@ def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[s
         needed = [f"{name}=={pin.version}" for name, pin in pins.items()]
     else:
         needed = _resolve_as_the_build_will(target, settings)
+    files: list[PackageFile] = []
     with serving(indexes) as server:
+        uv = Uv(settings, server, target.python)
         for wanted in _tool_lists(target, lock):
-            needed += Uv(settings, server, target.python).resolve(wanted, without=["torch"], prefer={})
-    files = [file for line in needed for file in _only_on_disk(indexes, line, target)]
+            needed += uv.resolve(wanted, without=["torch"], prefer={})
+        while needed:
+            found = [file for file in _only_on_disk(indexes, needed.pop(0), target) if file not in files]
+            files += found
+            if found and found[0].project != "deepspeed" and not any(file.is_wheel for file in found):
+                # The image builds this package, perhaps with a private tool that has a public namesake.
+                wanted = read_build_requirements(found[0], target.python, settings)
+                needed += uv.resolve(wanted, without=["torch"], prefer={})
     return wheelhouse.placed(files) | linked
 
 
@@ -120,4 +127,4 @@ def _tool_lists(target: Target, lock: Lock | None) -> Iterator[Sequence[str]]:
         yield BUILD_TOOLS
     for project in target.local_sources:
         if project.path.suffix != ".whl":
-            yield read_toml(project.path / "pyproject.toml").get("build-system", {}).get("requires", ["setuptools"])
+            yield build_requirements(project.path)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from opbake.guest.indexes.pages import PackageFile
 from opbake.guest.protocol import ERROR_MARK, FETCHED_MARK, DownloadRequest, SourceRequest, StepError
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
@@ -17,7 +18,7 @@ from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.lock.layers import source_request
 from opbake.lock.uv_resolver import as_host_errors
-from opbake.matrix.requirements.projects import declared_by, requirements_of
+from opbake.matrix.requirements.projects import declared_by, read_toml, requirements_of
 from opbake.model.errors import Unavailable
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
@@ -40,6 +41,18 @@ def read_extension(extension: Extension, line: str, python: str, settings: Setti
     with _fetched("sources", DownloadRequest(line, python, into=""), extension.name, settings) as (pin, folder):
         declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
         return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))
+
+
+def read_build_requirements(archive: PackageFile, python: str, settings: Settings) -> list[str]:
+    """Unpack a source archive from an index, and return the requirements that build it."""
+    request = DownloadRequest(f"{archive.project}=={archive.version}", python, into="")
+    with _fetched("sources", request, archive.filename, settings) as (_, folder):
+        return build_requirements(folder)
+
+
+def build_requirements(project: Path) -> list[str]:
+    build_system = read_toml(project / "pyproject.toml").get("build-system", {})
+    return list(build_system.get("requires", ["setuptools"]))
 
 
 @contextlib.contextmanager

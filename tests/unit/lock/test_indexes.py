@@ -129,6 +129,17 @@ def test_only_what_no_remote_index_has_is_taken_from_a_disk_index(index, tmp_pat
         assert list(local_files(target, lock, Settings.of_machine()).values()) == [own]
 
 
+def test_a_source_package_on_a_disk_index_gets_its_private_build_tools(index, build, tmp_path, monkeypatch):
+    wheel = standin_wheel(tmp_path / "built", "ops", "1.0")
+    backend = f"import shutil\ndef build_wheel(into, *_): shutil.copy('{wheel}', into); return '{wheel.name}'"
+    private_tool = standin_wheel(tmp_path, "maker", "0.0.1", files={"maker.py": backend})
+    standin_wheel(index.folder, "maker", "9.0", files={"maker.py": "raise SystemExit('a public namesake')"})
+    system = "build-system = {requires = ['maker'], build-backend = 'maker'}"
+    source = standin_source(tmp_path, "ops", "1.0", {"pyproject.toml": system})
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", disk_index(tmp_path / "simple", private_tool, source))
+    assert installed(build(target_with("ops")), "ops") == ["1.0"]
+
+
 def test_a_private_wheel_for_another_python_is_not_replaced_by_a_namesake(index, build, tmp_path, monkeypatch):
     standin_wheel(tmp_path / "disk", "tabulate", "0.0.1", tag=FOR_ANOTHER_PYTHON)
     standin_wheel(index.folder, "tabulate", "0.10.0")
