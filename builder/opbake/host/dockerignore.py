@@ -15,8 +15,8 @@ class IgnoreFile:
     def __init__(self, root: Path, containerfile: Path | None) -> None:
         from docker.utils.fnmatch import translate
 
-        stems = [containerfile.name, ""] if containerfile else [""]
-        candidates = [root / f"{stem}.{kind}" for stem in stems for kind in ("containerignore", "dockerignore")]
+        stems = [f"{containerfile}.", f"{root}/."] if containerfile else [f"{root}/."]
+        candidates = [Path(stem + kind) for stem in stems for kind in ("containerignore", "dockerignore")]
         self.path = next((path for path in candidates if path.is_file()), root / ".dockerignore")
         self.exceptions: list[str] = []
         self._rules: list[tuple[bool, re.Pattern[str]]] = []

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from opbake.host.files import read_text
+from opbake.matrix.copy_sources import check_sources
 from opbake.matrix.expand import expand
 from opbake.matrix.sections import read_image_name, read_sections
 from opbake.matrix.yaml_document import parse_yaml
@@ -36,6 +37,16 @@ class Matrix:
         if self.is_packaged:
             message = f"{action} needs a matrix of your own, and no matrix.yaml was found."
             raise BadInput("no-matrix", message, "Write one with `opbake init`, or name yours with --matrix.")
+
+    def refuse_missing_sources(self) -> None:
+        """Stop if a Containerfile copies what its context lacks.
+
+        Loading does not check this, because an earlier commit lacks the files that git ignores.
+        """
+        problems = Problems(self.path, "invalid-matrix")
+        for containerfile in {target.containerfile for target in self.targets if target.containerfile}:
+            check_sources(containerfile, self.folder, problems)
+        problems.raise_if_any()
 
     def select(self, accelerators: Sequence[Accelerator], globs: Sequence[str]) -> "Matrix":
         ids = [target.id for target in self.targets]

@@ -19,7 +19,7 @@ _HEREDOC = re.compile(r"""(?:^|\s)\d?<<(-?)["']?([A-Za-z_]\w*)""")
 _HOW_TO_START = "Start it with `ARG BASE_IMAGE` and `FROM ${BASE_IMAGE}`."
 
 
-def read_containerfile(path: Path, problems: Problems) -> Containerfile | None:
+def read_containerfile(path: Path, context: Path, problems: Problems) -> Containerfile | None:
     text, file = read_text(path), str(path)
     if re.search(r"\A(#.*\n)*?# *escape *= *`", text, re.IGNORECASE):
         problems.add(1, "opbake does not support the escape directive.", "Continue lines with a backslash.", file)
@@ -40,7 +40,7 @@ def read_containerfile(path: Path, problems: Problems) -> Containerfile | None:
     known = {"scratch", *(stage.name for stage in stages), *map(str, range(len(stages)))}
     origins = [origin for step in instructions for origin in step.origins if origin != BASE_IMAGE]
     images = [str(Reference.parse(origin)) for origin in origins if origin.lower() not in known]
-    return Containerfile(path, tuple(instructions), tuple(dict.fromkeys(images)))
+    return Containerfile(path, context, tuple(instructions), tuple(dict.fromkeys(images)))
 
 
 def instructions_in(text: str) -> Iterator[Instruction]:

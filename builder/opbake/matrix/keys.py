@@ -67,6 +67,14 @@ class ExtensionEntry(_Keys):
     """False if it has no GPU code on purpose."""
 
 
+class ContainerfileEntry(_Keys):
+    """A Containerfile whose context is not its own folder. Both paths are relative to the matrix."""
+
+    file: _Line
+    context: _Line = ""
+    """The folder that COPY reads from. Default: the file's own."""
+
+
 class CheckEntry(_Keys):
     """A command that must exit 0 in the final image."""
 
@@ -113,7 +121,7 @@ class Entry(_Keys):
     ops: Annotated[list[str], _Words] = [op.name for op in DEFAULT_OPS]
     """The ops to precompile, or `all` for every op that the target can have."""
     configs: Annotated[list[_Line], _Texts] = []
-    """DeepSpeed or Accelerate configs, relative to the matrix. The ops that they need are added."""
+    """DeepSpeed or Accelerate configs, as paths or globs relative to the matrix. The ops that they need are added."""
     cpu_baseline: _Line = ""
     """The oldest CPU that the image must run on. Default: x86-64-v3."""
     pip: Annotated[list[_Line], _Texts] = []
@@ -134,10 +142,17 @@ class Entry(_Keys):
     """Environment variables, taken literally. They merge with the defaults."""
     labels: Annotated[dict[_Label, _Line], _Assignments] = {}
     """Image labels, taken literally. They merge with the defaults."""
-    containerfile: _Line = ""
-    """Your own last steps. It starts with ARG BASE_IMAGE and FROM ${BASE_IMAGE}, and its folder is its context."""
+    containerfile: Annotated[
+        ContainerfileEntry | None, _typed_as(str | ContainerfileEntry, values.containerfile_entry)
+    ] = None
+    """Your own last steps, as a path or {file: PATH, context: FOLDER}. They start FROM ${BASE_IMAGE}."""
     checks: Annotated[list[CheckEntry], _typed_as(CheckEntry | list[CheckEntry], values.as_list)] = []
     """Your own conditions for the tag."""
 
 
-NESTED_KEYS: dict[str, type[BaseModel]] = {"exclude": Exclusion, "extensions": ExtensionEntry, "checks": CheckEntry}
+NESTED_KEYS: dict[str, type[BaseModel]] = {
+    "exclude": Exclusion,
+    "extensions": ExtensionEntry,
+    "checks": CheckEntry,
+    "containerfile": ContainerfileEntry,
+}

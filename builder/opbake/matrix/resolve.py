@@ -1,5 +1,6 @@
 """What one entry means for its accelerator, and whether its values can go together."""
 
+import glob
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -47,7 +48,7 @@ class TargetFactory:
         self._accelerator = self._find_accelerator()
         self._baseline = self._parse("cpu_baseline", find_baseline) or DEFAULT_BASELINE
         self._ops = self._read_ops()
-        self._config_files = tuple(folder / path for path in self._entry.configs)
+        self._config_files = self._find_configs(folder)
         self._configs = list(self._read_configs())
         self._packages = PackageReader(section, folder, problems)
         self._containerfile = self._read_containerfile(folder)
@@ -86,7 +87,7 @@ class TargetFactory:
             system=tuple(entry.system),
             env=entry.env,
             labels=entry.labels,
-            configs=self._config_files,
+            configs=tuple(self._config_files),
             compiler=bool(accelerator.torch_toolkit) if entry.compiler is None else entry.compiler,
             rdma=accelerator.collectives == "nccl" if entry.rdma is None else entry.rdma,
             build_system=tuple(entry.build_system),
@@ -165,23 +166,45 @@ class TargetFactory:
         return list(typed if self._section.items("ops") else self._entry.ops)
 
     def _read_containerfile(self, folder: Path) -> Containerfile | None:
-        if not self._entry.containerfile:
+        entry = self._entry.containerfile
+        if entry is None:
             return None
+        path = folder / entry.file
+        context = folder / entry.context if entry.context else path.parent
+        if entry.context and not context.is_dir():
+            hint = "Name a folder, by its path from the matrix's."
+            self._report(InvalidValue(f"The context {context} is not a folder.", hint, key="containerfile"))
         try:
-            return read_containerfile(folder / self._entry.containerfile, self._problems)
+            return read_containerfile(path, context, self._problems)
         except BadInput as error:
             self._report(InvalidValue(error.message, error.fix, key="containerfile"))
             return None
 
+    def _find_configs(self, folder: Path) -> dict[Path, int]:
+        """Return the files under configs:, with globs expanded, and the line that names each."""
+        lines: dict[Path, int] = {}
+        for typed, item in zip(self._entry.configs, self._section.items("configs"), strict=True):
+            paths = [folder / typed]
+            if glob.escape(typed) != typed and not paths[0].exists():
+                # Unlike Path.glob, this skips hidden folders such as .venv.
+                names = glob.glob(typed, root_dir=folder, recursive=True)  # noqa: PTH207
+                paths = [folder / name for name in sorted(names) if not (folder / name).is_dir()]
+            if not paths:
+                hint = "Correct it, or remove it. It is relative to the matrix's folder, and `**/` reaches subfolders."
+                self._problems.add(item.line, f"No file matches {typed}.", hint)
+            for path in paths:
+                lines.setdefault(path, item.line)
+        return lines
+
     def _read_configs(self) -> Iterator[NeededOps]:
-        for path, item in zip(self._config_files, self._section.items("configs"), strict=True):
+        for path, line in self._config_files.items():
             try:
                 needs = read_needed_ops(path)
             except BadInput as error:
-                self._problems.add(item.line, error.message, error.fix)
+                self._problems.add(line, error.message, error.fix)
                 continue
             for name in needs.certain:
-                self._lines.setdefault(("ops", name), item.line)
+                self._lines.setdefault(("ops", name), line)
             yield needs
 
     def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:

@@ -111,13 +111,18 @@ def _as_invalid_value(error: ErrorDetails) -> InvalidValue:
     if isinstance(invalid, InvalidValue):
         return invalid
     if error["type"] == "missing":
-        return InvalidValue(f"An item under {key}: has no {inner[-1]}.", f"Add {inner[-1]}: to it.")
+        holder = f"{key}:" if len(inner) == 1 else f"An item under {key}:"
+        return InvalidValue(f"{holder} has no {inner[-1]}.", f"Add {inner[-1]}: to it.")
     if error["type"] != "extra_forbidden":
         keys = f", with the keys {', '.join(NESTED_KEYS[key].model_fields)}" if key in NESTED_KEYS else ""
         return InvalidValue(f"{key}: must hold `name: value` pairs.", f"Write them indented below it{keys}.")
     if inner:
         message = f"{key}: cannot select by {inner[-1]!r}." if key == "exclude" else f"Unknown key {inner[-1]!r}."
         return InvalidValue(message, suggest(inner[-1], NESTED_KEYS[key].model_fields))
+    if key == "context":
+        return InvalidValue(
+            "'context' is a key of containerfile:.", "Write containerfile: {file: PATH, context: FOLDER}."
+        )
     if key in _TOP_KEYS:
         return InvalidValue(f"{key!r} is a key of the whole matrix.", "Move it to the top, with no indentation.")
     return InvalidValue(f"Unknown key {key!r}.", suggest(key, Entry.model_fields))

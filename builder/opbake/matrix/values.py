@@ -138,6 +138,13 @@ def extension_entries(value: Any) -> list[Any]:
     return [entry if isinstance(entry, dict) else {"requirement": entry} for entry in as_list(value)]
 
 
+def containerfile_entry(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    path = _text(value, "a path, or {file: PATH, context: FOLDER}")
+    return {"file": path} if path else None
+
+
 def one_line(value: Any) -> str:
     text = value.rstrip("\n") if isinstance(value, str) else _text(value or "", "text")
     if printable(text) != text or len(text.splitlines()) > 1:

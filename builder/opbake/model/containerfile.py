@@ -2,16 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 BASE_IMAGE = "${BASE_IMAGE}"
 FROM_FLAG = re.compile(r"(?<=^--from=).+|(?<=[=,]from=)[^,]+")
 REMOTE_SOURCE = re.compile(r"\w+://|git@|<<")
+UNKNOWN = "\0"
+"""Stands in a path for a variable whose value only the engine knows."""
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
-_ASSIGNMENT = re.compile(r"""(\w+)=["']?([^\s"']*)""")
+_ASSIGNMENT = re.compile(r"""(\w+)=((?:"[^"]*"|'[^']*'|\S)*)""")
 _WORD = re.compile(r""""[^"]*"(?!\S)|'[^']*'(?!\S)|\S+""")
 # An escaped character, a pair of quotes, or a quote that nothing closes.
 _QUOTING = re.compile(r"""\\(.)|"([^"]*)"|'([^']*)'|(["'])""")
@@ -52,11 +54,11 @@ class Instruction:
     def copies_from_context(self) -> bool:
         return self.keyword in ("COPY", "ADD") and not self.origins
 
-    def with_defaults(self, values: Mapping[str, str]) -> dict[str, str]:
+    def with_defaults(self, values: Mapping[str, str], unknown: str = "") -> dict[str, str]:
         """Return the variables after this ARG or ENV."""
         values = dict(values)
         for name, value in _ASSIGNMENT.findall(self.arguments):
-            values[name] = expand(value, values)
+            values[name] = expand(unquote(value), values, unknown)
         return values
 
     def __str__(self) -> str:
@@ -90,6 +92,7 @@ def mounted_source(flag: str) -> str:
 @dataclass(frozen=True)
 class Containerfile:
     path: Path
+    context: Path
     instructions: tuple[Instruction, ...]
     images: tuple[str, ...]
     """The other images that its steps start from or copy from."""
@@ -97,16 +100,18 @@ class Containerfile:
     @property
     def sources(self) -> list[str]:
         """The paths and patterns in its context that its steps copy or mount."""
-        sources = []
+        return [source.replace(UNKNOWN, "*") for _, sources in self.sources_by_step() for source in sources]
+
+    def sources_by_step(self) -> Iterator[tuple[Instruction, list[str]]]:
         values: dict[str, str] = {}
         for step in self.instructions:
             words = [mounted_source(flag) for flag in step.flags]
             if step.keyword in ("ARG", "ENV"):
-                values = step.with_defaults(values)
+                values = step.with_defaults(values, UNKNOWN)
             elif step.copies_from_context:
-                words += [unquote(word) for word in step.copy_words[:-1] if not REMOTE_SOURCE.match(word)]
-            sources += [expand(word, values, unknown="*") for word in words if word]
-        return sources
+                words += [unquote(word) for word in step.copy_words[:-1]]
+            paths = [re.sub(r"\$\{.*?\}", UNKNOWN, expand(word, values, UNKNOWN)) for word in words]
+            yield step, [path for path in paths if path and not REMOTE_SOURCE.match(path)]
 
 
 @dataclass(frozen=True)
@@ -127,3 +132,13 @@ def stages_of(instructions: Iterable[Instruction]) -> list[Stage]:
         if stages:
             stages[-1].instructions.append(instruction)
     return stages
+
+
+def used_steps(instructions: Iterable[Instruction]) -> list[Instruction]:
+    """List the steps of the last stage, and of those that it needs. An engine skips the others."""
+    steps: list[Instruction] = []
+    for number, stage in reversed(list(enumerate(stages_of(instructions)))):
+        needed = {origin.lower() for step in steps for origin in step.origins}
+        if not steps or not needed.isdisjoint((stage.name, str(number))):
+            steps += stage.instructions
+    return steps
