@@ -1,4 +1,4 @@
-# A whole training image: this project, its requirements, its own last steps and its own checks.
+# A whole training image: this uv project, its own last steps and its own checks.
 version: 1
 name: finetune
 
@@ -7,7 +7,7 @@ defaults:
   python: "3.11"
   deepspeed: "0.20.3"
   configs: [configs/zero2.json]
-  pip: [-r requirements.txt, ./]
+  pip: [./]  # After `uv lock`, its uv.lock gives the versions.
   containerfile: Containerfile
 
 targets:
