@@ -56,6 +56,20 @@ class LocalPackage:
 
 
 @dataclass(frozen=True)
+class Pinned:
+    """A package as the team's own lock file has it."""
+
+    source: str
+    """The file's name, such as `uv.lock`."""
+    version: str = ""
+    url: str = ""
+    hashes: tuple[str, ...] = ()
+    index: str = ""
+    is_wanted: bool = True
+    """False for what the file holds only because of its own torch or DeepSpeed."""
+
+
+@dataclass(frozen=True)
 class Extension:
     """A package that is compiled against the image's torch."""
 

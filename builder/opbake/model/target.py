@@ -11,7 +11,7 @@ from opbake.model.accelerators import Accelerator
 from opbake.model.baselines import Baseline
 from opbake.model.containerfile import Containerfile
 from opbake.model.ops import Op
-from opbake.model.packages import Extension, LocalPackage, UserCheck
+from opbake.model.packages import Extension, LocalPackage, Pinned, UserCheck, name_of
 from opbake.model.stack import Stack
 
 VENV = "/opt/opbake/venv"
@@ -57,6 +57,12 @@ class Target(Stack):
     hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The SHA-256 hashes that requirements files allow, by package."""
     constraints: tuple[str, ...] = ()
+    build_constraints: tuple[str, ...] = ()
+    """For the requirements that build a package from source."""
+    pinned: Mapping[str, Pinned] = field(default_factory=dict)
+    """What a uv.lock or a pylock.toml holds, by package. A pin moves only to fit the matrix's torch or DeepSpeed."""
+    overrides: tuple[str, ...] = ()
+    """The requirements that a uv project puts in place of every other one for the same package."""
     pip_options: tuple[str, ...] = ()
     """Those of requirements files, as uv spells them."""
     local_packages: tuple[LocalPackage, ...] = ()
@@ -97,6 +103,11 @@ class Target(Stack):
         for requirement in named:
             requirement.url = None
         return (*map(str, named), *(package.requirement for package in self.local_packages))
+
+    @property
+    def overridden(self) -> tuple[str, ...]:
+        """The packages for which the team has set other packages' requirements aside."""
+        return tuple(dict.fromkeys(map(name_of, self.overrides)))
 
     def settings(self) -> object:
         """Return every value of the matrix that shapes the image, as JSON."""
