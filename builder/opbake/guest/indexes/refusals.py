@@ -24,6 +24,14 @@ def lacks_torch(printed: str) -> bool:
     return bool(_LACKS_TORCH.search(" ".join(printed.split())))
 
 
+def refuse_lack_of_pkg_resources(name: str, printed: str) -> None:
+    """Stop with the usual cure if a package's build failed because setuptools no longer has pkg_resources."""
+    if name and "No module named 'pkg_resources'" in printed:
+        message = f"{name} is built from source, and its build imports pkg_resources, which setuptools 82 removed."
+        fix = "Write `setuptools<82` in a file build.txt, and add `--build-constraint build.txt` under pip:."
+        raise StepError("unresolvable", message, fix)
+
+
 def refuse_unknown_extras(printed: str, asked: Iterable[str]) -> None:
     """Turn uv's warning into an error, where it is about an extra that the team asked for."""
     unknown = {(canonical_name(name), canonical_name(extra)) for name, extra in _UNKNOWN_EXTRA.findall(printed)}
