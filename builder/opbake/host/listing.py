@@ -36,7 +36,7 @@ class Listing:
 def list_files(source: LocalPackage | Containerfile, home: Path) -> Listing:
     """List a local package, or the context of a Containerfile. `home` is the matrix's folder."""
     if isinstance(source, Containerfile):
-        return _Walk(source.path.parent.resolve(), home.resolve(), source).run()
+        return _Walk(source.context.resolve(), home.resolve(), source).run()
     if source.path.is_dir():
         return _Walk(source.path.resolve(), home.resolve(), None).run()
     return Listing({source.path.name: source.path.resolve()})
@@ -122,9 +122,9 @@ class _Walk:
             self._named.update(place / path.name for path in entries)
         count = len(self._listing.files)
         self._visit_entries(folder, place, git, only_named=not is_wanted)
-        # A folder that holds only what is left out, as dist/ does, goes too.
-        is_empty = is_wanted and not entries and not self._ignore_file.ignores(place)
-        if is_empty or len(self._listing.files) > count:
+        # A folder that holds only what is left out, as dist/ does, goes too, unless a step copies it.
+        is_needed = is_wanted and (not entries or place in self._copied) and not self._ignore_file.ignores(place)
+        if is_needed or len(self._listing.files) > count:
             self._add(folder, place, git)
 
     def _add(self, path: Path, place: PurePosixPath, git: GitView) -> None:

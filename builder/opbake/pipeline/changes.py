@@ -20,7 +20,7 @@ from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.team_files import team_sources
 
 _SYMLINK_MODE = "120000"
-_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock", ".toml")
+_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock", ".toml", ".dockerignore", ".containerignore")
 _OPBAKE_PIN = r"^[^#]*opbake(\.git)?(\[[a-z, ]*\])? *(==|>=|~=|@|= *[\"{]|-[0-9].*\.whl)"
 _PIN_FILES = ("*.txt", "*.in", "*.toml", "*.yml", "*.yaml", "*.cfg", "*Makefile", "*Pipfile")
 _OPBAKE_WHEEL = "*.github/actions/set-up/opbake-*.whl"
@@ -126,10 +126,13 @@ def _inputs(target: Target, matrix: Matrix) -> Inputs:
 def _earlier_inputs(matrix: Matrix, commit: Commit) -> dict[str, Inputs]:
     """Return the inputs at the commit. A target that cannot be read as it was is left out, and so counts as new."""
     named = {matrix.path.name, *(path.name for target in matrix.targets for path in target.configs)}
+    # A config that a glob matched may be gone by now.
+    folders = {path.parent.resolve() for target in matrix.targets for path in target.configs}
     sources = {path for target in matrix.targets for path in _source_paths(target)}
 
     def matters(path: Path, size: int) -> bool:
         is_input = path.parent.name == "locks" or path.suffix in _INPUT_SUFFIXES or path.name in named
+        is_input = is_input or (path.parent in folders and size <= MAX_FILE_BYTES)
         return not sources.isdisjoint((path, *path.parents)) or (is_input and size <= 16 * MAX_FILE_BYTES)
 
     def copy_of(path: Path) -> Path:
@@ -153,6 +156,7 @@ def _source_paths(target: Target) -> set[Path]:
     """Return the folders that a target copies, and their files. A link may lead to some that lie elsewhere."""
     paths = set()
     for source in team_sources(target).values():
-        root = source.path.parent if isinstance(source, Containerfile) else source.path
-        paths |= {root.resolve(), *list_files(source, target.folder).files.values()}
+        paths |= {source.path.resolve(), *list_files(source, target.folder).files.values()}
+        if isinstance(source, Containerfile):
+            paths.add(source.context.resolve())
     return paths

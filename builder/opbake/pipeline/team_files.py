@@ -38,7 +38,7 @@ def team_files(target: Target) -> dict[str, str | Path]:
             contents = package_files(source, target.folder)
         else:
             contents = dict(list_files(source, target.folder).files)
-            files[folder] = source.path.parent.resolve()
+            files[folder] = source.context.resolve()
         files |= {f"{folder}/{name}": content for name, content in contents.items()}
     return files
 
