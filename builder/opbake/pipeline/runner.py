@@ -9,7 +9,6 @@ from opbake import __version__
 from opbake.explain import explain_file
 from opbake.host.files import sha256_of
 from opbake.model.errors import OpbakeError, as_opbake_error
-from opbake.model.references import is_bootstrapped
 from opbake.model.target import Target
 from opbake.pipeline.builder import Builder
 from opbake.pipeline.evidence.folder import LOCK, LOG, RUNNING_LOG, SBOM, EvidenceFolder
@@ -64,8 +63,7 @@ class Pipeline:
         else:
             evidence.set_aside()
             running.replace(finished)
-        notes, seconds = tuple(log.notes), round(progress.elapsed, 1)
-        return self._result(target, evidence, done, error, notes=notes, compile=log.compiled, seconds=seconds)
+        return self._result(target, evidence, done, error, log, progress.elapsed)
 
     def _run_steps(self, steps: Steps, done: Done) -> OpbakeError | None:
         try:
@@ -102,34 +100,58 @@ class Pipeline:
         return result
 
     def _result(
-        self, target: Target, evidence: EvidenceFolder, done: Done, error: OpbakeError | None, **from_log: object
+        self,
+        target: Target,
+        evidence: EvidenceFolder,
+        done: Done,
+        error: OpbakeError | None,
+        log: BuildLog | None = None,
+        seconds: float = 0,
     ) -> BuildResult:
+        """Describe the build, however far it got."""
         verdict = done.verdict or Verdict({op.name: Proof.NONE for op in target.ops}, ())
         if error and error.code in _FROM_TOOLS:
             verdict = replace(verdict, causes=tuple(explain_file(evidence.path / LOG)))
-        image = done.built.image if done.built else None
+
+        image, stages, image_id, size_bytes = None, {}, None, None
+        if done.built:
+            image, stages = done.built.image, dict(done.built.stages)
+            image_id, size_bytes = image.id, image.size
+        # Only an image that gets its tag is described further.
+        tag, contents, sif = None, None, None
+        if not error:
+            tag, contents, sif = target.image, done.contents, done.sif
+        lock_state = done.lock.state if done.lock else None
+        wheel_name = done.wheel.name if done.wheel else None
+        input_hashes = vars(done.inputs) if done.inputs else None
+        bases = [Base.of(asked, used) for asked, used in done.bases.items()]
+        notes = log.notes if log else []
+        compiled = log.compiled if log else None
+
         report = Report.of_verdict(
             verdict,
-            contents=None if error else done.contents,
+            contents,
             **target.as_json(),
-            image=None if error else target.image,
-            image_id=image and image.id,
-            digest=image and image.id,
-            size_bytes=image and image.size,
+            image=tag,
+            image_id=image_id,
+            digest=image_id,
+            size_bytes=size_bytes,
             release=None,
-            lock=done.lock and done.lock.state,
-            wheel=done.wheel and done.wheel.name,
-            sif=None if error else done.sif,
+            lock=lock_state,
+            wheel=wheel_name,
+            sif=sif,
             oldest_driver=target.accelerator.oldest_driver(target.toolkit) or None,
-            bases=[Base(asked=a, used=used, bootstrapped=is_bootstrapped(a, used)) for a, used in done.bases.items()],
+            bases=bases,
             engine={"name": self.builder.engine.name, "version": done.engine_version},
             opbake=__version__,
-            inputs=done.inputs and vars(done.inputs),
+            inputs=input_hashes,
             fingerprint=done.fingerprint,
             reused=done.reused,
-            **from_log,
+            notes=notes,
+            compile=compiled,
+            seconds=round(seconds, 1),
         )
-        result = BuildResult(target, evidence, report, image, done.built.stages if done.built else {}, verdict.causes)
+        result = BuildResult(target, evidence, report, image, stages, verdict.causes)
         return result.failed_with(error) if error else result
 
 

@@ -10,6 +10,7 @@ from opbake.host.files import read_text
 from opbake.model.checks import Check
 from opbake.model.contents import Contents
 from opbake.model.errors import BadInput, OpbakeError
+from opbake.model.references import is_bootstrapped
 from opbake.model.release import SCHEMA_VERSION, Release
 from opbake.verify.verdict import Proof, Verdict
 
@@ -21,6 +22,10 @@ class Base(BaseModel, frozen=True):
     asked: str
     used: str
     bootstrapped: bool
+
+    @classmethod
+    def of(cls, asked: str, used: str) -> "Base":
+        return cls(asked=asked, used=used, bootstrapped=is_bootstrapped(asked, used))
 
 
 class Sif(BaseModel, frozen=True):
