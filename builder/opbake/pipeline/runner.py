@@ -2,12 +2,15 @@
 
 import contextlib
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from opbake import __version__
 from opbake.explain import explain_file
 from opbake.host.files import sha256_of
+from opbake.lock import Lock
 from opbake.model.errors import OpbakeError, as_opbake_error
 from opbake.model.target import Target
 from opbake.pipeline.builder import Builder
@@ -24,6 +27,8 @@ from opbake.verify.verdict import Proof, Verdict
 # Any other error is a refusal or a failed check, which names its own cause.
 _FROM_TOOLS = ("build-failed", "disk-full", "out-of-memory")
 
+_Work = Callable[[Steps, Done], None]
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -38,7 +43,7 @@ class Pipeline:
         result = None
         try:
             with self.start_progress(target.id) as progress, claimed(evidence.path, progress.note):
-                result = self._attempt(target, evidence, done, progress)
+                result = self._attempt(target, evidence, done, progress, Steps.run)
                 if result.ok:
                     return self._save_and_tag(result, done)
                 _save(result, done)
@@ -48,12 +53,23 @@ class Pipeline:
                 return result
             return self._result(target, evidence, done, as_opbake_error(caught))
 
-    def _attempt(self, target: Target, evidence: EvidenceFolder, done: Done, progress: Progress) -> BuildResult:
+    def trial(self, target: Target, lock: Lock, folder: Path) -> BuildResult:
+        """Build and verify a target with this lock, in `folder`. Nothing is tagged, and no report is saved."""
+        evidence, done = EvidenceFolder(folder), Done()
+        try:
+            with self.start_progress(target.id) as progress, claimed(folder, progress.note):
+                return self._attempt(target, evidence, done, progress, partial(Steps.try_lock, lock=lock))
+        except OSError as caught:
+            return self._result(target, evidence, done, as_opbake_error(caught))
+
+    def _attempt(
+        self, target: Target, evidence: EvidenceFolder, done: Done, progress: Progress, work: _Work
+    ) -> BuildResult:
         """Run the steps. Only a build that ends replaces `build.log`, which is part of the tagged image's evidence."""
         running, finished = evidence.path / RUNNING_LOG, evidence.path / LOG
         try:
             with BuildLog(running, progress, self.builder.settings.redact, finished) as log:
-                error = self._run_steps(Steps(target, self.builder, self.options, evidence, log), done)
+                error = self._run_steps(Steps(target, self.builder, self.options, evidence, log), done, work)
         except BaseException:
             if running.exists() and not finished.exists():
                 running.rename(finished)
@@ -65,9 +81,9 @@ class Pipeline:
             running.replace(finished)
         return self._result(target, evidence, done, error, log, progress.elapsed)
 
-    def _run_steps(self, steps: Steps, done: Done) -> OpbakeError | None:
+    def _run_steps(self, steps: Steps, done: Done, work: _Work) -> OpbakeError | None:
         try:
-            steps.run(done)
+            work(steps, done)
         except OpbakeError as error:
             return error
         except Exception as caught:

@@ -12,7 +12,7 @@ from pathlib import Path
 from opbake.host.engines import Engine, Image
 from opbake.host.engines.pulling import ensure_image
 from opbake.lock import Lock
-from opbake.lock.machine import local_files
+from opbake.lock.machine import local_files, obeying
 from opbake.lock.policy import ChosenLock
 from opbake.model.choices import Pull
 from opbake.model.contents import Contents, Layer
@@ -32,6 +32,7 @@ from opbake.pipeline.options import BuildOptions, Sharing
 from opbake.pipeline.render import plan_build, refresh_time
 from opbake.pipeline.render.labels import source_repository
 from opbake.pipeline.sif import is_intact, write_sif
+from opbake.pipeline.stages.plan import Plan
 from opbake.pipeline.team_files import left_out_note
 from opbake.verify import verify_image
 from opbake.verify.device_options import DeviceRun
@@ -95,6 +96,16 @@ class Steps:
             done.contents = self._read_contents(image)
             done.wheel = save_wheel(self.engine, image, self.evidence.path)
 
+    def try_lock(self, done: Done, lock: Lock) -> None:
+        """Build with this lock and verify the image, and no more."""
+        target = obeying(self.target, lock, self.builder.settings)
+        done.lock = ChosenLock(target, lock, "current")
+        done.bases = acquire_bases(target, lock, self.engine, self.options.pull, self.log, exact=False)
+        refreshed = self._refresh_time(self.engine.inspect(target.image))
+        plan = plan_build(target, lock, done.bases, refreshed, local_files(target, lock, self.builder.settings))
+        done.built = self._build(target, plan, self._sharing(lock))
+        done.verdict = self._verify(done.built.image)
+
     def _build_or_reuse(self, chosen: ChosenLock, done: Done) -> None:
         target, lock, options = chosen.target, chosen.lock, self.options
         if left_out := left_out_note(target):
@@ -112,15 +123,19 @@ class Steps:
         if earlier and tagged and earlier.image_id == tagged.id and not sharing.pushes:
             done.built = Built(tagged, {})
         else:
-            self.builder.warn_if_disk_is_low(target, self.log)
             plan = plan_build(target, lock, done.bases, refreshed, wheels())
-            hosts = hosts_used_by(target)
-            done.built = self.builder.build(plan, self.evidence.path, self.log, sharing, hosts=hosts)
-            refuse_leaked_secrets(self.engine, done.built.image, target, self.builder.settings, hosts, self.log)
+            done.built = self._build(target, plan, sharing)
         if earlier and earlier.wheel and earlier.image_id == done.built.image.id:
             self.log.note("nothing has changed, so the image and its report are reused")
             done.verdict, done.contents, done.sif = earlier.verdict, earlier.contents, earlier.sif
             done.wheel, done.reused = self.evidence.path / earlier.wheel, True
+
+    def _build(self, target: Target, plan: Plan, sharing: Sharing) -> Built:
+        self.builder.warn_if_disk_is_low(target, self.log)
+        hosts = hosts_used_by(target)
+        built = self.builder.build(plan, self.evidence.path, self.log, sharing, hosts=hosts)
+        refuse_leaked_secrets(self.engine, built.image, target, self.builder.settings, hosts, self.log)
+        return built
 
     def _will_pull(self, base: str) -> bool:
         if self.options.prebuilt or self.options.pull is Pull.NEVER:

@@ -73,10 +73,14 @@ class StandIn:
         return folder / "deepspeed-1.whl"
 
     def run(self, **keys):
+        pipeline, target = self.pipeline(**keys)
+        return pipeline.run(target)
+
+    def pipeline(self, **keys):
         matrix = load_matrix(write_matrix(self.folder, cpu={"torch": "2.13.0", **keys}))
         locks = LockPolicy(LockFolder.of(matrix), self.settings)
         options = BuildOptions(Pull.NEVER, Required.LOADED, DeviceOptions(), False, locks, None)
-        return runner.Pipeline(self, self.folder / "dist", options, Progress).run(matrix.targets[0])
+        return runner.Pipeline(self, self.folder / "dist", options, Progress), matrix.targets[0]
 
     def files(self, subfolder=""):
         return {path.name: path.read_bytes() for path in (self.dist / subfolder).glob("[!.]*") if path.is_file()}
@@ -168,3 +172,14 @@ def test_the_lock_that_was_used_is_kept_with_the_evidence(tagged):
     assert tagged.run().report.lock == "current"
     assert read_lock(tagged.dist / "lock.json").packages == read_lock(PINNED / "locks/cpu").packages
     assert b"lock.json" in tagged.files()["SHA256SUMS"]
+
+
+def test_a_trial_is_verified_and_leaves_only_its_log(tagged, tmp_path):
+    tags, evidence = dict(tagged.tags), tagged.files()
+    pipeline, target = tagged.pipeline()
+    lock = read_lock(PINNED / "locks/cpu")
+    assert pipeline.trial(target, lock, tmp_path / "trial").ok
+    tagged.finding = failed("Broken.", "Fix it.")
+    assert pipeline.trial(target, lock, tmp_path / "trial").error.code == "check-failed"
+    assert [path.name for path in tmp_path.glob("trial/[!.]*")] == ["build.log"]
+    assert (tagged.tags, tagged.files()) == (tags, evidence)
