@@ -7,31 +7,27 @@ import subprocess
 from collections.abc import Callable
 
 _CHUNK_BYTES = 64 << 10
-_Write = Callable[[bytes], object]
+Write = Callable[[bytes], object]
 
 
 class Pipes:
     """Feeds a process and passes on its output, without ever being blocked by it."""
 
-    def __init__(
-        self, process: subprocess.Popen[bytes], stdin: bytes, stdout: _Write, stderr: _Write, *, keep_stdin_open: bool
-    ) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self.bytes_read = 0
-        self._process, self._stdin, self._unsent = process, process.stdin, memoryview(stdin)
-        self._keeps_stdin_open = keep_stdin_open
-        self._outputs = (process.stdout, process.stderr)
+    def __init__(self, process: subprocess.Popen[bytes], stdout: Write, stderr: Write | None) -> None:
+        assert process.stdin
+        self.process, self.bytes_read = process, 0
+        self._stdin, self._unsent, self._has_all_input = process.stdin, memoryview(b""), False
         os.set_blocking(process.stdin.fileno(), False)
         self._selector = selectors.DefaultSelector()
-        self._selector.register(process.stdin, selectors.EVENT_WRITE)
-        self._selector.register(process.stdout, selectors.EVENT_READ, stdout)
-        self._selector.register(process.stderr, selectors.EVENT_READ, stderr)
+        self._outputs = {pipe: write for pipe, write in ((process.stdout, stdout), (process.stderr, stderr)) if pipe}
+        for pipe, write in self._outputs.items():
+            self._selector.register(pipe, selectors.EVENT_READ, write)
 
     def serve(self, seconds: float) -> bool:
         """Serve the pipes that become ready within `seconds`, and return whether there were any."""
         if not self._selector.get_map():
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
+                self.process.wait(seconds)
             return False
         ready = self._selector.select(seconds)
         for key, _ in ready:
@@ -47,11 +43,11 @@ class Pipes:
 
     @property
     def has_exited(self) -> bool:
-        return self._process.poll() is not None
+        return self.process.poll() is not None
 
     def send(self, data: bytes, *, is_last: bool = False) -> None:
         """Queue more input, which `serve` passes on. After the last, stdin is closed."""
-        self._unsent, self._keeps_stdin_open = memoryview(bytes(self._unsent) + data), not is_last
+        self._unsent, self._has_all_input = memoryview(bytes(self._unsent) + data), is_last
         if self._stdin not in self._selector.get_map():
             self._selector.register(self._stdin, selectors.EVENT_WRITE)
 
@@ -62,7 +58,7 @@ class Pipes:
             self._unsent = memoryview(b"")
         if not self._unsent:
             self._selector.unregister(self._stdin)
-            if not self._keeps_stdin_open:
+            if self._has_all_input:
                 self._stdin.close()
 
     def close(self) -> None:

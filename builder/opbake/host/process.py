@@ -2,23 +2,22 @@
 
 import contextlib
 import io
+import math
 import os
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 
 from opbake.host.logs import logged, logger
-from opbake.host.pipes import Pipes
-from opbake.host.threads import cancellable, uncancellable
+from opbake.host.pipes import Pipes, Write
+from opbake.host.threads import check_cancelled, uncancellable
 
 MAX_OUTPUT_BYTES = 512 << 20
 MAX_LINE_BYTES = 4 << 20
 _KEPT_ERROR_BYTES = 64 << 10
-_PIPED: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 _GRACE_SECONDS = 10
 # Docker follows its reason with this.
 _SEE_HELP = re.compile(r"(Run|See) '.* --help'")
@@ -99,37 +98,58 @@ class Tail(Watcher):
         del self.kept[: -self._size]
 
 
+class TextLines(LineWatcher):
+    """Logs each line, and passes it on as text. Closing it passes on a last line that has no end."""
+
+    keeps_stdin_open = False
+
+    def __init__(self, on_line: Callable[[str], None]) -> None:
+        self._on_line = on_line
+
+    def read(self, line: bytes) -> None:
+        text = line.decode(errors="replace").rstrip("\r")
+        logger.debug("| %s", text)
+        self._on_line(text)
+
+    def close(self) -> None:
+        if self._partial:
+            self.read(self._partial)
+
+
 @contextlib.contextmanager
-def _owned(command: Sequence[str], cleanup: Sequence[str] = (), **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def converse(
+    command: Sequence[str], stdout: Write, stderr: Write | None, env: Mapping[str, str] | None, cleanup: Sequence[str]
+) -> Iterator[Pipes]:
+    """Keep a command running for a block, which must call `serve` on the pipes. With no `stderr`, stdout gets both."""
     keep = ["/bin/sh", "-c", _KEEPER, "opbake-keeper", *cleanup]
-    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    errors = PIPE if stderr else STDOUT
     with (
         logged(command),
-        subprocess.Popen(keep, stdin=subprocess.PIPE, bufsize=0, start_new_session=True, **silent) as keeper,
-        subprocess.Popen(command, start_new_session=True, **options) as process,
+        Popen(keep, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True) as keeper,
+        Popen(command, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=errors, env=env, start_new_session=True) as process,
     ):
         try:
             _tell(keeper, str(process.pid))
-            with cancellable(lambda: _signal(process, signal.SIGTERM)):
-                yield process
+            with contextlib.closing(Pipes(process, stdout, stderr)) as pipes:
+                yield pipes
         finally:
             uncancellable(lambda: _end(process, cleanup))
             # A second Ctrl-C skips this, which leaves the rest to the keeper.
             _tell(keeper, "released")
 
 
-def _tell(keeper: subprocess.Popen[bytes], line: str) -> None:
+def _tell(keeper: Popen[bytes], line: str) -> None:
     with contextlib.suppress(BrokenPipeError):
         if keeper.stdin:
             keeper.stdin.write(f"{line}\n".encode())
 
 
-def _end(process: subprocess.Popen[bytes], cleanup: Sequence[str]) -> None:
+def _end(process: Popen[bytes], cleanup: Sequence[str]) -> None:
     was_running = process.poll() is None
     try:
         _signal(process, signal.SIGTERM)
         answered = _clean(cleanup)
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with contextlib.suppress(TimeoutExpired):
             process.wait(_GRACE_SECONDS)
     finally:
         _signal(process, signal.SIGKILL)
@@ -138,7 +158,7 @@ def _end(process: subprocess.Popen[bytes], cleanup: Sequence[str]) -> None:
         _clean(cleanup)
 
 
-def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
+def _signal(process: Popen[bytes], number: signal.Signals) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
         # A stopped process acts on no signal until it continues.
@@ -158,6 +178,7 @@ def capture(
     env: Mapping[str, str] | None = None,
     cleanup: Sequence[str] = (),
     watcher: Watcher | None = None,
+    merges_outputs: bool = False,
 ) -> Finished:
     """Run a command to its end. With a `watcher`, stdout goes there and not into the result.
 
@@ -167,13 +188,12 @@ def capture(
     stdout, stderr = io.BytesIO(), Tail(_KEPT_ERROR_BYTES)
     write = stdout.write if watcher is None else watcher.write
     keep_open = watcher is not None and watcher.keeps_stdin_open
-    with (
-        _owned(command, cleanup, env=env, bufsize=0, **_PIPED) as process,
-        contextlib.closing(Pipes(process, stdin, write, stderr.write, keep_stdin_open=keep_open)) as exchange,
-    ):
+    with converse(command, write, None if merges_outputs else stderr.write, env, cleanup) as pipes:
+        pipes.send(stdin, is_last=not keep_open)
         while not stop_reason:
-            has_exited = process.poll() is not None
-            is_idle = not exchange.serve(0 if has_exited else 0.05)
+            check_cancelled()
+            has_exited = pipes.has_exited
+            is_idle = not pipes.serve(0 if has_exited else 0.05)
             if stdout.tell() > max_output:
                 stop_reason = f"more than {max_output >> 20} MiB of output"
             elif has_exited and is_idle:
@@ -184,36 +204,10 @@ def capture(
                 stop_reason = watcher.why_stop()
     stdout.truncate(max_output)
     errors = stderr.kept.decode(errors="replace")
-    return Finished(process.returncode, stdout.getvalue(), errors, stop_reason, exchange.bytes_read)
-
-
-@contextlib.contextmanager
-def converse(
-    command: Sequence[str], stdout: Watcher, stderr: Watcher, env: Mapping[str, str], cleanup: Sequence[str]
-) -> Iterator[Pipes]:
-    """Keep a command running for the length of a block, which must call `serve` on the pipes."""
-    with (
-        _owned(command, cleanup, env=env, bufsize=0, **_PIPED) as process,
-        contextlib.closing(Pipes(process, b"", stdout.write, stderr.write, keep_stdin_open=True)) as pipes,
-    ):
-        yield pipes
+    return Finished(pipes.process.returncode, stdout.getvalue(), errors, stop_reason, pipes.bytes_read)
 
 
 def stream(command: Sequence[str], on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> bool:
-    """Pass on each line of output as it comes, and return whether the command succeeded."""
-    return stream_status(command, on_line, env) == 0
-
-
-def stream_status(
-    command: Sequence[str],
-    on_line: Callable[[str], None],
-    env: Mapping[str, str] | None = None,
-    cleanup: Sequence[str] = (),
-) -> int:
-    options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with _owned(command, cleanup, env=env, **options) as process:
-        while process.stdout and (line := process.stdout.readline(MAX_LINE_BYTES)):
-            text = line.decode(errors="replace").rstrip("\r\n")
-            logger.debug("| %s", text)
-            on_line(text)
-        return process.wait()
+    """Pass on each line of both outputs as it comes, with no time limit. Return whether the command succeeded."""
+    with contextlib.closing(TextLines(on_line)) as lines:
+        return capture(command, timeout=math.inf, env=env, watcher=lines, merges_outputs=True).ok

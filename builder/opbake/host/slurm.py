@@ -88,7 +88,7 @@ def srun(
     env = {variable: value for variable, value in env.items() if not _REDIRECTING.fullmatch(variable)}
     # Inside an allocation only a step has this name, so the user's job is never cancelled.
     cancel = ["scancel", f"--name={name}"]
-    with converse(["srun", *options, *command], output, remarks, env, cancel) as pipes:
+    with converse(["srun", *options, *command], output.write, remarks.write, env, cancel) as pipes:
         try:
             yield pipes
         finally:

@@ -1,9 +1,8 @@
 """Work that runs side by side. Ctrl-C, or an error in one part, ends the others and their child processes."""
 
-import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -14,42 +13,16 @@ class Cancelled(BaseException):
     """Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
-class _Group:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.is_cancelled = False
-        self.stops: set[Callable[[], None]] = set()
-
-    def cancel(self) -> None:
-        with self.lock:
-            self.is_cancelled = True
-            for stop in self.stops:
-                stop()
-
-
-_groups: contextvars.ContextVar[tuple[_Group, ...]] = contextvars.ContextVar("groups", default=())
+# One for each `side_by_side` that this thread is inside of.
+_cancellations: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
+    "cancellations", default=()
+)
 
 
 def check_cancelled() -> None:
-    if any(group.is_cancelled for group in _groups.get()):
+    """Raise if this thread's work should end. Whatever takes long must call it often."""
+    if any(cancellation.is_set() for cancellation in _cancellations.get()):
         raise Cancelled
-
-
-@contextlib.contextmanager
-def cancellable(stop: Callable[[], None]) -> Iterator[None]:
-    """Run a block that can be cancelled. `stop` is then called from another thread, and must end it soon."""
-    groups = _groups.get()
-    try:
-        for group in groups:
-            with group.lock:
-                group.stops.add(stop)
-        check_cancelled()
-        yield
-        check_cancelled()
-    finally:
-        for group in groups:
-            with group.lock:
-                group.stops.discard(stop)
 
 
 def uncancellable(work: Callable[[], T]) -> T:
@@ -61,11 +34,11 @@ def side_by_side(jobs: Sequence[Callable[[], T]], limit: int | None = None) -> l
     """Run up to `limit` jobs at once. They start in order, and their results come in order."""
     if limit == 1 or len(jobs) < 2:
         return [job() for job in jobs]
-    group = _Group()
-    groups = (*_groups.get(), group)
+    cancellation = threading.Event()
+    cancellations = (*_cancellations.get(), cancellation)
 
     def in_group(job: Callable[[], T]) -> T:
-        _groups.set(groups)
+        _cancellations.set(cancellations)
         check_cancelled()
         return job()
 
@@ -75,5 +48,5 @@ def side_by_side(jobs: Sequence[Callable[[], T]], limit: int | None = None) -> l
             for finished in wait(futures, return_when=FIRST_EXCEPTION).done:
                 finished.result()
         finally:
-            group.cancel()
+            cancellation.set()
     return [future.result() for future in futures]

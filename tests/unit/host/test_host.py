@@ -6,7 +6,7 @@ import pytest
 
 from opbake.host import packages
 from opbake.host.engines.podman import has_hybrid_cgroups
-from opbake.host.process import capture
+from opbake.host.process import capture, stream
 from opbake.model.errors import Unavailable
 
 
@@ -61,3 +61,9 @@ def test_a_process_is_bounded_in_time_and_in_output():
     assert capture(["sleep", "60"], timeout=0.2).stop_reason.startswith("no answer")
     endless = capture(["sh", "-c", "while :; do echo y; done"], max_output=1 << 16)
     assert (endless.ok, len(endless.stdout)) == (False, 1 << 16)
+
+
+def test_a_stream_keeps_the_order_of_both_outputs_and_an_unfinished_line():
+    lines = []
+    assert not stream(["sh", "-c", r"cat; printf 'one\r\n'; echo two >&2; printf three; exit 1"], lines.append)
+    assert lines == ["one", "two", "three"]

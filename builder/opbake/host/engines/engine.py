@@ -1,5 +1,7 @@
 """What opbake needs from a container engine, and what the command lines of Podman and Docker have in common."""
 
+import contextlib
+import math
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +11,7 @@ from typing import Protocol
 
 from opbake.host import leases
 from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
-from opbake.host.process import Finished, Watcher, capture, stream_status
+from opbake.host.process import Finished, TextLines, Watcher, capture
 from opbake.model.errors import Unavailable
 
 # NCCL, RCCL and DeepSpeed's own all-reduce pass data through it, and the engines' default is 64 MiB.
@@ -116,10 +118,12 @@ class Engine(ABC):
                 *(f"--secret=id={secret},src={path}" for secret, path in secrets.items()),
                 str(context),
             ]
-            status = stream_status(command, on_line, cleanup=self._build_cleanup(name))
-            if status == 0:
+            cleanup = self._build_cleanup(name)
+            with contextlib.closing(TextLines(on_line)) as lines:
+                built = capture(command, timeout=math.inf, cleanup=cleanup, watcher=lines, merges_outputs=True)
+            if built.ok:
                 return self.inspect(self._built_id(result_file))
-        self._require_alive("build", status)
+        self._require_alive("build", built.status)
         return None
 
     @abstractmethod

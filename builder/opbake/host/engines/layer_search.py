@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from opbake.host.engines.engine import Engine
 from opbake.host.logs import logged
-from opbake.host.threads import cancellable
+from opbake.host.threads import check_cancelled
 from opbake.model.errors import Unavailable
 
 # These read layers in zstd too.
@@ -87,7 +87,6 @@ def _output_of(command: list[str]) -> Iterator[IO[bytes]]:
         logged(command),
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as process,
-        cancellable(process.terminate),
     ):
         assert process.stdout
         try:
@@ -124,6 +123,7 @@ def _search_archive(archive: tarfile.TarFile, texts: Collection[bytes]) -> tuple
 def _search_layer(layer: IO[bytes], texts: Collection[bytes]) -> Iterator[Match]:
     with tarfile.open(fileobj=layer, mode="r|*", bufsize=64 << 10) as files:
         for file in files:
+            check_cancelled()
             names = f"{file.name}\n{file.linkname}".encode(errors="replace")
             found = {text for text in texts if text in names}
             content = files.extractfile(file) if file.isfile() else None
