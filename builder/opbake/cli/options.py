@@ -74,7 +74,9 @@ def selected(path: Path | None, accelerators: list[str] | None, globs: list[str]
     matrix = load_matrix(path)
     if matrix.is_packaged:
         print("No matrix.yaml was found, so the packaged matrix is in use. `opbake init` writes one.", file=sys.stderr)
-    return matrix.select(wanted, globs or ())
+    chosen = matrix.select(wanted, globs or ())
+    chosen.refuse_missing_sources()
+    return chosen
 
 
 def print_json(fields: Mapping[str, object]) -> None:
