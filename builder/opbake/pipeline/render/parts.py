@@ -2,9 +2,12 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
+from opbake.guest.steps.spread import SHARES
 from opbake.model.target import Target
+from opbake.pipeline.render.step_kinds import copy, copy_from, copy_installer, guest
+from opbake.pipeline.stages.plan import Stage
 
 # Each stays under 2 GB, so that pulls run in parallel and lose little when they are cut off.
 _NVIDIA_PARTS = {
@@ -13,8 +16,10 @@ _NVIDIA_PARTS = {
     "cuda-runtime": r"nvidia-.*",
 }
 _TRITON_PART = {"triton": r"(pytorch-)?triton.*"}
-_AMD_PARTS = {"rocm-kernels": r"rocm-sdk-device-.*", "rocm-sdk": r"rocm-sdk-.*"}
-_TORCH_PARTS = {"cuda": _NVIDIA_PARTS | _TRITON_PART, "hip": _AMD_PARTS | _TRITON_PART}
+# One of AMD's wheels may hold many times that, so those wheels are left over and then split by their files.
+# Copying files cannot remove any, so this part has all that may replace a package, such as setuptools.
+_BESIDE_AMD_PART = {"dependencies": r"(?!torch$|rocm-sdk-|amd-torch).*"}
+_TORCH_PARTS = {"cuda": _NVIDIA_PARTS | _TRITON_PART, "hip": _TRITON_PART | _BESIDE_AMD_PART}
 
 # Every layer costs a few seconds to build, and engines allow about 125.
 _MOST_OWN_LAYERS = 6
@@ -30,6 +35,25 @@ def torch_parts(target: Target) -> dict[str, str]:
         parts[name] = taken + pattern
         taken += f"(?!{pattern})"
     return parts
+
+
+def torch_stages(target: Target, parts: Sequence[str]) -> list[Stage]:
+    """List the stages that install the requests named in `parts`, and then torch."""
+    stages = []
+    parent, first_steps = "python", copy_installer("tools")
+    for name in parts:
+        stages.append(Stage(name, parent, (*first_steps, guest("install", name))))
+        parent, first_steps = name, []
+    if target.base_brings_torch or target.accelerator.torch_toolkit != "hip":
+        return [*stages, Stage("torch", parent, (*first_steps, guest("install", "torch")))]
+    install = (*first_steps, copy("guest/steps", "spread.py"), guest("spread", "torch"))
+    shares = [copy_from("torch-files", f"shares/{number}", ".") for number in range(SHARES)]
+    return [
+        *stages,
+        Stage("torch-files", parent, install, is_shared=False),
+        # A build base copies torch.json from this stage.
+        Stage("torch", parent, (*first_steps, *shares, copy("steps", "torch.json"))),
+    ]
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
