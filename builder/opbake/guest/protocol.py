@@ -31,6 +31,8 @@ STAGE_MARK = "[opbake] "
 ERROR_MARK = "[opbake:error] "
 NOTE_MARK = "[opbake:note] "
 COMPILED_MARK = "[opbake:compiled] "
+PROGRESS_MARK = "[opbake:progress] "
+"""It is followed by the files done and the files in all, as in `3/73`."""
 FETCHED_MARK = "[opbake:fetched] "
 FAILED_MARK = "[opbake:failed]"
 WORKSPACE = Path("/opt/opbake")
@@ -89,6 +91,8 @@ class Routes:
     vendor_only: str = ""
     vendor_too: str = ""
     """For these, the vendor's files compete with the public index's."""
+    tied: Tuple[str, ...] = ()
+    """`NAME=KEY` for each package that comes from one index alone. The key stands for its address."""
 
     @property
     def has_vendor(self) -> bool:
@@ -149,6 +153,8 @@ class InstallRequest(Request):
     options: Tuple[str, ...] = ()
     provided: Tuple[str, ...] = ()
     """The packages that other layers build, and that must not come from an index."""
+    exact: Tuple[str, ...] = ()
+    """The pins that replace a base's own version, even if that would do."""
     routes: Routes = Routes()
     local_files: Tuple[str, ...] = ()
     """The hashes of the mounted wheels. Without them, Podman would reuse a step whose wheels have changed."""
@@ -176,6 +182,7 @@ class WheelsRequest(InstallRequest):
     local: Tuple[LocalSource, ...] = ()
     foreign: Tuple[str, ...] = ()
     """Without a lock: those of `packages` that belong to another build of torch."""
+    build_constraints: Tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,17 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from ..checkout import read_checkout, restore_checkout
-from ..indexes.refusals import lacks_torch, refuse_foreign, unbuilt_package
+from ..indexes.refusals import lacks_torch, refuse_foreign, refuse_lack_of_pkg_resources, unbuilt_package
 from ..protocol import BUILT, FIXED_TIME, LocalSource, StepError, WheelsRequest, name_in, run_step, sha256_of, stage
 from .install import bounds, built_wheels, install_beside_torch, with_built_wheels
 from .installed import torch_family
 from .shim import install_shims
 from .sources import best_file, download, project_folder
-from .uv import Uv
+from .uv import Uv, listed
 
 SOURCES = BUILT.with_name("sources")
 MANIFEST = BUILT.with_suffix(".txt")
@@ -54,16 +55,22 @@ def install_build_requirements(request: WheelsRequest, source: Path) -> None:
     toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "pip._vendor.tomli")
     file = source / "pyproject.toml"
     declared = toml.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
-    lines = declared.get("build-system", {}).get("requires", [])
-    install_beside_torch(request, [line for line in lines if name_in(line) != "torch"])
+    lines = [line for line in declared.get("build-system", {}).get("requires", []) if name_in(line) != "torch"]
+    # Such a build also uses the setuptools that is already there, whether or not it declares it.
+    lines += [line for line in request.build_constraints if name_in(line) == "setuptools"]
+    constrained = set(map(name_in, request.build_constraints))
+    others = [line for line in request.constraints if name_in(line) not in constrained]
+    install_beside_torch(replace(request, constraints=(*others, *request.build_constraints)), lines)
 
 
 def build_wheel(request: WheelsRequest, name: str, source: Path, *options: str, **variables: str) -> None:
     """Build one wheel. If its isolated build requires torch, a placeholder there leads to the image's own."""
     uv, env = Uv(request.routes, torch_family()), {"SOURCE_DATE_EPOCH": str(FIXED_TIME), **variables}
     try:
-        uv.run("build --wheel --no-sources", f"--out-dir={BUILT}", *options, str(source), **env)
+        with listed("--build-constraints", request.build_constraints) as limits:
+            uv.run("build --wheel --no-sources", f"--out-dir={BUILT}", limits, *options, str(source), **env)
     except subprocess.CalledProcessError as failure:
+        refuse_lack_of_pkg_resources(name, failure.output)
         header = _MISSING_HEADER.search(failure.output)
         if header:
             fix = "Add the system package that has it under build_system:, and its libraries under system:."
@@ -85,10 +92,11 @@ def _resolve(request: WheelsRequest, wanted: list[str]) -> dict[str, str]:
     while True:
         options = [f"--no-build-isolation-package={name}" for name in beside_torch]
         try:
-            with bounds(request) as limits:
-                return Uv(request.routes, torch_family()).resolve(wanted, *limits, *options)
+            with bounds(request) as limits, listed("--build-constraints", request.build_constraints) as for_builds:
+                return Uv(request.routes, torch_family()).resolve(wanted, *limits, for_builds, *options)
         except subprocess.CalledProcessError as failure:
             name = unbuilt_package(failure.output)
+            refuse_lack_of_pkg_resources(name, failure.output)
             if name in beside_torch:
                 message = f"{name} is built from source, and its build needs torch."
                 raise StepError("needs-extension", message, f"Add {name} under extensions:.") from None

@@ -71,7 +71,8 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         provided = tuple(package for package in provided_names(target) if package not in own)
         constraints = () if lock else (*target.constraints, *companion_constraints(target))
         request = layer(name, title, hashed)
-        return replace(request, constraints=constraints, options=target.pip_options, provided=provided)
+        exact = tuple(name for name, pin in target.pinned.items() if pin.is_wanted and target.base_brings_torch)
+        return replace(request, constraints=constraints, options=target.pip_options, provided=provided, exact=exact)
 
     source = source_request(target.deepspeed, lock.deepspeed if lock else None)
     requests: dict[str, Request] = {
@@ -114,6 +115,7 @@ def _wheels_request(install: InstallRequest, target: Target, local: Iterable[Loc
         march=f"-march={target.cpu_baseline.name}",
         known_extensions=tuple(name for name, known in KNOWN_EXTENSIONS.items() if not known.repository),
         local=tuple(local_request(package, target) for package in local),
+        build_constraints=target.build_constraints,
     )
 
 
