@@ -17,7 +17,7 @@ from .isolation import Facts
 from .sending import packed
 
 _LONGEST_LICENSE = 200
-_OS_PACKAGE_FIELDS = ("kind", "name", "version", "arch", "license")
+_OS_PACKAGE_FIELDS = ("kind", "name", "version", "arch", "source", "license")
 
 
 def _text(path: Path) -> str:
@@ -45,7 +45,9 @@ def deb_packages() -> list[dict[str, str]]:
         fields = dict(re.findall(r"^([\w-]+): (.*)$", stanza, re.M))
         if "Version" in fields and fields.get("Status", " installed").endswith(" installed"):
             name, version, arch = fields["Package"], fields["Version"], fields.get("Architecture", "")
-            packages.append(dict(zip(_OS_PACKAGE_FIELDS, ("deb", name, version, arch, _deb_license(name)))))
+            # `glibc`, or `util-linux (2.38.1-5)` where the versions differ.
+            source = fields.get("Source", "").replace(" (", "@").rstrip(")")
+            packages.append(dict(zip(_OS_PACKAGE_FIELDS, ("deb", name, version, arch, source, _deb_license(name)))))
     return packages
 
 
@@ -53,9 +55,9 @@ def rpm_packages() -> list[dict[str, str]]:
     if not shutil.which("rpm"):
         return []
     listed = subprocess.run(
-        ["rpm", "-qa", "--qf", "%{NAME} %{EVR} %{ARCH} %{LICENSE}\n"], capture_output=True, text=True
+        ["rpm", "-qa", "--qf", "%{NAME} %{EVR} %{ARCH} %{SOURCERPM} %{LICENSE}\n"], capture_output=True, text=True
     ).stdout
-    rows = (line.split(maxsplit=3) for line in listed.splitlines())
+    rows = (line.split(maxsplit=4) for line in listed.splitlines())
     return [dict(zip(_OS_PACKAGE_FIELDS, ("rpm", *row))) for row in rows if row[0] != "gpg-pubkey"]
 
 
