@@ -4,6 +4,7 @@ TESTS ?= tests
 DEVICE_PYTHON ?= 3.12
 WHEELS ?= device-wheels
 REPORTS ?= dist/device
+BUILDS ?= build/device
 
 # Allows missing system packages, such as Podman, to be installed. On a terminal you are asked first.
 export OPBAKE_INSTALL ?= 1
@@ -26,7 +27,7 @@ device-wheels: .venv/ready
 
 # It does not use .venv, which takes a network to make.
 test-device:
-	$(PYTHON) scripts/run_device_test.py --wheels "$(WHEELS)" --reports "$(REPORTS)" $(ARGS)
+	$(PYTHON) scripts/run_device_test.py --wheels "$(WHEELS)" --reports "$(REPORTS)" --builds "$(BUILDS)" $(ARGS)
 
 benchmark: .venv/ready
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -10,6 +10,7 @@ import pytest
 import opbake
 from opbake.model.accelerators import ACCELERATORS
 from opbake.verify.cards import probe_device
+from opbake.verify.rules.layer_checks import TOLERANCE
 from opbake.verify.rules.on_cards import KERNEL_TOLERANCES, TOLERANCES
 from opbake.verify.runners import LocalRunner
 from tests.support.builds import BASES
@@ -33,6 +34,16 @@ FAULTS = {
     "transformer_inference:bias_relu_fp16": {"fp16"},
     "transformer_inference:softmax_bf16": {"bf16"},
 }
+ATTENTION = {"output", "gradient of q", "gradient of k", "gradient of v"}
+LAYER_FAULTS = {
+    "flash-attn:": set(),
+    "flash-attn:k": {"gradient of k"},
+    "flash-attn:mask": ATTENTION,
+    "flash-attn:packing": ATTENTION,
+    "causal-conv1d:": set(),
+    "causal-conv1d:bias": {"gradient of bias"},
+    "causal-conv1d:silu": {"gradient of x", "gradient of weight", "gradient of bias"},
+}
 OFFLOADED = ["cpu_adam", "cpu_lion", "cpu_adagrad"]
 
 
@@ -40,12 +51,24 @@ def beyond(tolerances, differences):
     return {precision for precision, difference in differences.items() if not difference <= tolerances[precision]}
 
 
+def run_stand_in(config, script, cases):
+    command = [with_torch(config, "2.13.0+cpu") / "bin/python", "-B", BASES / script]
+    env = os.environ | {"CASES": " ".join(cases), "PYTHONPATH": str(Path(opbake.__file__).parents[1])}
+    return json.loads(subprocess.check_output(command, env=env))
+
+
 @pytest.fixture(scope="module")
 def compared(pytestconfig):
-    command = [with_torch(pytestconfig, "2.13.0+cpu") / "bin/python", "-B", BASES / "stand_in_kernels.py"]
-    cases = " ".join([*(f"{op}:" for op in PRECISIONS), *FAULTS])
-    env = os.environ | {"CASES": cases, "PYTHONPATH": str(Path(opbake.__file__).parents[1])}
-    return json.loads(subprocess.check_output(command, env=env))
+    return run_stand_in(pytestconfig, "stand_in_kernels.py", [*(f"{op}:" for op in PRECISIONS), *FAULTS])
+
+
+def test_a_wrong_pass_of_a_layer_is_found_and_a_sound_one_passes(pytestconfig):
+    found = {}
+    for case, precisions in run_stand_in(pytestconfig, "stand_in_layers.py", LAYER_FAULTS).items():
+        assert "bf16" in precisions
+        errors = [pair for results in precisions.values() for pair in results.items()]
+        found[case] = {result for result, error in errors if not error <= TOLERANCE}
+    assert found == LAYER_FAULTS
 
 
 @pytest.mark.parametrize("op", PRECISIONS)

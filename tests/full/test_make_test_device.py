@@ -20,6 +20,7 @@ def test_it_builds_compares_and_trains_with_no_network(pytestconfig, tmp_path):
 
     nowhere = dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"http://127.0.0.1:{free_port()}/simple")
     settings = [f"PYTHON={environment}/bin/python", f"WHEELS={wheels}", f"REPORTS={reports}", "ARGS=--soak=2s"]
+    settings.append(f"BUILDS={tmp_path / 'builds'}")
     env = os.environ | nowhere | {"PIP_FIND_LINKS": ""}
     subprocess.run(["make", "-C", ROOT, "test-device", *settings], env=env, check=True)
 

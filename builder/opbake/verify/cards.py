@@ -12,6 +12,7 @@ from opbake.model.accelerators import Accelerator
 from opbake.model.errors import Unavailable
 from opbake.verify.facts import DeviceFacts, Frameworks
 from opbake.verify.observations import Evidence
+from opbake.verify.rules import layer_checks
 from opbake.verify.runners import ImageRunner, Runner, probe_timeout
 
 NO_DEVICE = "no-device"
@@ -40,7 +41,8 @@ def device_request(accelerator: Accelerator, ops: Sequence[str] = ()) -> tuple[D
 
 
 def ops_to_compare(evidence: Evidence) -> list[str]:
-    return [op.name for op in evidence.ops if (op.kernels or op.optimizers) and evidence.of(op).loaded.ok]
+    ops = [op.name for op in evidence.ops if (op.kernels or op.optimizers) and evidence.of(op).loaded.ok]
+    return ops + layer_checks.to_compare(evidence)
 
 
 def probe_device(runner: Runner, accelerator: Accelerator, ops: Sequence[str] = ()) -> DeviceFacts:

@@ -16,7 +16,7 @@ from opbake.model.choices import Required
 from opbake.model.errors import BadInput
 from opbake.model.labels import recorded_in
 from opbake.model.ops import DEFAULT_OPS, OPS, Op, find_op
-from opbake.model.packages import UserCheck
+from opbake.model.packages import UserCheck, name_of
 from opbake.model.target import LABEL_PREFIX, DeepSpeed, Target
 from opbake.verify import record
 from opbake.verify.training_config import TrainingConfig
@@ -50,6 +50,7 @@ class _Stored(BaseModel):
     exact: bool = False
     configs: tuple[TrainingConfig, ...] = ()
     rdma: bool | None = None
+    overridden: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Expectation:
     configs: tuple[TrainingConfig, ...] = ()
     packages: tuple[str, ...] | None = None
     """The requirements that the matrix asked for. None for an image that does not record them."""
+    overridden: tuple[str, ...] = ()
+    """The packages for which a uv project has set other packages' requirements aside."""
     extensions: tuple[ExpectedExtension, ...] = ()
     checks: tuple[UserCheck, ...] = ()
     rdma: bool | None = None
@@ -112,12 +115,19 @@ class Expectation:
             exact=stored.exact,
             configs=stored.configs,
             packages=stored.packages,
+            overridden=stored.overridden,
             extensions=stored.extensions,
             checks=stored.checks,
             rdma=stored.rdma,
             missing_labels=tuple(LABEL_PREFIX + name for name in found.missing),
             changed_labels=tuple(LABEL_PREFIX + name for name in found.changed),
         )
+
+    @property
+    def named_packages(self) -> dict[str, tuple[str, ...]]:
+        """The packages that the matrix names, each with the modules that it is said to have."""
+        packages: dict[str, tuple[str, ...]] = {name_of(requirement): () for requirement in self.packages or ()}
+        return packages | {extension.name: extension.imports for extension in self.extensions}
 
     def ops_on(self, *accelerators: Accelerator, release: Version | None = None) -> tuple[Op, ...]:
         """List the ops to prove: those asked for, and those that the configs lead to on these accelerators."""
@@ -167,6 +177,7 @@ def _record_of(target: Target) -> dict[str, object]:
         "torch": target.torch,
         "toolkit": target.toolkit,
         "packages": target.requested_packages,
+        "overridden": target.overridden,
         "extensions": list(map(asdict, extensions)),
         "checks": list(map(asdict, target.checks)),
         "python": target.python,

@@ -18,6 +18,7 @@ MAX_VALUES = 100_000
 # What follows the last line break was cut off.
 _FACT_LINE = re.compile(b"^" + re.escape(FACT_MARK.encode()) + b"(.*)\n", re.MULTILINE)
 
+Precision = Literal["fp32", "fp16", "bf16"]
 T = TypeVar("T")
 F = TypeVar("F", bound="Fact")
 
@@ -240,7 +241,9 @@ class DeviceFacts(Fact):
     driver: str = ""
     count: int | None = None
     cards: Answer[list[Card]] = Answer()
-    computed: dict[str, Answer[dict[Literal["fp32", "fp16", "bf16"], float]]] = {}
+    computed: dict[str, Answer[dict[Precision, float]]] = {}
+    layers: dict[str, Answer[dict[Precision, dict[str, float]]]] = {}
+    """For each compared package, the error of its output and of each gradient, as a multiple of torch's own."""
     frameworks: Frameworks | None = None
     ending: Answer[Any] = Answer()
     """Stands for each answer that is missing."""

@@ -14,6 +14,7 @@ from opbake.verify.rules import (
     extension_checks,
     fabric,
     frameworks_check,
+    layer_checks,
     machine_code,
     on_cards,
     op_loading,
@@ -58,6 +59,7 @@ _EXTENSION_RULES: _Rules = (
     ("device-code", extension_checks.device_code),
     ("cpu-baseline", extension_checks.cpu_baseline),
 )
+_PACKAGE_RULES: _Rules = (("numerics", layer_checks.numerics),)
 _TRAINING_RULES: _Rules = (
     ("runtime-jit", runtime_jit.runtime_jit),
     ("packages", other_packages.packages),
@@ -80,8 +82,13 @@ def judge(evidence: Evidence) -> Verdict:
     shortfalls = list(_shortfalls(proof, evidence.expected.required))
     for extension in evidence.expected.extensions:
         own = _apply(_EXTENSION_RULES, extension.name, evidence, extension)
-        is_sound = own[0].status is not Status.SKIP and all(check.status is not Status.FAIL for check in own)
-        proof[extension.name] = Proof.LOADED if is_sound else Proof.NONE
+        own += _apply(_PACKAGE_RULES, extension.name, evidence, extension.name)
+        proof[extension.name] = _package_level(own, is_loaded=own[0].status is not Status.SKIP)
+        checks += own
+    for name in [name for name in layer_checks.to_compare(evidence) if name not in proof]:
+        own = _apply(_PACKAGE_RULES, name, evidence, name)
+        if own:
+            proof[name] = _package_level(own, is_loaded=other_packages.is_loaded(evidence, name))
         checks += own
     checks += _apply(_TRAINING_RULES, None, evidence)
     checks += config_checks.configs(evidence)
@@ -106,6 +113,16 @@ def _level(evidence: Evidence, op: Op, checks: list[Check]) -> Proof:
     if numerics is Status.PASS:
         return Proof.COMPUTED
     return Proof.VENDOR if evidence.uses_vendor_kernel(op) else Proof.LOADED
+
+
+def _package_level(checks: list[Check], *, is_loaded: bool) -> Proof:
+    statuses = {check.id: check.status for check in checks}
+    numerics = statuses.pop("numerics", None)
+    if Status.FAIL in statuses.values():
+        return Proof.NONE
+    if numerics is Status.PASS:
+        return Proof.COMPUTED
+    return Proof.LOADED if is_loaded else Proof.NONE
 
 
 def _shortfalls(proof: dict[str, Proof], required: Required) -> Iterator[Check]:

@@ -11,7 +11,6 @@ from opbake.host.apptainer import Apptainer
 from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
-from opbake.model.packages import name_of
 from opbake.verify.auto_values import fill_in
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts, FileParts
@@ -22,17 +21,11 @@ MAX_EXTENSION_BYTES = 4 << 30
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
-def _named_packages(expected: Expectation) -> dict[str, tuple[str, ...]]:
-    """List the packages that the matrix names, each with the modules that it is said to have."""
-    packages: dict[str, tuple[str, ...]] = {name_of(requirement): () for requirement in expected.packages or ()}
-    return packages | {extension.name: extension.imports for extension in expected.extensions}
-
-
 def probe(runner: Runner, expected: Expectation) -> Facts:
     """Gather every fact that needs no card."""
     # Only the probe's answer may tell which accelerator this is.
     ops = expected.ops_on(*ACCELERATORS.values())
-    packages, is_image = _named_packages(expected), isinstance(runner, ImageRunner)
+    packages, is_image = expected.named_packages, isinstance(runner, ImageRunner)
     request = ProbeRequest(
         seconds=probe_timeout(),
         accelerator=expected.accelerator.deepspeed_name if expected.accelerator else None,
@@ -57,7 +50,7 @@ def probe_start(runner: ImageRunner, expected: Expectation) -> StartFacts:
         # ENTRYPOINT [""] is how a Containerfile drops its base's entrypoint.
         entrypoint=image.entrypoint if any(image.entrypoint) else (),
         command=image.command if any(image.command) else (),
-        packages=tuple(_named_packages(expected)),
+        packages=tuple(expected.named_packages),
     )
 
     def ask(sandbox: Sandbox) -> StartFacts:

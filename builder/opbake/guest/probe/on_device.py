@@ -11,7 +11,7 @@ from typing import Any
 
 from .isolation import CannotRun, Facts, isolated
 from .prebuilt import builder_of, forbid_jit
-from .probe_requests import Device, DeviceRequest
+from .probe_requests import COMPARED_PACKAGES, Device, DeviceRequest
 
 
 def find_nodes(request: DeviceRequest) -> None:
@@ -29,7 +29,7 @@ def main(request: DeviceRequest) -> None:
     facts.tell("cards", cards)
     if cards["status"] == "ok" and (cards["value"] or not request.device.has_cards):
         for op in request.ops:
-            facts.tell("computed", op, ask(partial(_compare, op, request)))
+            facts.tell("layers" if op in COMPARED_PACKAGES else "computed", op, ask(partial(_compare, op, request)))
 
 
 def _nodes(device: Device) -> dict[str, Any]:
@@ -69,17 +69,19 @@ def _describe(module: Any, index: int) -> dict[str, Any]:
     return {"name": str(module.get_device_name(index)), **known}
 
 
-def _compare(op: str, request: DeviceRequest) -> dict[str, float]:
+def _compare(op: str, request: DeviceRequest) -> dict[str, Any]:
     torch = start_torch(request.device)
     forbid_jit()
     from deepspeed import get_accelerator
 
-    from . import fused, kernels
+    from . import fused, kernels, layers
 
     # What DeepSpeed says of a CPU is about its matrix products, which the ops do not use.
     dtypes = get_accelerator().supported_dtypes() if request.device.has_cards else kernels.DTYPES.values()
     usable = [name for name, dtype in kernels.DTYPES.items() if dtype in dtypes]
     torch.manual_seed(0)
+    if op in COMPARED_PACKAGES:
+        return layers.compare(op, request.device.name, usable)
     if op in fused.OPTIMIZERS:
         return fused.compare(op, request.device.name, usable)
     if op not in kernels.KERNELS:

@@ -5,6 +5,8 @@ from typing import Any, Dict, Optional, Tuple
 
 from ..protocol import Request
 
+COMPARED_PACKAGES = ("flash-attn", "causal-conv1d")
+
 
 @dataclass(frozen=True)
 class OpQuestion:
@@ -73,7 +75,7 @@ class Device:
 
 @dataclass(frozen=True)
 class DeviceRequest(Request):
-    """Examine the cards, and run these ops on the first one."""
+    """Examine the cards, and run these ops and compared packages on the first one."""
 
     device: Device
     seconds: int

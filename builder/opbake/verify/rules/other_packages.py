@@ -9,7 +9,7 @@ from opbake.model.extensions import KNOWN_EXTENSIONS
 from opbake.model.system_libraries import DRIVER_LIBRARY, packages_with
 from opbake.verify.facts import Examined, Packages
 from opbake.verify.observations import Evidence
-from opbake.verify.rules.conflicts import Conflict, conflicts, vendor_triton
+from opbake.verify.rules.conflicts import THE_MATRIX, Conflict, conflicts, vendor_triton
 
 _MOST_SHOWN = 5
 _LONGEST_ERROR = 300
@@ -50,6 +50,11 @@ def packages(evidence: Evidence) -> Finding:
 def _of_requirements(found: Packages, evidence: Evidence) -> Iterator[Finding]:
     asked, machine = evidence.expected.packages, evidence.facts.machine
     for conflict in conflicts(found.installed, asked or (), machine.python_full_version or machine.python_version):
+        is_overridden = conflict.name in evidence.expected.overridden
+        if is_overridden and conflict.requirer not in (THE_MATRIX, "torch", "deepspeed"):
+            message = f"{conflict}, because the project's [tool.uv] overrides that."
+            yield warned(message, "Remove the override when it is no longer needed.")
+            continue
         requirer = found.installed.get(conflict.requirer)
         was_in_base = requirer and requirer.inherited and (conflict.found is None or conflict.found.inherited)
         matters = conflict.requirer in ("torch", "deepspeed") or not (asked is None or was_in_base)
@@ -79,6 +84,11 @@ def _of_examined(found: Packages, evidence: Evidence) -> Iterator[Finding]:
             yield warned(finding.message, finding.fix or "")
         elif finding:
             yield finding
+
+
+def is_loaded(evidence: Evidence, name: str) -> bool:
+    examined = evidence.facts.examined.get(name)
+    return examined is not None and loading_fault(name, examined) is None
 
 
 def loading_fault(name: str, examined: Examined) -> Finding | None:
