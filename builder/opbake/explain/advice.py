@@ -45,7 +45,7 @@ CLUES = tuple(Signature(name, messages, "", "", Kind.CLUE) for name, messages in
 
 def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: bool) -> Occurrence:
     signature = finding.signature
-    hint = hint_for(finding.evidence, is_unknown=signature.id in ("python-exception", "error-line"))
+    hint = hint_for(finding.evidence)
     if signature.id == "python-exception" and is_alone:
         signature = FINAL_EXCEPTION
     elif signature.id == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:

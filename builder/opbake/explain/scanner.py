@@ -11,7 +11,7 @@ from opbake.explain.messages import Digest, Message
 from opbake.explain.recovery import last_recovery
 from opbake.explain.searches import ExceptionSearch, Hit, MessageSearch
 from opbake.explain.signature import Kind, Signature
-from opbake.explain.surroundings import surroundings
+from opbake.explain.surroundings import package_behind
 from opbake.explain.window import MARGIN, MAX_EVIDENCE, Place, Window, shown, windows
 
 #: Messages further apart than this many bytes are not taken for parts of one failure.
@@ -90,7 +90,7 @@ def _record(findings: dict[str, Occurrence], window: Window, hit: Hit) -> None:
     signature, offset = hit.signature, window.origin.offset + hit.start
     finding = findings.get(signature.id)
     if not finding or _is_superseded(finding, offset, findings.values()):
-        captured = surroundings(window.text, hit.start, hit.end) | _captured(hit)
+        captured = {"package": package_behind(window.text, hit.start, hit.end)} | _captured(hit)
         finding = Occurrence(signature, window.place(hit.start), _evidence(window, hit), captured, offset)
         findings[signature.id] = finding
     elif signature.kind is Kind.CLUE:

@@ -58,7 +58,7 @@ class Signature:
     id: str
     #: The tools' own words, in the notation of `opbake.explain.messages`.
     messages: tuple[str, ...]
-    #: This and `fix` may use each `{name}` that all the messages capture, and those of `opbake.explain.surroundings`.
+    #: This and `fix` may use each `{name}` that all the messages capture, and `{package}`.
     cause: str
     fix: str
     kind: Kind = Kind.CAUSE

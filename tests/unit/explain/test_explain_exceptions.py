@@ -193,18 +193,6 @@ def test_a_missing_compiler_is_not_blamed_on_an_op_that_was_built():
     assert "cpu_adam" not in cause.fix
 
 
-@pytest.mark.parametrize(
-    ("log", "compiler"),
-    [
-        ('a.cu(12): error: identifier "x" is undefined\n', "nvcc"),
-        ("[1/2] /opt/rocm/bin/hipcc -O3 a.hip\na.hip:3:4: error: no member\n", "ROCm's hipcc"),
-        ("[1/2] c++ -O3 a.cpp\na.cpp:3:4: error: no member\n", "The host's C++ compiler"),
-    ],
-)
-def test_a_compile_error_names_its_compiler(log, compiler):
-    assert causes(log)[0].cause.startswith(f"{compiler} rejected")
-
-
 @pytest.mark.parametrize(("accelerator", "expected"), [("cpu", "trainer-on-cpu"), ("cuda", "batch-size-mismatch")])
 def test_trainer_on_cpu_ranks_is_told_its_settings(accelerator, expected):
     error = "AssertionError: Check batch related parameters. train_batch_size is not equal to ... 2 != 2 * 1 * 2"

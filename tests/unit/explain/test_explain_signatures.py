@@ -16,7 +16,6 @@ from opbake.explain.messages import Digest, Message
 from opbake.explain.signature import Kind
 from opbake.explain.signatures import SIGNATURES
 from opbake.explain.signatures.tracebacks import FINAL_EXCEPTION
-from opbake.explain.surroundings import surroundings
 
 DATA = Path(__file__).with_name("data")
 IDS = [signature.id for signature in (*SIGNATURES, FINAL_EXCEPTION)]
@@ -100,7 +99,7 @@ def test_a_signature_is_well_formed(signature):
     used = {name for _, name, _, _ in Formatter().parse(signature.cause + signature.fix) if name}
     for notation in signature.messages:
         assert not notation.startswith("{"), "a message starts with literal text"
-        assert used <= {*Message(notation).pattern.groupindex, *surroundings(b"", 0, 0)}, notation
+        assert used <= {*Message(notation).pattern.groupindex, "package"}, notation
     assert signature.where or signature.kind not in (Kind.CAUSE, Kind.CATCHABLE)
     assert set(signature.explains) <= set(IDS) - {signature.id}
 

@@ -15,7 +15,8 @@ _CHECKED_OUT = re.compile(
     re.IGNORECASE,
 )
 _PYTHONS_OWN = re.compile(r"^<|/lib(?:64)?/python3[.\d]*/|/bin/[\w-]+$")
-_RAISES = re.compile(r"\b(?:raise|assert)\b")
+# A bare `raise` only passes on what another has raised.
+_RAISES = re.compile(r"\bassert\b|\braise(?! \w+\s*\n|\s*\n)\b")
 # Where the name to install is not the name to import.
 _DISTRIBUTIONS = {
     "cv2": "opencv-python-headless",

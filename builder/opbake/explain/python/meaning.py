@@ -27,11 +27,7 @@ _NEEDED = re.compile(
     r"requires the ([\w-]+) library|the package ([\w-]+)|([A-Za-z][\w-]+(?:,? ?[<>=!]=? ?\d[\w.]*\w)+)"
 )
 _FIELD = re.compile(r"\d+ validation errors? for (DeepSpeed\w+|\w+Config)\s*(\S*)")
-_QUOTED_NAME = re.compile(r"""[`'"<]((?:--)?[a-z][a-z0-9]*(?:[_.][a-z0-9]+)+)(?=[`'"=:> ])|(?<![\w-])(--[a-z][\w-]+)""")
-_CONFIG_KEY = re.compile(
-    r"(?:stage3|zero|offload|allgather|reduce|sub_group|overlap|train|gradient|communication)_\w+"
-    r"|\w+_(?:bucket_size|gradients)"
-)
+_SETTING = re.compile(r"--[a-z][\w-]+|\b[a-z][a-z0-9]*(?:_[a-z0-9.]*[a-z0-9])+|\b[a-z_]+\.[a-z_]+\(\)")
 _MAX_SETTINGS = 4
 _INSTRUCTION = re.compile(
     r"\b(?:[Pp]lease|Try|Use|Set|Run|Consider|Make sure|You (?:can(?!')|need|must|should)|pip3? install)\b"
@@ -128,41 +124,42 @@ def _unmet_requirement(exception: PythonException) -> Meaning | None:
 
 
 def _refusal(exception: PythonException) -> Meaning | None:
-    origin, settings = exception.origin, _settings_in(exception.message)
+    origin = exception.origin
     package = origin.package if origin else exception.module.partition(".")[0]
-    if package not in _FRAMEWORKS or not exception.message:
-        return None
-    # Without source lines, the type has to tell. torch's own errors also surface in a framework's frames.
-    has_source = origin is not None and origin.source.count("\n") > 1
-    by_type = exception.name.endswith(("ValueError", "NotImplementedError")) or bool(settings)
-    by_source = origin is not None and origin.raises and not re.search(r"\braise(?: \w+)?\s*\n", origin.source)
-    is_own_type = exception.name.endswith("AssertionError") or exception.module.startswith(package)
-    is_bug = exception.name.endswith(("AttributeError", "KeyError", "IndexError"))
-    is_deliberate = by_source if has_source else by_type
-    if is_bug or not (is_own_type or is_deliberate):
+    if package not in _FRAMEWORKS or not exception.message or not _is_deliberate(exception, package):
         return None
     values = {"framework": package, "advice": _instructions_in(exception.message)}
     if origin and re.search(r"/(?:launcher|commands)/", origin.path):
         return "launch-refused", values
+    settings = list(dict.fromkeys(_SETTING.findall(exception.message)))[:_MAX_SETTINGS]
     listed = ", ".join(f"`{setting}`" for setting in settings)
     about = f" The message is about {listed}." if settings else ""
-    return "framework-refused", values | {"about": about, "settings": listed or "what the message objects to"}
+    return "framework-refused", values | {"about": about, "settings": listed or "what it objects to"}
+
+
+def _is_deliberate(exception: PythonException, package: str) -> bool:
+    """Tell whether a package raised an exception itself. torch's own errors also surface in its frames."""
+    origin = exception.origin
+    if exception.name.endswith(("AttributeError", "KeyError", "IndexError")):
+        return False
+    if exception.name.endswith("AssertionError") or exception.module.startswith(package):
+        return True
+    if origin and origin.source.count("\n") > 1:
+        return origin.raises
+    return exception.name.endswith(("ValueError", "NotImplementedError"))
 
 
 def _unknown(exception: PythonException) -> Meaning:
-    callers = [f"`{package}`" for package in exception.packages if f"`{package}`" != _raiser(exception)]
     own = next((frame for frame in reversed(exception.frames) if frame.is_users), None)
-    steps = ["Read the message and the traceback above it."]
+    steps = [_instructions_in(exception.message) + "Read the message and the traceback above it."]
     if own:
         steps.append(f"Start at line {own.line} of `{own.path}`, the last frame in your own code.")
     if exception.origin and exception.origin.package:
-        upgrades = ", or ".join(f"upgrade {package}" for package in (_raiser(exception), *callers[:1]))
-        steps.append(f"If the call is right, {upgrades}. If it began with an upgrade, pin the older release.")
+        steps.append(f"If the call is right, upgrade {_raiser(exception)}.")
     return "python-exception", {
         "type": exception.name,
         "place": f" in {_raiser(exception)}" if exception.origin else "",
-        "callers": f", under {' and '.join(callers[:2])}" if callers else "",
-        "step": _instructions_in(exception.message) + " ".join(steps),
+        "step": " ".join(steps),
     }
 
 
@@ -170,14 +167,6 @@ def _raiser(exception: PythonException) -> str:
     if not exception.origin:
         return "a package"
     return f"`{exception.origin.package}`" if exception.origin.package else "your own code"
-
-
-def _settings_in(message: str) -> list[str]:
-    words = re.findall(r"[a-z]\w*_\w+", message)
-    named = [word for word in words if _CONFIG_KEY.fullmatch(word)]
-    named += [quoted or flag for quoted, flag in _QUOTED_NAME.findall(message)]
-    named += re.findall(r"\b[a-z_]+\.[a-z_]+\(\)", message)
-    return list(dict.fromkeys(named))[:_MAX_SETTINGS]
 
 
 def _instructions_in(message: str) -> str:

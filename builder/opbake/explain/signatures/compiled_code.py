@@ -8,8 +8,7 @@ SIGNATURES = (
         "op-version-mismatch",
         ("version mismatch! DeepSpeed ops were compiled and installed",),
         "DeepSpeed's ops were precompiled for another torch, CUDA or HIP version than the one now installed.",
-        "Go back to the version that the message gives for the install, or rebuild DeepSpeed against this torch. "
-        "Pin torch, so that a later `pip install` cannot replace it.",
+        "Go back to the torch that the message gives for the install, or rebuild DeepSpeed against this torch.",
     ),
     in_image(
         "torch-abi-mismatch",
@@ -23,10 +22,8 @@ SIGNATURES = (
             "were compiled with different CUDA {:(?:major )?}versions",
         ),
         "The compiled code of {package} was built for a different torch than the one that is installed.",
-        "Reinstall {package} in the release that matches this torch, or rebuild it (`pip install --force-reinstall "
-        "--no-deps --no-cache-dir --no-build-isolation --no-binary NAME NAME`), and delete old JIT builds in "
-        "`~/.cache/torch_extensions`. opbake compiles what is under `extensions:` for the image's torch, and the "
-        "`packages` check catches a mismatch.",
+        "Reinstall {package} in the release that matches this torch, or rebuild it with `--no-build-isolation "
+        "--no-cache-dir`. In an opbake matrix, put it under `extensions:`.",
         unless_after=IN_A_WARNING,
     ),
     in_image(
@@ -37,14 +34,13 @@ SIGNATURES = (
         ),
         "`{symbol}` is missing because a CUDA library from another release was loaded instead of torch's own.",
         "Take other CUDA and NCCL folders out of LD_LIBRARY_PATH and LD_PRELOAD, and reinstall torch so that its "
-        "`nvidia-*` wheels have the versions it pins. `LD_DEBUG=libs` shows which file is loaded.",
+        "`nvidia-nccl` and other `nvidia-*` wheels are those it pins. `LD_DEBUG=libs` shows which file is loaded.",
         unless_after=IN_A_WARNING,
     ),
     in_image(
         "undefined-symbol",
         (r"undefined symbol: {symbol:\w{1,200}}",),
-        "A library needs `{symbol}`, which no loaded library has: it was built against other versions, or not "
-        "linked with a library that it uses.",
+        "A library needs `{symbol}`, which no loaded library has.",
         "Run `ldd -r` on the file that the line names, then rebuild or reinstall {package} in this environment.",
         catch_all=True,
         unless_after=IN_A_WARNING,
@@ -69,8 +65,7 @@ SIGNATURES = (
         "numpy-1-module",
         ("A module that was compiled using NumPy 1.x",),
         "A package was compiled for NumPy 1, and NumPy 2 is installed.",
-        "Install `numpy<2`, or upgrade the package that the traceback imports to a release for NumPy 2. The "
-        "`packages` check of `opbake verify` catches this.",
+        "Install `numpy<2`, or upgrade the package that the traceback imports to a release for NumPy 2.",
         kind=Kind.WARNING,
         explains=("numpy-abi-mismatch",),
     ),
@@ -85,8 +80,7 @@ SIGNATURES = (
             "cannot import name 'BUFSIZE' from 'numpy'",
         ),
         "NumPy is absent, or a package was built for another major version of it.",
-        "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages. The `packages` check of "
-        "`opbake verify` catches this.",
+        "Install `numpy<2` beside packages from before NumPy 2, or upgrade those packages.",
         kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
@@ -98,35 +92,29 @@ SIGNATURES = (
             "module 'torch.{:library|compiler|amp}' has no attribute",
         ),
         "This is version skew: {package} uses a part of torch that the installed version does not have.",
-        "Upgrade {package}, or install the torch that it was released for. If that part of torch is new, upgrade "
-        "torch.",
+        "Upgrade {package}, or install the torch that it was released for.",
         unless_after=IN_A_WARNING,
     ),
     in_image(
         "binding-mismatch",
         ("(): incompatible function arguments",),
-        "The Python code of {package} called a compiled function with arguments that it does not take. The two are "
-        "often from different releases.",
-        "Rebuild or reinstall {package} and its compiled extension together, and delete old JIT builds in "
-        "`~/.cache/torch_extensions`. If they match, check the types of the arguments.",
+        "The Python code of {package} called a compiled function with arguments that it does not take.",
+        "Check the types of the arguments. If they are right, rebuild or reinstall {package} and its extension.",
         kind=Kind.CATCHABLE,
     ),
     in_image(
         "system-library-missing",
         (r"Error: lib{library:(?:GL|glib-2\.0|gthread-2\.0|xcb|X11|Xext|SM)\.so[.\d]*}: cannot open shared object",),
         "The loader finds no `lib{library}`, a desktop library that OpenCV's default wheel links to.",
-        "Install `opencv-python-headless` instead, or add `libgl1`, `libglib2.0-0` and `libxcb1` (under `system:` in "
-        "an opbake matrix). The `packages` check catches this.",
+        "Install `opencv-python-headless` instead, or add `libgl1`, `libglib2.0-0` and `libxcb1` under `system:`.",
         unless_after=IN_A_WARNING,
     ),
     in_image(
         "missing-shared-library",
         (r"lib{library:[\w.+-]{1,80}}: cannot open shared object file",),
-        "The loader finds no `lib{library}`, which {package} needs. If that is a CUDA, ROCm or torch library, the "
-        "package was built for another version than the one installed.",
-        "If another version of the library is here, reinstall or rebuild {package} for that version. Otherwise "
-        "install the library (under `system:` in an opbake matrix), or add its folder to LD_LIBRARY_PATH. The "
-        "`packages` check catches this.",
+        "The loader finds no `lib{library}`, which {package} needs.",
+        "If another version of the library is here, reinstall or rebuild {package} for that version. Otherwise install "
+        "the library (under `system:` in an opbake matrix), or add its folder to LD_LIBRARY_PATH.",
         catch_all=True,
         only_after=r"Error: |shared libraries: |traceback\):\s.{0,80}",
         unless_after=IN_A_WARNING,
@@ -140,8 +128,7 @@ SIGNATURES = (
             "CUDNN_STATUS_SUBLIBRARY_{:VERSION_MISMATCH|LOADING_FAILED}",
         ),
         "The cuDNN that was loaded is incomplete, or is not the version that torch was built with.",
-        "Take other CUDA and cuDNN folders out of LD_LIBRARY_PATH, and reinstall the `nvidia-cudnn` wheel that torch "
-        "pins.",
+        "Take other cuDNN folders out of LD_LIBRARY_PATH, and reinstall the `nvidia-cudnn` wheel that torch pins.",
         explains=("missing-shared-library", "cuda-library-mismatch", "undefined-symbol"),
         unless_after=IN_A_WARNING,
     ),
@@ -149,8 +136,7 @@ SIGNATURES = (
         "openmp-conflict",
         ("OMP: Error #15", "MKL_THREADING_LAYER=INTEL is incompatible", "cannot allocate memory in static TLS block"),
         "Two packages bring OpenMP runtimes that conflict, or one was loaded too late.",
-        "Install torch and NumPy from one source, not from both conda and pip. As a workaround, set "
-        "`MKL_THREADING_LAYER=GNU`, or put the library that the line names in LD_PRELOAD.",
+        "Install torch and NumPy from one source, not both conda and pip, or put that library in LD_PRELOAD.",
         unless_after=IN_A_WARNING,
     ),
     in_image(

@@ -29,8 +29,7 @@ SIGNATURES = (
             *program_not_found("cicc", "ptxas"),
         ),
         "The CUDA toolkit is incomplete, or its compiler, assembler and headers are from different releases.",
-        "Install all its parts in one version, and take other toolkits off PATH and CPATH. "
-        "`opbake doctor` lists the toolkits here.",
+        "Install all its parts in one version, and take other toolkits off PATH and CPATH.",
     ),
     in_image(
         "unsupported-arch",
@@ -72,8 +71,7 @@ SIGNATURES = (
             'exception specification is incompatible with that of previous function "{:cospi|sinpi|rsqrt}',
         ),
         "The host compiler, or its C library, is newer than this CUDA toolkit supports.",
-        "Install an older gcc and g++ as nvcc's host compiler and set CC and CXX to them, or move to a newer CUDA "
-        "toolkit.",
+        "Install an older gcc and g++ as nvcc's host compiler and set CC and CXX to them, or use a newer toolkit.",
     ),
     in_image(
         "compiler-too-old",
@@ -109,8 +107,7 @@ SIGNATURES = (
             f"{_KILLED_IN_A_BUILD}/bin/nvcc ",
         ),
         "The compiler ran out of memory, or was killed, which the kernel does when memory runs out.",
-        "Run fewer compilers at once (`MAX_JOBS=2`, `DS_NVCC_THREADS=1`; each can take 3 GiB), or give the "
-        "machine or container more memory.",
+        "Run fewer compilers at once (`MAX_JOBS=2`; each can take 3 GiB), or give the build more memory.",
         explains=("killed", "host-out-of-memory"),
     ),
     in_image(
@@ -120,10 +117,8 @@ SIGNATURES = (
             "nvcc fatal : Unknown option '{:-{0,2}(?:generate-dependencies-with-compile|threads)}",
             r"is only supported on CUDA {:[\d.]+} and above",
         ),
-        "The nvcc that was found is from a CUDA toolkit that is too old for this build. The host's gcc is not at "
-        "fault.",
-        "Run `nvcc --version`; a distribution's `/usr/bin/nvcc` is often old. Install a newer CUDA toolkit that "
-        "matches `torch.version.cuda`, and set CUDA_HOME to it. `opbake doctor` lists the toolkits here.",
+        "The nvcc that was found is from a CUDA toolkit that is too old for this build.",
+        "Install a CUDA toolkit that matches `torch.version.cuda`, and set CUDA_HOME to it.",
     ),
     in_image(
         "compiler-option-rejected",
@@ -131,10 +126,8 @@ SIGNATURES = (
             ": error: {:unrecognized command.line option|unknown argument:|unsupported option}",
             "nvcc fatal : Unknown option",
         ),
-        "{compiler} does not know an option that the build passes to it. The option is for another compiler, or for "
-        "another version of this one.",
-        "Check that CC, CXX and CUDA_HOME name the compilers that you mean, and that CFLAGS has nothing meant for "
-        "another. Then use a newer compiler, or a release of the package that supports this one.",
+        "The compiler does not know an option that the build passes to it.",
+        "Check that CC, CXX and CUDA_HOME name the compilers that you mean, and what CFLAGS holds.",
         kind=Kind.CATCHABLE,
         explains=("build-failed",),
         catch_all=True,
@@ -144,8 +137,7 @@ SIGNATURES = (
         ("The mask must be a 64-bit integer",),
         "A kernel written for CUDA's 32-lane warps passes a 32-bit lane mask, and HIP requires a 64-bit one because "
         "an AMD wavefront can have 64 lanes.",
-        "Use a release or fork of the package that supports this ROCm, or make the masks of its `__shfl_sync` and "
-        "`__ballot_sync` calls 64-bit.",
+        "Use a release of the package that supports this ROCm, or make the masks of its `__shfl_sync` calls 64-bit.",
     ),
     in_image(
         "cuda-only-source",

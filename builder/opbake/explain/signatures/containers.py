@@ -8,24 +8,20 @@ SIGNATURES = (
         "hook-no-driver",
         ("nvidia-container-cli: initialization error: {:(?!nvml error: driver/library)}",),
         "NVIDIA's container hook cannot reach the driver on the host.",
-        "Check that `nvidia-smi` works on the host, and load or reinstall the driver if it does not. With Docker from "
-        "Snap or Docker Desktop on Linux, use Docker Engine instead.",
+        "Check that `nvidia-smi` works on the host, and load or reinstall the driver if it does not.",
     ),
     in_image(
         "driver-in-image",
         ("nvidia-container-cli: mount error: {...}{:file creation failed|file exists}",),
-        "NVIDIA's container hook could not mount the driver's files. Usually the image already has its own copy of "
-        "them.",
-        "Remove `libnvidia-*` and `libcuda.so*` from the image, and do not build or commit images with the NVIDIA "
-        "runtime.",
+        "NVIDIA's container hook could not mount the driver's files, as when the image has its own copy.",
+        "Remove `libnvidia-*` and `libcuda.so*` from the image, and do not build with the NVIDIA runtime.",
         unless_before=r"[^\n]{0,200}read-only",
     ),
     on_host(
         "hook-failed",
         (r"nvidia-container-cli: {:\w+} error", r"nvidia-container-cli.real: {:\w+} error"),
         "NVIDIA's container hook failed before the container started, for the reason on this line.",
-        "Run `nvidia-container-cli -k -d /dev/tty info` on the host. Check the devices in `--gpus` or "
-        "NVIDIA_VISIBLE_DEVICES, and upgrade the NVIDIA Container Toolkit. Rootless engines need `no-cgroups = true`.",
+        "Run `nvidia-container-cli -k -d /dev/tty info` on the host, and check the devices in `--gpus`.",
         kind=Kind.SYMPTOM,
         catch_all=True,
     ),

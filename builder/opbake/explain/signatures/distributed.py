@@ -54,8 +54,7 @@ SIGNATURES = (
     at_launch(
         "no-route",
         ("onnect{...}{:No route to host|Network is unreachable}",),
-        "This node has no route to the address that another node offered. NCCL or Gloo may have chosen the wrong "
-        "network interface.",
+        "This node has no route to the address that another node offered.",
         "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the interface on which the nodes reach each other, and "
         "check the firewall between them.",
         explains=("nccl-error", "network-fault"),
@@ -78,8 +77,7 @@ SIGNATURES = (
             "series doesn't support faster communication broadband via P2P",
         ),
         "These GPUs cannot reach each other's memory directly.",
-        "Set `NCCL_P2P_DISABLE=1`, and `NCCL_IB_DISABLE=1` if there is no InfiniBand. In a virtual machine, check the "
-        "host's IOMMU and ACS settings.",
+        "Set `NCCL_P2P_DISABLE=1`. In a virtual machine, check the host's IOMMU and ACS settings.",
         explains=("nccl-error", "nccl-device-call"),
     ),
     in_config(
@@ -102,8 +100,7 @@ SIGNATURES = (
         ),
         "Not all ranks met at the start: one never started, died early, or cannot reach the first node.",
         "Read the first lines of every node's log. Compare the world size with the ranks started, and connect to "
-        "MASTER_ADDR and MASTER_PORT from another node: a firewall or `/etc/hosts` can be in the way. If a rank is "
-        "only slow to start, raise the timeout.",
+        "MASTER_ADDR and MASTER_PORT from another node.",
         kind=Kind.SYMPTOM,
     ),
     Signature(
@@ -119,10 +116,8 @@ SIGNATURES = (
         ),
         "A collective waited for a rank until its time-out. The watchdog is only the messenger: that rank may be dead, "
         "slow, in another collective, or cut off.",
-        "Find the rank that did not report this, and read its log or stack (`py-spy dump`). "
-        "If it is only slow, as when it prepares data or saves, raise the timeout (`ddp_timeout` in Trainer). Every "
-        "rank must run the same steps. If the first collective hangs, try `NCCL_P2P_DISABLE=1`. "
-        "`TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
+        "Find the rank that did not report this, and read its log or stack (`py-spy dump`). If it is only slow, raise "
+        "the timeout. `TORCH_DISTRIBUTED_DEBUG=DETAIL` finds ranks that diverge, `NCCL_DEBUG=INFO` the network, and "
         "`opbake verify IMAGE --device --soak 10m --ranks N` shows whether the image and host are sound.",
         kind=Kind.SYMPTOM,
     ),
@@ -154,8 +149,7 @@ SIGNATURES = (
         ),
         "A call that NCCL or RCCL made to the GPU's runtime failed.",
         "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. For `hipIpc`, "
-        "set `HSA_ENABLE_IPC_MODE_LEGACY=0`. If that helps, or `opbake verify IMAGE --device --soak 10m --ranks N` "
-        "fails too, suspect the host's driver or its set-up.",
+        "set `HSA_ENABLE_IPC_MODE_LEGACY=0`. If that helps, suspect the host's driver or its set-up.",
         kind=Kind.ERROR,
         explains=("nccl-error",),
         catch_all=True,
@@ -164,8 +158,7 @@ SIGNATURES = (
         "infiniband-failed",
         (r"Call to ibv_{:\w+} failed",),
         "NCCL could not set up an InfiniBand or RoCE connection.",
-        "Check the ports with `ibstat`, then NCCL_IB_HCA and NCCL_IB_GID_INDEX. A container needs `/dev/infiniband` "
-        "and `--ulimit memlock=-1`. `NCCL_IB_DISABLE=1` falls back on TCP.",
+        "Check the ports with `ibstat`, then NCCL_IB_HCA and NCCL_IB_GID_INDEX. A container needs `/dev/infiniband`.",
         kind=Kind.ERROR,
         explains=("nccl-error",),
         catch_all=True,
@@ -199,9 +192,7 @@ SIGNATURES = (
             "ncclInvalid{:Usage|Argument}: ",
         ),
         "NCCL or RCCL failed, and gave torch only the class of the error.",
-        "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` line has the reason. In a container, check "
-        "`df -h /dev/shm` first. Between nodes, set NCCL_SOCKET_IFNAME or try `NCCL_IB_DISABLE=1`; on one node, try "
-        "`NCCL_P2P_DISABLE=1`.",
+        "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` has the reason. In a container, check `/dev/shm`.",
         kind=Kind.ECHO,
         unless_before=r"[^\n]{0,200}remote process exited",
     ),
@@ -220,9 +211,7 @@ SIGNATURES = (
         "nccl-warning",
         (f"NCCL WARN {{:(?!{_ROUTINE_WARNINGS}){IN_LINE}{{1,30}}}}",),
         "NCCL or RCCL reported the problem on this line.",
-        "Run again with `NCCL_DEBUG=INFO`. Between nodes, check NCCL_SOCKET_IFNAME and NCCL_IB_HCA, or try "
-        "`NCCL_IB_DISABLE=1`; on one node, try `NCCL_P2P_DISABLE=1`. Use the same NCCL on every node, and upgrade it "
-        "if the error is internal.",
+        "Run again with `NCCL_DEBUG=INFO`, and read the lines before it. If the error is internal, upgrade NCCL.",
         kind=Kind.WARNING,
         explains=("nccl-error",),
         catch_all=True,

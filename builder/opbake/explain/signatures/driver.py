@@ -27,8 +27,7 @@ SIGNATURES = (
             "forward compatibility was attempted on non supported HW",
         ),
         "NVIDIA's kernel module and its libraries are from different driver versions.",
-        "After a driver upgrade, reboot the host. In a container, take `/usr/local/cuda/compat` off the library "
-        "path, and install no driver packages in the image.",
+        "After a driver upgrade, reboot the host. In a container, take `/usr/local/cuda/compat` off the library path.",
         explains=("no-device", *AFTER_A_DEVICE_ERROR),
     ),
     on_host(
@@ -60,8 +59,7 @@ SIGNATURES = (
         "device-busy",
         ("CUDA-capable device{...}are busy or unavailable",),
         "The GPU refused a new context.",
-        "See in `nvidia-smi` whether another process holds it in exclusive mode. If none does, look for Xid errors "
-        "in the host's `dmesg`.",
+        "See in `nvidia-smi` whether another process holds it in exclusive mode, and read the host's `dmesg`.",
         kind=Kind.FAULT,
     ),
     on_host(

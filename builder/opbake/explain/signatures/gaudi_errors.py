@@ -10,10 +10,8 @@ SIGNATURES = (
             "has been validated for SynapseAI {...} but the driver version is",
             "has been validated for SynapseAI {...} but habana-{:frameworks|torch-plugin}",
         ),
-        "The Gaudi software and the driver or bridge under it are from different releases, which is the likely reason "
-        "that the device failed.",
-        "Use the image, optimum-habana and DeepSpeed for the release that `hl-smi` shows on the host, or change the "
-        "host's driver to match.",
+        "The Gaudi software and the driver or bridge under it are from different releases.",
+        "Use the image, optimum-habana and DeepSpeed for the release that `hl-smi` shows on the host.",
         kind=Kind.WARNING,
         explains=("gaudi-device-acquire", "gaudi-error", "segmentation-fault"),
     ),
@@ -69,8 +67,7 @@ SIGNATURES = (
         "gaudi-critical-error",
         ("Synapse detected a device critical error", "DFA detected, see separate file"),
         "The Gaudi runtime found an error from which the card cannot recover, and killed the process.",
-        "Read `dfa_log.txt` under HABANA_LOGS, and the host's `dmesg`. If it is always the same card, test that card "
-        "with `hl_qual`.",
+        "Read `dfa_log.txt` under HABANA_LOGS, and the host's `dmesg`. Test the card with `hl_qual`.",
         kind=Kind.FAULT,
         explains=("gaudi-error", "killed"),
     ),

@@ -35,9 +35,8 @@ SIGNATURES = (
             "CUDA_ERROR_NO_BINARY_FOR_GPU",
         ),
         "The op or torch holds no device code for this GPU's architecture.",
-        "Rebuild with every card in TORCH_CUDA_ARCH_LIST, or under `archs` in the matrix (PYTORCH_ROCM_ARCH on "
-        "ROCm). If it is torch that lacks the code, install a torch built for this card: new cards need a newer CUDA. "
-        "`opbake verify IMAGE --arch ARCH` shows which library it is.",
+        "Rebuild with every card in TORCH_CUDA_ARCH_LIST, or under `archs` in the matrix. If it is torch that lacks "
+        "the code, install a torch built for this card. `opbake verify IMAGE --arch ARCH` shows which library it is.",
         explains=AFTER_A_DEVICE_ERROR,
     ),
     in_image(
@@ -83,8 +82,7 @@ SIGNATURES = (
         ),
         "The device ran out of memory.",
         "Lower the micro batch size or the sequence length, use gradient checkpointing, or move to a higher ZeRO stage "
-        "or to offload. Check that no other process holds the card. If much is reserved but unallocated, set "
-        "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.",
+        "or to offload. Check that no other process holds the card.",
         explains=AFTER_A_DEVICE_ERROR,
         unless_after=r"(?:\b[Ii]f|to avoid|in case of|to prevent) [^\n.:]{0,40}",
         # A search for the largest batch runs out of memory on purpose.
@@ -98,8 +96,7 @@ SIGNATURES = (
         ),
         "A kernel's own assertion failed. Most often an index is out of range: a token id beyond the embedding, or a "
         "label beyond the classes.",
-        "The `Assertion` line names the kernel. Run the same batch on the CPU, or with `CUDA_LAUNCH_BLOCKING=1`, "
-        "to get the Python line.",
+        "The `Assertion` line names the kernel. `CUDA_LAUNCH_BLOCKING=1` gives the Python line.",
         kind=Kind.FAULT,
         explains=AFTER_A_DEVICE_ERROR,
     ),
@@ -115,8 +112,7 @@ SIGNATURES = (
         "A GPU kernel faulted, as when it touches memory that is not its own. The error surfaces in a later call, so "
         "the stack may mislead; the NCCL watchdog, if it reports this, is only the messenger.",
         "Run `opbake verify IMAGE --device --soak 10m --ranks N` on this host. If that fails too, suspect the image, "
-        "driver or card (see `dmesg` for Xid errors). If it passes, find the kernel in your job with "
-        "`compute-sanitizer`; old fused optimizers overflow on tensors of 2^31 elements or more.",
+        "driver or card (see `dmesg` for Xid errors). If it passes, find the kernel with `compute-sanitizer`.",
         kind=Kind.FAULT,
         explains=AFTER_A_DEVICE_ERROR,
     ),
@@ -128,9 +124,7 @@ SIGNATURES = (
             "RuntimeError: miopenStatus",
         ),
         "A GPU math library failed. They also do when memory is short or an earlier kernel faulted.",
-        "Run again with a smaller batch, then with `CUDA_LAUNCH_BLOCKING=1`. If neither changes it, take other CUDA "
-        "folders out of LD_LIBRARY_PATH, and reinstall torch with its own cuBLAS and cuDNN. For MIOpen, point "
-        "MIOPEN_USER_DB_PATH at an empty, writable folder.",
+        "Run again with a smaller batch, then with `CUDA_LAUNCH_BLOCKING=1`, to tell the two apart.",
         kind=Kind.SYMPTOM,
         unless_after=IN_A_WARNING,
     ),
@@ -144,8 +138,7 @@ SIGNATURES = (
         ),
         "The GPU runtime reported an error.",
         "Run `opbake verify IMAGE --device` on this host, to see whether the image and the host's driver work "
-        "together. `CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) makes the stack point at the failing "
-        "call.",
+        "together. `CUDA_LAUNCH_BLOCKING=1` (`AMD_SERIALIZE_KERNEL=3` on ROCm) shows the failing call.",
         kind=Kind.SYMPTOM,
         catch_all=True,
         unless_after=IN_A_WARNING,

@@ -53,8 +53,7 @@ SIGNATURES = (
         "python-unsupported",
         ("requires a different Python:", "is not a supported wheel on this platform"),
         "The package or wheel is for another Python version or platform.",
-        "Use a release or wheel for this Python (`pip debug --verbose` lists the tags that it accepts), or another "
-        "Python.",
+        "Use a release or wheel for this Python, or another Python. `pip debug --verbose` lists its tags.",
     ),
     in_image(
         "environment-managed",
@@ -77,8 +76,7 @@ SIGNATURES = (
             "Cannot find CMake executable",
         ),
         "A package is being built from source, and the tool that this line names is missing.",
-        "Install the tool (under `build_system:` in an opbake matrix), or pick a release that has a wheel for this "
-        "Python.",
+        "Install the tool (under `build_system:` in an opbake matrix), or pick a release that has a wheel.",
     ),
     in_image(
         "cmake-package-missing",
@@ -120,8 +118,7 @@ SIGNATURES = (
         "download-failed",
         ("error: Failed to {:fetch|download}", "E: Failed to fetch", "error: Request failed after"),
         "A download failed.",
-        "Fetch that address from the same machine with `curl -v`, to tell a proxy, a certificate and a missing file "
-        "apart.",
+        "Fetch that address from the same machine with `curl -v`, which shows where it fails.",
         kind=Kind.SYMPTOM,
     ),
     on_host(
@@ -133,10 +130,8 @@ SIGNATURES = (
     in_image(
         "compile-error",
         (": error: ", ": fatal error: ", r": error {:C\d+|#[\w-]+}: ", ": internal compiler error: "),
-        "{compiler} rejected the source.",
-        "Start from this first error. If it is in the headers of torch, CUDA or ROCm, the package was probably "
-        "written for other versions of them: upgrade the package, or use the older torch, toolkit and gcc that it was "
-        "released with.",
+        "The compiler rejected the source.",
+        "Start from this first error. Check which torch, toolkit and gcc the package supports.",
         kind=Kind.SYMPTOM,
         explains=("build-failed", "jit-library-missing"),
         catch_all=True,
@@ -148,8 +143,7 @@ SIGNATURES = (
         "link-error",
         (": undefined reference to `",),
         "The linker found no definition of a symbol.",
-        "Find the library that should define it, and check that it is on the link line and from the same toolchain. "
-        "Conda's `compiler_compat/ld` often cannot link the system's libraries.",
+        "Find the library that should define it, and check that it is on the link line and from the same toolchain.",
         kind=Kind.ERROR,
         explains=("build-failed", "jit-library-missing"),
         unless_after=r"libcufile\.so[.\d]*|\btest\.c:\(\S+\)",

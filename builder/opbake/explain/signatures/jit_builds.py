@@ -70,8 +70,7 @@ SIGNATURES = (
         "triton-no-driver",
         ("0 active drivers ([])",),
         "Triton was asked for a GPU in a process that sees none. Some DeepSpeed and Triton versions do that on import.",
-        "Give the process a GPU, or import DeepSpeed only on workers that have one. Otherwise upgrade DeepSpeed, or "
-        "uninstall `triton` where it is not used.",
+        "Give the process a GPU, or upgrade DeepSpeed, or uninstall `triton` where it is not used.",
     ),
     at_launch(
         "triton-no-libcuda",
@@ -83,9 +82,8 @@ SIGNATURES = (
     in_config(
         "triton-kernel-too-large",
         ("out of resource: shared memory, Required",),
-        "A Triton kernel needs more shared memory than this GPU has. It was tuned for another card.",
-        "Lower its block sizes or `num_stages`, upgrade the package that has the kernel, or use another "
-        "implementation.",
+        "A Triton kernel needs more shared memory than this GPU has.",
+        "Lower its block sizes or `num_stages`, or use another implementation.",
     ),
     in_image(
         "triton-build-failed",
@@ -99,8 +97,7 @@ SIGNATURES = (
         "cache-corrupt",
         ("Stale file handle", "torch_extensions/{...}.so: {:file too short|invalid ELF header}"),
         "A file changed while it was being read, as when several nodes share one JIT cache on a network file system.",
-        "Point TRITON_CACHE_DIR and TORCH_EXTENSIONS_DIR at a disk that is local to each node, and delete the old "
-        "caches. If the file is not in a cache, check the mount.",
+        "If the file is in a cache, point TRITON_CACHE_DIR and TORCH_EXTENSIONS_DIR at each node's local disk.",
         unless_after=IGNORED,
     ),
 )

@@ -28,8 +28,7 @@ SIGNATURES = (
         (r"launcher '{:\w+}' not installed", *program_not_found("pdsh", "ssh", "mpirun", "numactl")),
         "The launcher needs a program that is not installed: pdsh and ssh for several nodes, or the one that this "
         "line names.",
-        "Install it on every node (`pdsh`, `openssh-client` or `numactl` under `system:` in an opbake matrix), or "
-        "start each node yourself with `--no_ssh`.",
+        "Install it on every node (under `system:` in an opbake matrix), or start each node with `--no_ssh`.",
     ),
     at_launch(
         "pdsh-failed",
@@ -40,8 +39,7 @@ SIGNATURES = (
             "pdsh@{...}no modules found",
         ),
         "pdsh could not start the command on a node. By default it may use rsh instead of ssh.",
-        "Set `PDSH_RCMD_TYPE=ssh`, and try `pdsh -w HOST true`. If it calls its module path insecure, make root the "
-        "owner of the folder that it names.",
+        "Set `PDSH_RCMD_TYPE=ssh`, and try `pdsh -w HOST true`. Root must own the folder of pdsh's modules.",
         kind=Kind.CATCHABLE,
     ),
     at_launch(
@@ -53,8 +51,7 @@ SIGNATURES = (
             "no extra nodes available via hostfile",
         ),
         "The hostfile is malformed, or does not have the hosts and slots that the launcher's options ask for.",
-        "Write one `HOST slots=N` line for each node, and choose GPUs with `--include HOST:0,1`, without "
-        "CUDA_VISIBLE_DEVICES.",
+        "Write one `HOST slots=N` line for each node, and choose GPUs with `--include HOST:0,1`.",
     ),
     at_launch(
         "local-rank-argument",
@@ -77,8 +74,7 @@ SIGNATURES = (
             "Some {:specified arguments|keys} are not used by the HfArgumentParser",
         ),
         "The program's argument parser rejected its command line.",
-        "Compare the arguments with its `--help`. The launcher's options go before the script's name, and the "
-        "script's after it. A new release of transformers may have renamed an argument.",
+        "Compare the arguments with its `--help`. The launcher's options go before the script's name.",
         catch_all=True,
     ),
     at_launch(
@@ -91,8 +87,7 @@ SIGNATURES = (
             "DeepSpeed backend not set, please initialize it",
         ),
         "Distributed training is not set up: no launcher set the rank variables, or the script did not initialize it.",
-        "Start the script with `deepspeed`, `torchrun` or `accelerate launch`, and call "
-        "`deepspeed.init_distributed()` before any collective.",
+        "Launch with `deepspeed`, `torchrun` or `accelerate launch`, and call `deepspeed.init_distributed()` first.",
         kind=Kind.CATCHABLE,
     ),
     at_launch(
@@ -100,8 +95,7 @@ SIGNATURES = (
         ("Error: No module named 'mpi4py'",),
         "mpi4py is not installed. DeepSpeed imports it when no launcher has set RANK, WORLD_SIZE and the other rank "
         "variables.",
-        "Start the script with the `deepspeed` launcher, `torchrun` or `accelerate launch`. Install mpi4py and an MPI "
-        "library only if you launch with `mpirun`.",
+        "Launch with `deepspeed`, `torchrun` or `accelerate launch`. Install mpi4py only if you use `mpirun`.",
         kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
@@ -114,8 +108,7 @@ SIGNATURES = (
             "An error occurred in MPI_Init",
         ),
         "MPI could not start the ranks, for the reason on this line.",
-        "Try `mpirun -np N hostname` with the same hosts. As root, add `--allow-run-as-root`; for more ranks than "
-        "cores, give `slots=N` in the hostfile. The `deepspeed` launcher and `torchrun` need no MPI.",
+        "Try `mpirun -np N hostname` with the same hosts. The `deepspeed` launcher and `torchrun` need no MPI.",
     ),
     at_launch(
         "script-not-found",
@@ -136,8 +129,7 @@ SIGNATURES = (
             r"sh: {:\d+}: {...}: not found",
         ),
         "The shell found no program of that name.",
-        "Install it on every node, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from "
-        "`.deepspeed_env`.",
+        "Install it, or put the virtualenv's `bin` on PATH. Over ssh, other nodes get PATH from `.deepspeed_env`.",
         kind=Kind.ERROR_LINE,
         catch_all=True,
     ),

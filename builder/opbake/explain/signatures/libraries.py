@@ -13,8 +13,7 @@ SIGNATURES = (
             "CUDA SETUP: {:Setup Failed|CUDA detection failed}",
         ),
         "bitsandbytes has no binary for this CUDA or ROCm version, or cannot find the runtime library (`libcudart`).",
-        "Upgrade bitsandbytes, and run `python -m bitsandbytes` to see what it looks for. Add the folder with "
-        "`libcudart.so` to LD_LIBRARY_PATH, or set BNB_CUDA_VERSION to a version that it has.",
+        "Upgrade bitsandbytes, and run `python -m bitsandbytes` to see which library it looks for.",
         kind=Kind.CATCHABLE,
         explains=("undefined-symbol", "missing-shared-library"),
     ),
@@ -48,8 +47,7 @@ SIGNATURES = (
         "xformers-no-kernel",
         ("No operator found for `memory_efficient_attention",),
         "xFormers has no attention kernel for these inputs on this GPU. The lines below give its reasons.",
-        "If it was not built with CUDA support, reinstall xformers for this torch. Otherwise change the dtype or head "
-        "size.",
+        "If it was not built with CUDA support, reinstall xformers for this torch. Otherwise see those reasons.",
         kind=Kind.SYMPTOM,
     ),
     in_image(
@@ -60,8 +58,7 @@ SIGNATURES = (
             "pydantic.errors.Pydantic{:Import|User}Error",
         ),
         "This is version skew: {package} was written for another major version of pydantic.",
-        "Upgrade {package}, or install the pydantic that it needs. DeepSpeed needs pydantic 2 from 0.15 on, and its "
-        "early releases need `pydantic<2`.",
+        "Upgrade {package}, or install the pydantic that it needs. DeepSpeed needs pydantic 2 from 0.15 on.",
         kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),
@@ -94,8 +91,7 @@ SIGNATURES = (
             "Tokenizer class {...} does not exist or is not currently imported",
         ),
         "The model's files are in a format that the installed transformers or tokenizers does not know.",
-        "Upgrade transformers and tokenizers to the versions on the model's card. If the model brings its own code, "
-        "pass `trust_remote_code=True`.",
+        "Upgrade transformers and tokenizers to the versions on the model's card.",
     ),
     at_launch(
         "model-unavailable",
@@ -117,8 +113,7 @@ SIGNATURES = (
         "mpi-library-missing",
         ("cannot load MPI library", r"Error: libmpi{:[\w.]*}: cannot open shared object"),
         "mpi4py is installed, and no MPI library is.",
-        "Install `libopenmpi3` and `openmpi-bin` (under `system:` in an opbake matrix). To do without MPI, start the "
-        "script with the `deepspeed` launcher or `torchrun`.",
+        "Install `libopenmpi3` and `openmpi-bin`, or do without MPI: launch with `deepspeed` or `torchrun`.",
         kind=Kind.CATCHABLE,
         unless_after=IN_A_WARNING,
     ),

@@ -14,16 +14,14 @@ SIGNATURES = (
         "missing-python-header",
         header_not_found(r"{:Python\.h|pyconfig\.h}"),
         "Python's development headers are not installed.",
-        "Install `python3-dev` (apt) or `python3-devel` (dnf), or `python3.X-dev` if the build runs on another Python. "
-        "In an opbake matrix, `compiler: true` adds them for Triton.",
+        "Install `python3-dev` (apt) or `python3-devel` (dnf). In an opbake matrix, set `compiler: true`.",
     ),
     in_image(
         "missing-cuda-header",
         header_not_found(f"{{header:{_CUDA_HEADER}}}"),
         "The compiler finds no `{header}`: the CUDA toolkit lacks that development package, or CUDA_HOME is wrong.",
-        "Install the toolkit's development libraries in nvcc's version (`cuda-libraries-dev-X-Y` with apt, "
-        "`cuda-libraries-devel-X-Y` with dnf; cuDNN and NCCL come separately; ROCm has Thrust in `rocthrust-dev`), "
-        "or use an image with the ops precompiled. `opbake doctor` lists the missing headers.",
+        "Install the toolkit's development libraries in nvcc's version (`cuda-libraries-dev-X-Y` with apt, `-devel` "
+        "with dnf), or use an image with the ops precompiled. `opbake doctor` lists the missing headers.",
     ),
     in_image(
         "missing-rocm-header",
@@ -67,8 +65,7 @@ SIGNATURES = (
         "missing-header",
         header_not_found(r"{header:[\w./+-]{1,120}}"),
         "The compiler finds no `{header}`.",
-        "Install the development package that has it (`apt-file search {header}`, `dnf provides '*/{header}'`), "
-        "or add its folder to CPATH.",
+        "Install the package that has it (`apt-file search {header}`), or add its folder to CPATH.",
         catch_all=True,
     ),
     in_image(
@@ -94,8 +91,7 @@ SIGNATURES = (
         ),
         "There is no CUDA compiler where torch looks for one. torch's wheels bring CUDA's libraries, not nvcc.",
         "Install a toolkit that matches `torch.version.cuda` and set CUDA_HOME to it (`opbake doctor` finds those "
-        "already here). NVIDIA's `devel` images and conda's `cuda-nvcc` have nvcc. Or use an image with the ops "
-        "precompiled.",
+        "already here), or use an image with the ops precompiled.",
         unless_after=r"\[WARNING\]\s*(?:\w+: )?",
     ),
     in_image(
@@ -106,8 +102,7 @@ SIGNATURES = (
             *program_not_found("ninja"),
         ),
         "An op is being compiled at run time, and `ninja` is not on this process's PATH.",
-        "Run `pip install ninja`, and put the environment's `bin` on PATH for every rank (in `.deepspeed_env` for "
-        "other nodes), or use an image with the ops precompiled.",
+        "Run `pip install ninja`, and put the environment's `bin` on PATH for every rank.",
     ),
     in_image(
         "compiler-missing",
@@ -124,8 +119,7 @@ SIGNATURES = (
         ),
         "There is no working C or C++ compiler. JIT builds of ops, Triton and torch.compile all need one.",
         "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. In an "
-        "opbake matrix, `compiler: true` adds the C compiler that Triton needs, and torch.compile on the CPU also "
-        "needs `g++` under `system:`.",
+        "opbake matrix, set `compiler: true`; torch.compile on the CPU also needs `g++` under `system:`.",
     ),
     at_launch(
         "accelerator-unknown",

@@ -46,18 +46,15 @@ SIGNATURES = (
     at_launch(
         "bus-error",
         death_by(7, "SIGBUS", "Bus error"),
-        "A process died of SIGBUS. In a container that is most often a full `/dev/shm` (shared memory), which is "
-        "64 MB by default; a mapped file that shrank does the same.",
-        "Run `df -h /dev/shm` in the container. If it is small, use `--shm-size=8g` or `--ipc=host`. If not, look "
-        "for a data set or library that was rewritten while in use.",
+        "A process died of SIGBUS. In a container that is most often a full `/dev/shm` (shared memory).",
+        "Run `df -h /dev/shm` in the container. If it is small, use `--shm-size=8g` or `--ipc=host`.",
         kind=Kind.FAULT,
     ),
     Signature(
         "native-assert",
         (r": Assertion `{:[^\r\n]{1,400}?}' failed", "INTERNAL ASSERT FAILED at", "] Check failed: ", "LLVM ERROR: "),
         "An assertion failed in compiled code. The line names the source file and the condition.",
-        "Search that project's issues for the condition, and upgrade {package} to its latest "
-        "release. `opbake verify IMAGE --device` shows whether the ops run by themselves.",
+        "Search that project's issues for the condition.",
         kind=Kind.SYMPTOM,
         catch_all=True,
     ),
@@ -71,18 +68,15 @@ SIGNATURES = (
             "munmap_chunk(): invalid pointer",
             "*** stack smashing detected",
         ),
-        "Native code damaged the process's memory. Packages that were built for different versions of a library can "
-        "do that.",
-        "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE` checks that the ops and "
-        "packages load.",
+        "Native code damaged the process's memory.",
+        "Run again with `PYTHONFAULTHANDLER=1` to see in which call.",
         kind=Kind.SYMPTOM,
     ),
     Signature(
         "segmentation-fault",
         (*death_by(11, "SIGSEGV", "Segmentation fault"), *death_by(8, "SIGFPE", "Floating point exception")),
         "A process crashed in native code.",
-        "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE --device` shows whether "
-        "the ops fit this torch and run. If it is in NCCL, try another version of it, or `NCCL_P2P_DISABLE=1`.",
+        "Run again with `PYTHONFAULTHANDLER=1` to see in which call. `opbake verify IMAGE --device` tests the ops.",
         kind=Kind.SYMPTOM,
     ),
     Signature(
@@ -91,8 +85,7 @@ SIGNATURES = (
         "A process was killed with SIGKILL: most often by the kernel when host memory ran out, otherwise by a "
         "scheduler or a person.",
         "Look for the OOM killer in the host's `dmesg`, or for OOMKilled in the container's state. If it is there, "
-        "give the job more RAM, or use less host memory: fewer ranks or loader workers, and less offload to the CPU. "
-        "Otherwise ask the scheduler why the job ended.",
+        "give the job more RAM, or use less host memory: fewer loader workers, and less offload to the CPU.",
         kind=Kind.SYMPTOM,
     ),
     in_image(
@@ -106,8 +99,7 @@ SIGNATURES = (
         "aborted",
         (*death_by(6, "SIGABRT", "Aborted"), "terminate called {:after throwing|without an active}"),
         "A process aborted itself, as native code does on an error that nothing catches.",
-        "Read that rank's last lines on stderr, and run again with `PYTHONFAULTHANDLER=1 "
-        "TORCH_SHOW_CPP_STACKTRACES=1`.",
+        "Read that rank's last lines on stderr, and run again with `PYTHONFAULTHANDLER=1`.",
         kind=Kind.EXIT,
         explains=("terminated", "rank-failed"),
     ),

@@ -31,7 +31,7 @@ SIGNATURES = (
             *program_not_found("rocminfo", "rocm_agent_enumerator"),
         ),
         "A library runs `rocminfo` to learn the GPU's architecture, and it is not on PATH or did not work.",
-        "Install the `rocminfo` package and put `/opt/rocm/bin` on PATH, or give the library the architecture itself.",
+        "Install the `rocminfo` package, and put `/opt/rocm/bin` on PATH.",
     ),
     in_image(
         "hipcc-missing",
@@ -44,8 +44,7 @@ SIGNATURES = (
             "Could not detect ROCm version",
         ),
         "ROCm's compiler is missing or incomplete. torch's wheels bring only the runtime.",
-        "Install `rocm-hip-sdk` in the version of `torch.version.hip` and set ROCM_HOME and ROCM_PATH to it, or use "
-        "an image with the ops precompiled.",
+        "Install `rocm-hip-sdk` in the version of `torch.version.hip`, and set ROCM_HOME and ROCM_PATH to it.",
     ),
     in_image(
         "rocm-unsupported-arch",
@@ -80,8 +79,7 @@ SIGNATURES = (
         ('Missing "{:iommu=pt|amd_iommu=on}" from kernel command line',),
         "The host was booted without the IOMMU option on this line, and RCCL warns that transfers between GPUs can "
         "then hang.",
-        "Add `amd_iommu=on iommu=pt` to the host's kernel command line, and reboot. `NCCL_P2P_DISABLE=1` tells "
-        "whether this is the cause.",
+        "Add `amd_iommu=on iommu=pt` to the host's kernel command line, and reboot.",
         kind=Kind.WARNING,
         explains=("collective-timeout",),
     ),
@@ -126,9 +124,8 @@ SIGNATURES = (
             "[gfxhub{:\\d?}] {:(?:no-)?(?:retry )?}page fault",
         ),
         "A kernel on the AMD GPU touched memory that is not mapped for it.",
-        "Run with `AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3`: the last kernel logged is the one. If "
-        "`opbake verify IMAGE --device --soak 10m` fails too, check that the host's driver supports the image's "
-        "ROCm, and unset HSA_OVERRIDE_GFX_VERSION.",
+        "Run with `AMD_SERIALIZE_KERNEL=3 AMD_LOG_LEVEL=3`: the last kernel logged is the one. If `opbake verify IMAGE "
+        "--device --soak 10m` fails too, check that the host's driver supports the image's ROCm.",
         kind=Kind.FAULT,
     ),
 )

@@ -48,17 +48,14 @@ SIGNATURES = (
         "nvme-swap-file",
         ("buffer nbytes != file bytes",),
         "An NVMe swap file does not have the size of the tensor that is read back from it.",
-        "Check that the disk under `nvme_path` is not full, give each job its own `nvme_path`, and delete swap files "
-        "that earlier runs left there.",
+        "Check that the disk under `nvme_path` is not full, and give each job its own `nvme_path`.",
         explains=("native-assert",),
     ),
     on_host(
         "nvme-io-failed",
         (r"deepspeed_aio_{:\w+}.cpp:{:\d+: [^\r\n]{0,400}?}Assertion", " failed on {...}.swp error = "),
         "DeepSpeed's `async_io` op could not read or write its swap files.",
-        "Check that `nvme_path` is on a local disk with free space that supports direct I/O, not on a network or "
-        "overlay file system. Then lower `queue_depth` and `thread_count` under `aio`, or raise the host's "
-        "`fs.aio-max-nr`.",
+        "Check that `nvme_path` is on a local disk that has free space and supports direct I/O.",
         kind=Kind.FAULT,
     ),
     at_launch(

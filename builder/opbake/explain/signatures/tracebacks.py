@@ -7,8 +7,8 @@ from opbake.explain.signature import Kind, Signature, at_launch, in_config, in_i
 _UNKNOWN = Signature(
     "python-exception",
     (),
-    "`{type}` was raised{place}{callers}. opbake has no signature for it.",
-    "{step} `opbake verify IMAGE` shows whether the image is sound apart from your code.",
+    "`{type}` was raised{place}. opbake has no signature for it.",
+    "{step}",
     kind=Kind.ERROR,
 )
 #: The same, where the log shows no other failure.
@@ -19,15 +19,14 @@ SIGNATURES = (
         "config-invalid",
         (),
         "DeepSpeed rejects `{setting}` in its config.",
-        "Correct `{setting}`. {remedy} `opbake verify IMAGE --config FILE` checks a config before you train.",
+        "Correct `{setting}`. {remedy}",
         kind=Kind.CATCHABLE,
     ),
     in_image(
         "module-missing",
         (),
         "The Python that runs the job does not have `{module}`.",
-        "Install `{distribution}` for that Python, on every node (under `pip:` in an opbake matrix, where the "
-        "`packages` check imports it). If it is your own module, check PYTHONPATH.",
+        "Install `{distribution}` for that Python (under `pip:` in an opbake matrix), or check PYTHONPATH.",
         kind=Kind.CATCHABLE,
     ),
     in_image(
@@ -35,8 +34,7 @@ SIGNATURES = (
         (),
         "This looks like version skew: {caller} uses a part of `{provider}` that the installed version does not have.",
         "If that part is new, upgrade `{provider}`. If it was removed, upgrade {caller} or install an older "
-        "`{provider}`. `pip check`, and the `packages` and `frameworks` checks of `opbake verify`, find many such "
-        "pairs.",
+        "`{provider}`.",
         kind=Kind.CATCHABLE,
     ),
     at_launch(
@@ -44,24 +42,21 @@ SIGNATURES = (
         (),
         "Python found something other than the whole `{module}` package: a file or folder of that name may hide it, "
         "or it is in an import cycle.",
-        "Rename any `{module}.py` or `{module}/` in the working directory and on PYTHONPATH. If there is none, "
-        "reinstall `{module}` in the release that matches this torch.",
+        "Rename any `{module}.py` or `{module}/` in the working directory and on PYTHONPATH, or else reinstall it.",
         kind=Kind.CATCHABLE,
     ),
     in_image(
         "requirement-unmet",
         (),
         "A package that {raiser} needs is missing or has the wrong version.",
-        "{advice}Install, upgrade or downgrade {needed} (under `pip:` in an opbake matrix). The `packages` check "
-        "of `opbake verify` finds unmet requirements.",
+        "{advice}Install, upgrade or downgrade {needed} (under `pip:` in an opbake matrix).",
         kind=Kind.CATCHABLE,
     ),
     in_config(
         "framework-refused",
         (),
         "`{framework}` stopped the run on purpose, for the reason in this message.{about}",
-        "{advice}Change {settings} in the config or the script; `opbake verify IMAGE --config FILE` checks a config. "
-        "If another package makes the call, upgrade `{framework}` and that package.",
+        "{advice}Check {settings} in the config or the script. If that is right, upgrade `{framework}`.",
         kind=Kind.CATCHABLE,
     ),
     at_launch(

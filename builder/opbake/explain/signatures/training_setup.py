@@ -19,8 +19,7 @@ SIGNATURES = (
         "`train_batch_size` is not `train_micro_batch_size_per_gpu` times `gradient_accumulation_steps` times the "
         "number of ranks.",
         'Remove `train_batch_size` so that DeepSpeed computes it, or make the three agree. If they are "auto", check '
-        "that a launcher started the ranks, and create TrainingArguments before the model. On CPU ranks, Trainer also "
-        "needs `use_cpu=True`.",
+        "that a launcher started the ranks. On CPU ranks, Trainer needs `use_cpu=True`.",
     ),
     in_config(
         "batch-size-missing",
@@ -29,8 +28,7 @@ SIGNATURES = (
             "requires you to pass at least one of training or evaluation dataloaders",
         ),
         "DeepSpeed was given no batch size.",
-        "Set `train_micro_batch_size_per_gpu` to a number in the config, or pass a data loader to "
-        "`accelerator.prepare()`.",
+        "Set `train_micro_batch_size_per_gpu` to a number, or pass a data loader to `accelerator.prepare()`.",
     ),
     in_config(
         "auto-not-filled",
@@ -42,8 +40,7 @@ SIGNATURES = (
         ),
         'DeepSpeed found text where it needs a number. Most often that is "auto", which only Trainer and Accelerate '
         "fill in.",
-        'Replace "auto" and quoted numbers, in `train_batch_size`, `lr` and the other keys of the config, with '
-        "numbers.",
+        'Replace "auto" and quoted numbers in the config, as in `train_batch_size` or `lr`, with numbers.',
         only_after=r"deepspeed/runtime/(?:config|lr_schedules|engine)\.py(?:(?!File ).){0,400}",
     ),
     at_launch(
@@ -62,8 +59,7 @@ SIGNATURES = (
         "accelerate-config-clash",
         ("the following accelerate config variables will be ignored",),
         "The Accelerate config has `deepspeed_config_file` and also settings that belong in that file.",
-        "Remove the listed keys, such as `mixed_precision` and `zero_stage`, from the Accelerate config. `opbake ops "
-        "CONFIG` checks this.",
+        "Remove the listed keys, such as `mixed_precision` and `zero_stage`, from the Accelerate config.",
     ),
     in_config(
         "offload-client-optimizer",
@@ -78,8 +74,7 @@ SIGNATURES = (
         ("param is on {...} and must be 'cpu'", "Error: expected input to be on cuda"),
         "The optimizer and the parameters are on different devices: CPU optimizers need offload, and fused ones do "
         "not work with it.",
-        "Use `DeepSpeedCPUAdam` with `zero_optimization.offload_optimizer`, and `FusedAdam` without it. With an "
-        "`optimizer` section in the config, DeepSpeed chooses for you.",
+        "Use `DeepSpeedCPUAdam` with `zero_optimization.offload_optimizer`, and `FusedAdam` without it.",
     ),
     in_config(
         "optimizer-twice",
@@ -97,16 +92,14 @@ SIGNATURES = (
         ("is not a supported DeepSpeed Optimizer",),
         "This DeepSpeed release does not know the config's `optimizer.type`. The 1-bit optimizers were removed in "
         "0.19.7.",
-        "Use Adam, AdamW, Lamb or Lion, or the exact name of a class in `torch.optim`. `opbake ops CONFIG` checks "
-        "this.",
+        "Use Adam, AdamW, Lamb or Lion, or the exact name of a class in `torch.optim`.",
     ),
     in_image(
         "no-sync-with-zero",
         ("no_sync context manager is incompatible with gradient partitioning",),
         "This is version skew: DeepSpeed 0.16 and later refuse `no_sync` under ZeRO 2 and 3, and older releases of "
         "transformers and accelerate call it when they accumulate gradients.",
-        "Upgrade transformers and accelerate, or pin DeepSpeed 0.15.4. If your own code calls `no_sync`, remove the "
-        "call. The `frameworks` check of `opbake verify` tries these packages together.",
+        "Upgrade transformers and accelerate, or pin DeepSpeed 0.15.4. In your own code, remove the call.",
     ),
     in_config(
         "zero3-device-map",
@@ -138,8 +131,7 @@ SIGNATURES = (
             "Cannot partition a param in flight",
             "tracing error at step",
         ),
-        "ZeRO 3 lost track of a parameter. That happens when modules run in a different order from step to step, as "
-        "in mixture-of-experts models and generation.",
+        "ZeRO 3 lost track of a parameter, as it does when the order of modules changes from step to step.",
         "Upgrade DeepSpeed, and mark such modules with `deepspeed.utils.set_z3_leaf_modules`. Setting "
         "`stage3_prefetch_bucket_size` to 0, or ZeRO stage 2, also avoids it.",
         kind=Kind.FAULT,
@@ -166,8 +158,7 @@ SIGNATURES = (
             "Error: zip() argument 2 is longer",
         ),
         "One of the optimizer's parameter groups is probably empty, as happens when adapters freeze most of a model.",
-        "Drop the empty parameter groups before you make the optimizer and the scheduler, or upgrade DeepSpeed and "
-        "transformers.",
+        "Drop the empty parameter groups before you make the optimizer and the scheduler.",
         kind=Kind.CATCHABLE,
         only_after=r"(?:deepspeed/runtime/zero/|lr_scheduler\.py).{0,900}",
     ),
@@ -175,8 +166,7 @@ SIGNATURES = (
         "meta-tensor",
         ("Cannot copy out of meta tensor",),
         "Some weights were never loaded: they are still placeholders on the `meta` device.",
-        "Load the model without `device_map` and `low_cpu_mem_usage`, and check that the checkpoint has every weight. "
-        "For a quantized model, try ZeRO stage 2.",
+        "Load the model without `device_map` and `low_cpu_mem_usage`. For a quantized model, use ZeRO stage 2.",
     ),
     in_config(
         "precision-unsupported",
@@ -202,16 +192,14 @@ SIGNATURES = (
         ),
         "Tensors of different types, or on different devices, met in one operation.",
         "DeepSpeed casts the model to the config's `fp16` or `bf16`, but not the inputs. Cast them to the model's "
-        "dtype and device, and use one precision (`bf16`, `fp16`, `torch_dtype`) in the config and the "
-        "script, or run that part under `torch.autocast`.",
+        "dtype, or run that part under `torch.autocast`.",
         kind=Kind.SYMPTOM,
     ),
     in_config(
         "device-mismatch",
         ("Expected all tensors to be on the same device",),
         "One operation was given tensors on different devices.",
-        "Move the inputs to `engine.device`, and load the model without `device_map`. If the last frame is in "
-        "DeepSpeed's optimizer, upgrade DeepSpeed or try without `offload_optimizer`.",
+        "Move the inputs to `engine.device`. If the last frame is in DeepSpeed's optimizer, upgrade DeepSpeed.",
         kind=Kind.SYMPTOM,
     ),
 )
