@@ -10,9 +10,7 @@ from opbake.model.errors import BadInput
 
 
 def run(
-    config: Annotated[
-        Path, Argument(help="A DeepSpeed config, an Accelerate config, or a recipe with a `deepspeed` key.")
-    ],
+    config: Annotated[Path, Argument(help="A DeepSpeed config, an Accelerate config, or a recipe that names one.")],
     accel: Annotated[
         str | None, Option(metavar="NAME", help="Also check that this accelerator has the ops that are needed.")
     ] = None,

@@ -1,38 +1,22 @@
 """Which program a config file is for, and its settings as that program reads them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import hjson
-
-from opbake.host.files import read_text
 from opbake.matrix.configs.config import Config, Flaw
+from opbake.matrix.configs.document import ACCELERATE_KEYS, Document, read_document
 from opbake.matrix.configs.known_keys import NUMBERS, ZERO, is_deepspeed_config
-from opbake.matrix.configs.validation import FILL_IT_IN, refuse_placeholder, validate
-from opbake.matrix.yaml_document import Located, parse_yaml
+from opbake.matrix.configs.presets import LIGHTNING_STRATEGIES, SWIFT_PRESETS, generated_config
+from opbake.matrix.configs.validation import refuse_placeholder, validate
 from opbake.model.errors import BadInput, InvalidValue
-from opbake.model.problems import InvalidFile, Problems
+from opbake.model.text import suggest
 
 _RECIPE_KEYS = ("deepspeed", "deepspeed_config")
-ACCELERATE_KEYS = ("distributed_type", "compute_environment", "deepspeed_config", "fsdp_config")
-
-_YAML_KEY = re.compile(rf"^ *(?:deepspeed|{'|'.join(ACCELERATE_KEYS)}):", re.MULTILINE)
-_TEMPLATE_TAG = re.compile(r"\{\{.{0,80}?\}\}|\{%.{0,80}?%\}|\$\{\w+\}")
-
-
-@dataclass(frozen=True)
-class Document:
-    tree: dict[str, Any]
-    as_text: dict[str, Any]
-    """The same, with YAML's scalars left as text: `distributed_type: NO` is a name, not a boolean."""
-    repeated_keys: tuple[str, ...]
-    """The last value of each is the one in `tree`."""
-    is_yaml: bool
+_OTHER_STRATEGY = re.compile(r"auto|dp|ddp\w*|fsdp\w*|.*\.(?:ddp|fsdp)strategy")
 
 
 @contextmanager
@@ -53,8 +37,8 @@ def read_config(path: Path) -> Config:
     document = read_document(path)
     flaws = _repeats(document, path)
     with errors_in(path):
-        if setting := _recipe_setting(document.tree):
-            return _of_recipe(Config(document.tree, flaws=flaws), setting, path)
+        if of_recipe := _of_recipe(Config(document.tree, flaws=flaws), path):
+            return of_recipe
         config = Config(document.as_text, flaws=flaws)
         if is_accelerate(config):
             return config
@@ -62,7 +46,9 @@ def read_config(path: Path) -> Config:
             message = f"The key {document.repeated_keys[0]!r} appears twice, which DeepSpeed refuses."
             raise InvalidValue(message, "Keep one of them.")
         if not is_deepspeed_config(document.tree):
-            message = "This is not a DeepSpeed config, an Accelerate config, or a recipe with a `deepspeed` key."
+            message = (
+                "This is not a DeepSpeed config, an Accelerate config, or a recipe with `deepspeed` or `strategy`."
+            )
             raise InvalidValue(message, "Name the file that you pass to --deepspeed or to Accelerate's --config_file.")
         return _of_deepspeed(document.tree, flaws)
 
@@ -85,26 +71,63 @@ def _repeats(document: Document, path: Path) -> tuple[Flaw, ...]:
     )
 
 
-def _recipe_setting(tree: dict[str, Any]) -> str | None:
-    """Find where a recipe names its DeepSpeed config: at the top, or in a section such as `training_args`."""
-    if tree.keys() & {ZERO, "distributed_type", "compute_environment"}:
+def _of_recipe(recipe: Config, path: Path) -> Config | None:
+    """Read the config that a recipe trains with. Return None if this is no recipe."""
+    if recipe.tree.keys() & {ZERO, "distributed_type", "compute_environment"}:
         return None
-    sections = {"": tree} | {f"{name}.": value for name, value in tree.items() if isinstance(value, dict)}
-    found = {prefix + key: keys[key] for prefix, keys in sections.items() for key in _RECIPE_KEYS if key in keys}
-    for setting, value in found.items():
+    settings = _settings_called(recipe, _RECIPE_KEYS)
+    for setting in settings:
+        value = recipe.get(setting)
+        if isinstance(value, str) and value in SWIFT_PRESETS:
+            return replace(generated_config(SWIFT_PRESETS[value], f"ms-swift's {value}"), flaws=recipe.flaws)
         if (isinstance(value, str) and value) or (isinstance(value, dict) and value.keys() & {ZERO, "optimizer"}):
-            return setting
-    return next((setting for setting, value in found.items() if not value), None)
+            return _held_or_named(recipe, setting, path)
+    for setting in _settings_called(recipe, ("strategy",)):
+        if config := _of_strategy(recipe, setting, path):
+            return config
+    if any(not recipe.get(setting) for setting in settings):
+        return _without_deepspeed(uses_fsdp=bool(recipe.get("fsdp") or recipe.get("fsdp_config")))
+    return None
 
 
-def _of_recipe(recipe: Config, setting: str, path: Path) -> Config:
-    if not recipe.get(setting):
-        # Such a recipe runs as this Accelerate config does.
-        uses_fsdp = recipe.get("fsdp") or recipe.get("fsdp_config")
-        return Config({"distributed_type": "FSDP" if uses_fsdp else "NO"})
+def _settings_called(recipe: Config, keys: tuple[str, ...]) -> list[str]:
+    """Find these keys at the top, or in a section such as `training_args` or `trainer`."""
+    sections = {"": recipe.tree} | {f"{name}.": value for name, value in recipe.tree.items() if isinstance(value, dict)}
+    return [prefix + key for prefix, section in sections.items() for key in keys if key in section]
+
+
+def _of_strategy(recipe: Config, setting: str, path: Path) -> Config | None:
+    """Read Lightning's strategy: a name, or a class with its arguments as LightningCLI or Hydra writes it."""
+    refuse_placeholder(recipe, setting)
+    name = recipe.word(f"{setting}.class_path") or recipe.word(f"{setting}._target_") or recipe.word(setting)
+    if _OTHER_STRATEGY.fullmatch(name):
+        return _without_deepspeed(uses_fsdp="fsdp" in name)
+    if name.endswith("deepspeedstrategy"):
+        section = f"{setting}.init_args" if recipe.has_section(f"{setting}.init_args") else setting
+        if recipe.get(f"{section}.config"):
+            return _held_or_named(recipe, f"{section}.config", path)
+        config = generated_config(recipe.get(section) if recipe.has_section(section) else {}, setting)
+    elif name in LIGHTNING_STRATEGIES:
+        config = generated_config(LIGHTNING_STRATEGIES[name], f"Lightning's {name}")
+    elif name.startswith("deepspeed"):
+        raise InvalidValue(
+            f"{recipe.quote(setting)}, which Lightning does not know.", suggest(name, LIGHTNING_STRATEGIES)
+        )
+    else:
+        return None
+    validate(config)
+    return replace(config, flaws=recipe.flaws)
+
+
+def _held_or_named(recipe: Config, setting: str, path: Path) -> Config:
     if recipe.has_section(setting):
         return _of_deepspeed(recipe.get(setting), recipe.flaws)
     return read_named_config(recipe, setting, path)
+
+
+def _without_deepspeed(*, uses_fsdp: bool) -> Config:
+    """Make the Accelerate config that runs as such a recipe does."""
+    return Config({"distributed_type": "FSDP" if uses_fsdp else "NO"})
 
 
 def _of_deepspeed(tree: dict[str, Any], flaws: tuple[Flaw, ...]) -> Config:
@@ -140,48 +163,3 @@ def _find(parent: Config, setting: str, parent_path: Path) -> Path:
                 return candidate.expanduser()
     message = f"{parent.quote(setting)}, which is not in the working directory, beside this file or above it."
     raise InvalidValue(message, "Correct the path, or run this from the folder where you launch training.")
-
-
-def read_document(path: Path) -> Document:
-    text, problems = read_text(path), Problems(path, "invalid-config")
-    is_yaml = path.suffix.lower() in (".yaml", ".yml") or bool(_YAML_KEY.search(text) and text.lstrip()[0] != "{")
-    repeated: list[str] = []
-    if is_yaml:
-        root = _parse_yaml(text, problems, repeated)
-        tree, as_text = root.typed(), root.plain()
-    else:
-        tree = as_text = _parse_hjson(text, problems, repeated)
-    if not (tree and isinstance(tree, dict)):
-        problems.stop(1, "The file holds no settings.", "Name a DeepSpeed config, an Accelerate config or a recipe.")
-    return Document(tree, as_text, tuple(dict.fromkeys(repeated)), is_yaml)
-
-
-def _parse_yaml(text: str, problems: Problems, repeated: list[str]) -> Located:
-    try:
-        root = parse_yaml(text, problems, repeated.append)
-        problems.raise_if_any()
-    except InvalidFile:
-        _refuse_template(text, problems)
-        raise
-    return root
-
-
-def _parse_hjson(text: str, problems: Problems, repeated: list[str]) -> Any:
-    def mapping_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
-        return dict(pairs)
-
-    try:
-        return hjson.loads(text, object_pairs_hook=mapping_of)
-    except hjson.HjsonDecodeError as error:
-        _refuse_template(text, problems)
-        problems.stop(error.lineno, f"This is not valid JSON or Hjson: {error.msg}", "Check its quotes and braces.")
-    except (RecursionError, IndexError, ValueError):
-        problems.stop(1, "This is not valid JSON or Hjson.", "Check its quotes, comments and braces.")
-
-
-def _refuse_template(text: str, problems: Problems) -> None:
-    """Report a placeholder, which says more than the syntax error that it causes outside quotes."""
-    if tag := _TEMPLATE_TAG.search(text):
-        line = text.count("\n", 0, tag.start()) + 1
-        problems.stop(line, f"{tag[0]} is a placeholder that was not filled in.", FILL_IT_IN)

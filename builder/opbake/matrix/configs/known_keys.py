@@ -29,6 +29,30 @@ REMOVED = {
     ),
 }  # fmt: skip
 
+#: torch.compile's arguments, which DeepSpeed's `compile` section does not take.
+TORCH_COMPILE_KEYS = ("enabled", "disable", "backend", "kwargs", "mode", "fullgraph", "dynamic", "options")
+DEEPCOMPILE_ADDED_IN = "0.16.6"
+#: The keys of the sections in which DeepSpeed refuses any other. Some may also be written with `stage3_` in front.
+STRICT_SECTIONS = {
+    "compile": """deepcompile autoep_non_moe free_activation free_activation_threshold offload_activation
+        offload_activation_pin_memory offload_opt_states double_buffer symmetric_memory debug_log offload_parameters
+        sync_before_reduce sync_after_reduce sync_before_allgather sync_after_allgather keep_int_input_tensors
+        keep_all_input_tensors passes""",
+    ZERO: """stage contiguous_gradients reduce_scatter reduce_bucket_size use_multi_rank_bucket_allreduce
+        allgather_partitions allgather_bucket_size overlap_comm compute_grad_norm retain_gpu_grad_partition_until_step
+        load_from_fp32_weights elastic_checkpoint offload_param offload_optimizer zenflow reflow sub_group_size
+        cpu_offload_param cpu_offload_use_pin_memory cpu_offload prefetch_bucket_size param_persistence_threshold
+        model_persistence_threshold max_live_parameters max_reuse_distance gather_16bit_weights_on_model_save
+        module_granularity_threshold use_all_reduce_for_fetch_params allgather_sequential
+        gather_fp16_weights_on_model_save ignore_unused_parameters legacy_stage1 round_robin_gradients
+        parameter_alignment zero_hpz_partition_size zero_quantized_weights zero_quantized_nontrainable_weights
+        zero_quantized_gradients memory_efficient_linear pipeline_loading_checkpoint override_module_apply
+        log_trace_cache_warnings enable_sanity_checks save_muon_momentum_buffer_in_memory leaf_module""",
+    f"{ZERO}.offload_param": "device nvme_path buffer_count buffer_size max_in_cpu pin_memory",
+    f"{ZERO}.offload_optimizer": """device nvme_path buffer_count pin_memory pipeline_read pipeline_write fast_init
+        ratio super_offload cpuadam_cores_perc""",
+}
+
 # "Own" keys are found only in DeepSpeed's configs. Other programs use the "shared" ones too.
 _OWN_SECTIONS = (
     "aio", "autotuning", "data_efficiency", "flops_profiler", "hybrid_engine", "comms_logger", "csv_monitor",

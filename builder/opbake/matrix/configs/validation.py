@@ -59,6 +59,7 @@ def validate(config: Config) -> None:
 
 def flaws_of(config: Config) -> Iterator[Flaw]:
     yield from _removed(config)
+    yield from _unknown_keys(config)
     yield from _wrong_case(config)
     if config.word(f"{ZERO}.cpu_offload") not in ("", "auto") and config.has_section(f"{ZERO}.offload_optimizer"):
         yield Flaw(f"{ZERO} has both cpu_offload and offload_optimizer.", "Remove cpu_offload.", fatal=True)
@@ -121,6 +122,26 @@ def _removed(config: Config) -> Iterator[Flaw]:
         release = known_keys.ONE_BIT_REMOVED_IN
         message = f"{config.quote('optimizer.type')}, which DeepSpeed removed in {release} and no longer supports."
         yield Flaw(message, f"Use Adam, AdamW or Lamb, or a DeepSpeed older than {release}.", True, release)
+
+
+def _unknown_keys(config: Config) -> Iterator[Flaw]:
+    """List the keys that DeepSpeed refuses. Most are only warned of, because a later release may know them."""
+    removed = {setting for settings in known_keys.REMOVED.values() for setting in settings}
+    for section, known in known_keys.STRICT_SECTIONS.items():
+        since = known_keys.DEEPCOMPILE_ADDED_IN if section == "compile" else "0"
+        for key in config.get(section) if config.has_section(section) else ():
+            setting = f"{section}.{key}"
+            # DeepSpeed drops whatever is "auto" before it looks at the keys.
+            if str(key).removeprefix("stage3_") in known.split() or setting in removed or config.get(setting) == "auto":
+                continue
+            if section == "compile" and key in known_keys.TORCH_COMPILE_KEYS:
+                message = f"From {since} on, DeepSpeed refuses a config that has {setting}."
+                yield Flaw(
+                    message, "Delete the key, and pass torch.compile's options to engine.compile().", True, since
+                )
+            else:
+                message = f"DeepSpeed 0.20.3 does not know {setting}, and refuses a config that has it."
+                yield Flaw(message, "Correct its spelling or delete it, unless your release knows it.", since=since)
 
 
 def _wrong_case(config: Config) -> Iterator[Flaw]:
