@@ -6,6 +6,7 @@ from pathlib import Path
 
 from opbake.explain.advice import CLUES
 from opbake.explain.diagnosis import Cause, diagnose
+from opbake.explain.failed_step import only_the_failed_step
 from opbake.explain.log_text import LogText
 from opbake.explain.scanner import scan
 from opbake.explain.signatures import SIGNATURES
@@ -33,7 +34,7 @@ def open_log(path: Path) -> BufferedIOBase:
 
 def explain_stream(stream: BufferedIOBase) -> Explanation:
     text = LogText(stream)
-    causes, warnings = diagnose(scan(text.blocks(), (*SIGNATURES, *CLUES)))
+    causes, warnings = diagnose(scan(only_the_failed_step(text.blocks()), (*SIGNATURES, *CLUES)))
     return Explanation(causes, warnings, text.damage)
 
 

@@ -21,12 +21,29 @@ _JIT_FAILURES = {
     ),
     *("hipcc-missing", "missing-rocm-header", "compile-error", "link-error", "build-failed", "jit-library-missing"),
     *("stale-jit-lock", "op-incompatible", "optimizer-half-built"),
-} - {"wrong-accelerator"}
+} - {"wrong-accelerator", "x86-only-source"}
+# What goes wrong when packages from two environments meet.
+_IMPORT_FAILURES = (
+    "version-skew", "requirement-unmet", "torch-abi-mismatch", "torch-api-mismatch", "numpy-abi-mismatch",
+    "numpy-1-module", "cuda-library-mismatch", "undefined-symbol", "missing-shared-library", "glibc-too-old",
+)  # fmt: skip
+_HOME_LAUNCHER = (
+    "The launcher is from `~/.local/bin`, and starts the ranks with its own Python. If the job is meant for a "
+    "virtualenv or a container, put that first on PATH, or launch with `python -m torch.distributed.run`."
+)
+_HOME_PACKAGES = (
+    "The log mixes packages from `~/.local` with the environment's. Try `PYTHONNOUSERSITE=1` first, or keep your home "
+    "out of the container (`--no-home`, `--no-container-mount-home`)."
+)
 # Facts about a run. Each keeps what its last match captured.
 _CLUE_MESSAGES = {
     "opbake-image": ("/opt/opbake/venv/",),
     "trainer": ("transformers/{:trainer|integrations/deepspeed|modeling_utils}.py",),
     "cpu-accelerator": ("Setting ds_accelerator to cpu", "Setting accelerator to CPU", "[Gloo] Rank "),
+    "home-launcher": ("/.local/bin/{:torchrun|deepspeed|accelerate}",),
+    "home-packages": ("/.local/lib/python3",),
+    "own-packages": (r"/lib/python3{:(?<!\.local/lib/python3)[.\d]*/(?:site|dist)}-packages/",),
+    "sockets-between-nodes": ("via NET/Socket", r"Using network Socket{:[\s\S]{0,3000}?} nNodes {:(?!1\b)}"),
     "jit-by-deepspeed": (", in jit_load",),
     "jit-failed": (
         "Error building extension '{op}'",
@@ -50,6 +67,10 @@ def refined(finding: Occurrence, clues: Mapping[str, Occurrence], *, is_alone: b
         signature = FINAL_EXCEPTION
     elif signature.id == "batch-size-mismatch" and "trainer" in clues and "cpu-accelerator" in clues:
         signature = TRAINER_ON_CPU
+    elif signature.id == "module-missing" and "home-launcher" in clues:
+        hint = f"{_HOME_LAUNCHER} {hint}".rstrip()
+    elif signature.id in _IMPORT_FAILURES and "home-packages" in clues and "own-packages" in clues:
+        hint = f"{_HOME_PACKAGES} {hint}".rstrip()
     elif signature.id in _JIT_FAILURES:
         signature = _with_precompiling(signature, clues)
     return replace(finding, signature=replace(signature, fix=f"{hint} {signature.fix}".lstrip()))

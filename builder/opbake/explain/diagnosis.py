@@ -84,7 +84,8 @@ def diagnose(findings: Sequence[Occurrence]) -> tuple[list[Cause], list[Cause]]:
         return causes, []
     # Nothing says what went wrong, so a warning that came last is the best lead.
     warnings = [found for found in telling if found.signature.kind is Kind.WARNING and not found.signature.routine]
-    causes = [_as_warning(warning) for warning in warnings if warning.ends_the_log] + causes
+    leads = [warning for warning in warnings if warning.ends_the_log or warning.signature.confirmed_by in clues]
+    causes = [*map(_as_warning, leads), *causes]
     if causes:
         return causes, []
     return [], [_as_warning(warning) for warning in warnings]

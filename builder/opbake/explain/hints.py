@@ -15,6 +15,9 @@ _HINTS = {
     r": --?[\w-]+(?:=\S*)?: (?:command )?not found": "An option was run as a command: end the line above it with a "
     "backslash.",
     "CUDA unknown error": "After a driver update, reboot the host. After a suspend, reload the `nvidia_uvm` module.",
+    "No HIP GPUs|no ROCm-capable|HIP error: invalid device ordinal": "If ROCR_VISIBLE_DEVICES is set, as under Slurm, "
+    "unset HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES: they count from 0 within its list.",
+    "direct launched using": "Use `srun --mpi=pmix`, with an MPI that was built for it.",
     "But your machine only has": "Check CUDA_VISIBLE_DEVICES. Under Slurm, use `--gpus-per-node`.",
     "Could not resolve hostname": "Give that name a DNS record or a line in `/etc/hosts`, or use its IP address.",
     r"Got completion .*(?:error|status)[ =]12\b": "On RoCE, set NCCL_IB_GID_INDEX to a routable address.",

@@ -120,8 +120,9 @@ def _evidence(window: Window, hit: Hit) -> str:
 
 def was_survived(finding: Occurrence, findings: Iterable[Occurrence]) -> bool:
     """Tell whether this is an error that programs can survive, with no failure near it."""
+    reach = MARGIN if finding.signature.kind is Kind.ERROR_LINE else REACH
     return finding.signature.kind.is_survivable and not any(
-        other.place.offset - REACH <= finding.place.offset <= other.last_offset + REACH
+        other.place.offset - reach <= finding.place.offset <= other.last_offset + reach
         for other in findings
         if other.is_fatal
     )

@@ -70,6 +70,8 @@ class Signature:
     catch_all: bool = False
     #: A warning that so many sound runs print that it is never shown by itself.
     routine: bool = False
+    #: A clue that shows that this warning harmed the run, even if the run went on.
+    confirmed_by: str = ""
     #: Regular expressions for the text that ends where a match starts, or starts where it ends.
     only_after: str = ""
     unless_after: str = ""

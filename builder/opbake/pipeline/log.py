@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opbake.explain.failed_step import PODMAN_STEP, STEP_AND_TEXT
 from opbake.guest.protocol import COMPILED_MARK, ERROR_MARK, FAILED_MARK, NOTE_MARK, STAGE_MARK
 from opbake.model.errors import Failed, OpbakeError, Unavailable
 from opbake.model.text import printable
 from opbake.pipeline.reporter import Progress
 
-# BuildKit runs steps side by side, and marks each line with its step and the time.
-_BUILDKIT_LINE = re.compile(r"(?:(#\d+) \d+\.\d+ )?(.*)", re.DOTALL)
 _ERROR = re.compile(
     r"(?:^|: |\) ?)(?:fatal )?error(?: #[\w-]+)?: |^[\w.]*(?:Error|Exception): |^E: |^ERROR: |^\s*\u00d7 "
     r"|^error running container|nvcc fatal|undefined reference to|cannot find -l|No space left on device"
@@ -105,7 +104,7 @@ class BuildLog:
             self._read(printable(line))
 
     def _read(self, line: str) -> None:
-        match = _BUILDKIT_LINE.match(line)
+        match = STEP_AND_TEXT.match(line)
         if self._failed or not match:
             return
         # Marks are read before secrets are removed, as a secret may be a word such as `cache`.
@@ -113,6 +112,9 @@ class BuildLog:
         if _TEAM_STAGE.search(text):
             self._stages[step] = _Stage(_TEAM_STEPS)
             self._progress.stage(_TEAM_STEPS)
+        elif PODMAN_STEP.match(text) and step in self._stages:
+            # The instruction before it succeeded, so its errors were harmless.
+            self._stages[step] = _Stage(self._stages[step].name, last_line=self._redact(text))
         elif text.startswith(STAGE_MARK):
             self._stages[step] = _Stage(self._redact(text.removeprefix(STAGE_MARK)))
             self._progress.stage(self._stages[step].name)

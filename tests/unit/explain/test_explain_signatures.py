@@ -48,11 +48,7 @@ def samples(*files):
                 yield pytest.param(title, log.split("\n"), id=title)
 
 
-FAILURES = list(
-    samples(
-        "building.txt", "loading.txt", "devices.txt", "running.txt", "starting.txt", "training.txt", "exceptions.txt"
-    )
-)
+FAILURES = list(samples(*sorted(set(DATA.glob("*.txt")) - {DATA / "healthy.txt"})))
 
 
 def causes_in(lines, dress):

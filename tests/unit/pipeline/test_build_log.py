@@ -60,3 +60,8 @@ def test_a_secret_that_is_a_common_word_does_not_garble_what_a_step_reports(tmp_
         log.write(COMPILED_MARK + '{"files": 3, "cached": 2, "seconds": 1}')
     assert log.compiled == {"files": 3, "cached": 2, "seconds": 1}
     assert "cache" not in (tmp_path / "log").read_text()
+
+
+def test_an_error_of_an_instruction_that_succeeded_is_not_shown(first_error):
+    lines = ("[opbake] compiling", "error: harmless", "STEP 4/5: COPY --from=3f /a /a", "Error: 3f: image not known")
+    assert first_error(*lines, "[opbake:failed]").message == "Error: 3f: image not known"

@@ -102,7 +102,9 @@ def _missing_module(exception: PythonException) -> Meaning | None:
     if not found:
         return None
     module = found[1] or found[2] or found[3]
-    return "module-missing", {"module": module, "distribution": distribution_of(module)}
+    # setuptools 82 removed that module.
+    distribution = "setuptools<81" if module == "pkg_resources" else distribution_of(module)
+    return "module-missing", {"module": module, "distribution": distribution}
 
 
 def _version_skew(exception: PythonException) -> Meaning | None:

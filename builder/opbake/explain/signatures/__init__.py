@@ -1,6 +1,7 @@
 """The known failures, one module for each family. Order matters only to a `catch_all`, which yields to those above."""
 
 from opbake.explain.signatures import (
+    clusters,
     compiled_code,
     compilers,
     containers,
@@ -21,6 +22,7 @@ from opbake.explain.signatures import (
 )
 
 SIGNATURES = (
+    *clusters.SIGNATURES,
     *missing_tools.SIGNATURES,
     *compilers.SIGNATURES,
     *rocm_errors.SIGNATURES,

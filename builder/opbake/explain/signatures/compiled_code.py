@@ -140,6 +140,13 @@ SIGNATURES = (
         unless_after=IN_A_WARNING,
     ),
     in_image(
+        "fips-selftest",
+        ("FATAL FIPS SELFTEST FAILURE",),
+        "FIPS mode is on, and a copy of OpenSSL that a wheel brings with it fails its self-test.",
+        "Find the import with `python -X faulthandler`. Use another release of that wheel, or build it against the "
+        "system's OpenSSL. For opencv-python, 4.13.0.90 fails and 4.12.0.88 works.",
+    ),
+    in_image(
         "illegal-instruction",
         death_by(4, "SIGILL", "Illegal instruction"),
         "The process ran an instruction that this CPU lacks. DeepSpeed compiles its CPU ops with `-march=native`, "

@@ -148,8 +148,9 @@ SIGNATURES = (
             "NCCL WARN hipIpcGetMemHandle failed",
         ),
         "A call that NCCL or RCCL made to the GPU's runtime failed.",
-        "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`. For `hipIpc`, "
-        "set `HSA_ENABLE_IPC_MODE_LEGACY=0`. If that helps, suspect the host's driver or its set-up.",
+        "If the line is from `p2p.cc`, try `NCCL_P2P_DISABLE=1`; from `nvls.cc`, `NCCL_NVLS_ENABLE=0`; from `shm.cc` "
+        "or `alloc.h` in NCCL 2.24 to 2.26.2, `NCCL_CUMEM_HOST_ENABLE=0`. For `hipIpc`, set "
+        "`HSA_ENABLE_IPC_MODE_LEGACY=0`.",
         kind=Kind.ERROR,
         explains=("nccl-error",),
         catch_all=True,
@@ -211,7 +212,7 @@ SIGNATURES = (
         "nccl-warning",
         (f"NCCL WARN {{:(?!{_ROUTINE_WARNINGS}){IN_LINE}{{1,30}}}}",),
         "NCCL or RCCL reported the problem on this line.",
-        "Run again with `NCCL_DEBUG=INFO`, and read the lines before it. If the error is internal, upgrade NCCL.",
+        "Run again with `NCCL_DEBUG=INFO`, and read the lines before it.",
         kind=Kind.WARNING,
         explains=("nccl-error",),
         catch_all=True,

@@ -50,9 +50,9 @@ SIGNATURES = (
             "Unable to proceed, no GPU resources available",
         ),
         "The process sees no GPU, or no driver for one.",
-        "Give the container the GPU (NVIDIA: `--gpus all` or `--device nvidia.com/gpu=all`, with the Container "
-        "Toolkit; AMD: `--device /dev/kfd --device /dev/dri`), and check CUDA_VISIBLE_DEVICES. Over ssh, other nodes "
-        "get PATH and other variables from `.deepspeed_env`. `opbake doctor` checks the host.",
+        "Check CUDA_VISIBLE_DEVICES, and that a container has the GPU: `--gpus all` with NVIDIA's Container Toolkit, "
+        "`--device /dev/kfd --device /dev/dri` for AMD, `--nv` in Apptainer. Over ssh, other nodes get their variables "
+        "from `.deepspeed_env`. `opbake doctor` checks the host.",
         unless_after=IN_A_WARNING,
     ),
     on_host(

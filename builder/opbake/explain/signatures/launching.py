@@ -106,6 +106,7 @@ SIGNATURES = (
             "There are not enough slots available in the system",
             "was unable to reliably start one or more daemons",
             "An error occurred in MPI_Init",
+            'appears to have been direct launched using "srun"',
         ),
         "MPI could not start the ranks, for the reason on this line.",
         "Try `mpirun -np N hostname` with the same hosts. The `deepspeed` launcher and `torchrun` need no MPI.",

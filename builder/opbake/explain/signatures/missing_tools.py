@@ -62,6 +62,16 @@ SIGNATURES = (
         "Install `libaio-dev` (apt) or `libaio-devel` (dnf). Without NVMe offload, set `DS_BUILD_AIO=0`.",
     ),
     in_image(
+        "x86-only-source",
+        (
+            *header_not_found(r"{:\w+intrin\.h|cpuid\.h}"),
+            "unrecognized command{:[ -]}line option '-m{:avx|sse|f16c|fma}",
+        ),
+        "This source is written for x86, and is being compiled for another CPU, such as arm64. No package cures that.",
+        "Use a release that supports arm64 (aarch64), or leave this op out. `deepspeed_shm_comm` does from DeepSpeed "
+        "0.18.7 on.",
+    ),
+    in_image(
         "missing-header",
         header_not_found(r"{header:[\w./+-]{1,120}}"),
         "The compiler finds no `{header}`.",
@@ -108,7 +118,7 @@ SIGNATURES = (
         "compiler-missing",
         (
             "Command '['which', '{:[\\w+.-]{1,40}}']' returned non-zero",
-            *program_not_found("gcc", "g++", "cc", "c++", "clang", "clang++"),
+            *program_not_found("gcc", "g++", "cc", "c++", "clang", "clang++", "icc", "icx", "nvc"),
             "cannot execute 'cc1plus'",
             "error trying to exec 'cc1plus'",
             "Failed to find C compiler",
@@ -118,8 +128,9 @@ SIGNATURES = (
             "MSVC is required to load",
         ),
         "There is no working C or C++ compiler. JIT builds of ops, Triton and torch.compile all need one.",
-        "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf), or set CC and CXX. In an "
-        "opbake matrix, set `compiler: true`; torch.compile on the CPU also needs `g++` under `system:`.",
+        "Install gcc and g++ of one version (`build-essential`, or `gcc-c++` with dnf). Check CC and CXX, which Slurm "
+        "and Apptainer pass on from the host. In an opbake matrix, set `compiler: true`; torch.compile on the CPU also "
+        "needs `g++` under `system:`.",
     ),
     at_launch(
         "accelerator-unknown",

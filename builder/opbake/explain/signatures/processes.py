@@ -170,6 +170,7 @@ SIGNATURES = (
         "Read this line and those just above it.",
         kind=Kind.ERROR_LINE,
         unless_after=IN_A_WARNING,
-        unless_before=r"\s*(?:[\d.e-]+\s|None|ld returned|pip's dependency resolver|torch\.distributed\.elastic)",
+        unless_before=r"\s*(?:[\d.e-]+\s|None|ld returned|pip's dependency resolver|torch\.distributed\.elastic"
+        r"|pyxis: (?:container start failed|child \d+ failed|printing ))",
     ),
 )
