@@ -19,7 +19,7 @@ from opbake.model.durations import clock
 from opbake.model.errors import BadInput, Unavailable
 from opbake.model.text import printable
 from opbake.verify.device_options import DeviceRun
-from opbake.verify.relays import Relay, Relays
+from opbake.verify.relays import Relays
 from opbake.verify.runners import ImageRunner, guest_command, guest_input, probe_timeout
 
 # The size tells the SIF from an older one at the same path on a node's own disk.
@@ -171,7 +171,7 @@ def on_nodes(image: ImageRunner, flags: Sequence[str], device_run: DeviceRun) ->
     relay = guest_command(image.python, "soak.relay:main", Request())
     command = ["/bin/sh", "-c", _ON_EACH_NODE, "opbake", sif, str(image.image.size), *container, *relay]
     env = {name: value for name, value in os.environ.items() if not _PYTHON_SETTING.fullmatch(name)}
-    relays, remarks = Relays([Relay() for _ in range(count)]), slurm.Remarks(device_run.on_stage)
+    relays, remarks = Relays(count), slurm.Remarks(device_run.on_stage)
     device_run.on_stage(f"asking Slurm for {count} node(s)")
     with slurm.srun(count, command, env | {"PYTHONNOUSERSITE": "1"}, relays, remarks) as pipes:
         pipes.send(guest_input(Request()))

@@ -77,8 +77,8 @@ class Relay:
 
 
 class Relays(LineWatcher):
-    def __init__(self, relays: list[Relay]) -> None:
-        self.all = relays
+    def __init__(self, count: int) -> None:
+        self.all = [Relay() for _ in range(count)]
 
     def read(self, line: bytes) -> None:
         # A task prolog, or an image's start-up script, may print too.

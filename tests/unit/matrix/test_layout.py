@@ -47,7 +47,7 @@ def test_the_context_is_copied_under_the_engines_ignore_rules(tmp_path, ignore_f
     assert team_files(matrix.targets[0]).keys() & {"team/a", "team/b"} == {f"team/{copied}"}
 
 
-@pytest.mark.parametrize("command", ["list", "lock", "render -o out", "build"])
+@pytest.mark.parametrize("command", ["list", "lock", "render -o out", "build --locked"])
 def test_each_command_stops_at_a_missing_source(tmp_path, command):
     project(tmp_path, "COPY src /app", "docker/Containerfile")
     ran = opbake(*command.split(), "--json", cwd=tmp_path)

@@ -61,7 +61,8 @@ class Watchdog:
         self.selector.register(sys.stdin, selectors.EVENT_READ, self.hear_host)
         self.last_tick = 0.0
         self.node = this_node(request)
-        self.order = b""
+        self.order = "running"
+        self.pulses = 0
 
     def run(self) -> None:
         try:
@@ -88,14 +89,12 @@ class Watchdog:
         ending = "running"
         while ending == "running":
             self.listen(0.2)
-            ending = self.ending()
+            # A node sees only its own ranks, so there the host says when the run is over.
+            ending = self.order if self.request.meeting else self.standing()
         if ending == "failure":
             self.listen(_SETTLE_SECONDS)
             return ending
         return "" if ending == "done" else "stall"
-
-    def ending(self) -> str:
-        return self.standing()
 
     def standing(self) -> str:
         stall = self.request.stall_seconds
@@ -109,9 +108,10 @@ class Watchdog:
         return "overdue" if all(rank.is_overdue(stall) for rank in self.ranks) else "running"
 
     def hear_host(self) -> bool:
-        self.order = os.read(0, 4096)
-        if not self.order:
+        said = os.read(0, 4096).decode()
+        if not said:
             sys.exit("opbake has gone, so the soak ends.")
+        self.order = said.partition("\n")[0] or self.order
         return True
 
     def listen(self, seconds: float) -> None:
@@ -125,7 +125,14 @@ class Watchdog:
             self.tick()
 
     def tick(self) -> None:
-        tell("tick")
+        if not self.request.meeting:
+            tell("tick")
+            return
+        # If this node is lost, what it has sent is all that is known of its ranks.
+        stacks = [] if self.pulses % _PULSES_PER_STACK else [rank.last_seen() for rank in self.ranks]
+        self.pulses += 1
+        states = [rank.state() for rank in self.ranks]
+        tell("pulse", node=self.node, standing=self.standing(), ranks=states, stacks=stacks)
 
     def save_evidence(self) -> None:
         last_seen = [rank.last_seen() for rank in self.ranks]
@@ -141,31 +148,11 @@ class Watchdog:
             tell("vendor", node=self.node, name=name, text=text)
 
 
-class NodeWatchdog(Watchdog):
-    """One of several. It tells the host how its ranks stand, and ends them when the host says so."""
-
-    pulses = 0
-
-    def ending(self) -> str:
-        return self.order.decode().partition("\n")[0] or "running"
-
-    def tick(self) -> None:
-        # If this node is lost, what it has sent is all that is known of its ranks.
-        stacks = [] if self.pulses % _PULSES_PER_STACK else [rank.last_seen() for rank in self.ranks]
-        self.pulses += 1
-        states = [rank.state() for rank in self.ranks]
-        tell("pulse", node=self.node, standing=self.standing(), ranks=states, stacks=stacks)
-
-
-def _scratch_parent() -> str | None:
-    """Prefer /var/tmp, as offload to NVMe needs a real file system, which /tmp often is not."""
-    return "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
-
-
 def main(request: SoakRequest) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The soak was told to end."))
     # The ranks inherit this, so that asking for the stack of one that has only just started does not end it.
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    kind = NodeWatchdog if request.meeting else Watchdog
-    with contextlib.suppress(BrokenPipeError), tempfile.TemporaryDirectory(".opbake-soak", dir=_scratch_parent()) as at:
-        kind(request, Path(at)).run()
+    # Offload to NVMe needs a real file system, which /tmp often is not.
+    parent = "/var/tmp" if os.access("/var/tmp", os.W_OK) else None
+    with contextlib.suppress(BrokenPipeError), tempfile.TemporaryDirectory(".opbake-soak", dir=parent) as scratch:
+        Watchdog(request, Path(scratch)).run()

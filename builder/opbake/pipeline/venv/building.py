@@ -54,7 +54,6 @@ _MATH_PARTS = ("cublas", "curand", "cusolver", "cusparse")
 
 @dataclass(frozen=True)
 class WheelResult:
-    target: Target
     verdict: Verdict
     wheel: Path | None = None
     """None if a check failed."""
@@ -72,7 +71,7 @@ class WheelBuilder:
     def build(self, target: Target, request: WheelRequest, folder: Path, *, install: bool) -> WheelResult:
         foreseen = judge_before_build(target)
         if not foreseen.ok:
-            return WheelResult(target, foreseen)
+            return WheelResult(foreseen)
         toolkit = self._find_toolkit(target)
         self._fetch_source(target)
         installed = self.environment.distributions().get("deepspeed")
@@ -84,15 +83,15 @@ class WheelBuilder:
         overlay.add("The wheel", "--reinstall-package=deepspeed", str(built))
         # The environment's other packages are the user's own, so a conflict between them is only a warning.
         expected = replace(Expectation.of_target(target, Required.LOADED), packages=None)
-        result = WheelResult(target, verify_python(overlay.python, expected))
-        if not result.verdict.ok:
-            return result
+        verdict = verify_python(overlay.python, expected)
+        if not verdict.ok:
+            return WheelResult(verdict)
         wheel = folder.absolute() / built.name
         write_atomically(wheel, built.read_bytes())
         if not install:
-            return replace(result, wheel=wheel)
+            return WheelResult(verdict, wheel)
         self.log.stage("installing")
-        return replace(result, wheel=wheel, installed=install_additions(overlay, wheel, self.workspace / "backup"))
+        return WheelResult(verdict, wheel, install_additions(overlay, wheel, self.workspace / "backup"))
 
     def _fetch_source(self, target: Target) -> None:
         request = replace(source_request(target.deepspeed, None), into=str(self.workspace / "source"))

@@ -4,42 +4,39 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from opbake.guest.soak.soak_request import PHASES, Run
+from opbake.verify.facts import Fact
 from opbake.verify.soak.transport import Transport
 
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 Trouble = Literal["", "stall", "failure"]
 
 
-class _Event(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Tick(_Event):
+class Tick(Fact):
     kind: Literal["tick"]
 
 
-class LogLine(_Event):
+class LogLine(Fact):
     kind: Literal["log"]
     text: str
 
 
-class Stack(_Event):
+class Stack(Fact):
     kind: Literal["stack"]
     rank: _Count
     text: str
 
 
-class VendorText(_Event):
+class VendorText(Fact):
     kind: Literal["vendor"]
     node: _Count = 0
     name: str
     text: str
 
 
-class Sample(_Event):
+class Sample(Fact):
     kind: Literal["sample"] = "sample"
     rank: _Count
     step: _Count
@@ -50,7 +47,7 @@ class Sample(_Event):
     device_bytes: _Count
 
 
-class RankState(_Event):
+class RankState(Fact):
     step: _Count
     phase: Annotated[str, Field(pattern=f"^({'|'.join(PHASES)})$")]
     collectives: _Count | None = None
@@ -80,21 +77,21 @@ class RankState(_Event):
         return self.step, PHASES.index(self.phase)
 
 
-class RunEnd(_Event):
+class RunEnd(Fact):
     kind: Literal["outcome"] = "outcome"
     node: _Count = 0
     trouble: Trouble
     ranks: list[RankState]
 
 
-class Pulse(_Event):
+class Pulse(Fact):
     """What the watchdog of one node among several sends in place of a tick."""
 
     kind: Literal["pulse"] = "pulse"
     node: _Count
     standing: Literal["running", "overdue", "stopped", "failure", "done"]
     ranks: list[RankState]
-    stacks: list[str] = []
+    stacks: tuple[str, ...] = ()
 
 
 Event = Tick | LogLine | Stack | VendorText | Sample | RunEnd | Pulse

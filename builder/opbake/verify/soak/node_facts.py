@@ -2,29 +2,25 @@
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
-from opbake.verify.facts import DeviceFacts
+from opbake.verify.facts import DeviceFacts, Fact
 
 
-class Port(BaseModel):
+class Port(Fact):
     """One port of an RDMA adapter."""
-
-    model_config = ConfigDict(frozen=True)
 
     name: str
     is_up: bool
-    interfaces: list[str] = []
+    interfaces: tuple[str, ...] = ()
     """The network interfaces that carry IP over this adapter."""
 
 
-class Equipment(BaseModel):
+class Equipment(Fact):
     """What a node says of itself from inside the container."""
 
-    model_config = ConfigDict(frozen=True)
-
-    ports: list[Port] = []
-    variables: dict[str, str] = {}
+    ports: tuple[Port, ...] = ()
+    variables: dict[str, str] = Field(default_factory=dict)
     """Those that choose the cards, and gloo's interface."""
     free_port: int = 0
 

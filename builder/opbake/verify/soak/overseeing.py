@@ -9,8 +9,8 @@ from opbake.host.process import Finished
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.nodes import NodesRunner
 from opbake.verify.runners import Runner
-from opbake.verify.soak.measurements import Event, Pulse, RankState, RunEnd, Trouble, VendorText
-from opbake.verify.soak.recording import Recorder, stack_file, vendor_file
+from opbake.verify.soak.measurements import Event, Pulse, RankState, RunEnd, Trouble
+from opbake.verify.soak.recording import Recorder, stack_file
 
 _NEVER_SAMPLED = "Its node gave no stack, and no sample.\n"
 
@@ -22,10 +22,10 @@ class Overseer(Recorder):
         """Prepare for a run with `ranks` ranks on each node."""
         count = len(runner.names)
         super().__init__(device_run, log, ranks * count, vendor_names, 0)
-        self._runner, self._ranks = runner, ranks
+        self._runner, self._ranks, self._nodes = runner, ranks, runner.names
         unheard = [RankState(step=0, phase=PHASES[0])] * ranks
         self._pulses = [Pulse(node=node, standing="running", ranks=unheard) for node in range(count)]
-        self._sampled_stacks = [[_NEVER_SAMPLED] * ranks for _ in range(count)]
+        self._sampled_stacks = [(_NEVER_SAMPLED,) * ranks] * count
         self._ends: dict[int, RunEnd] = {}
         self._trouble: Trouble | None = None
         self._ordered_at = 0.0
@@ -54,9 +54,6 @@ class Overseer(Recorder):
                 self._sampled_stacks[event.node] = event.stacks[: self._ranks] or self._sampled_stacks[event.node]
             case RunEnd():
                 self._ends.setdefault(event.node, event)
-            case VendorText():
-                if event.name in self._vendor_names and event.text and event.node < len(self._pulses):
-                    self._save(vendor_file(self._folder, event.name, self._runner.names[event.node]), event.text)
             case _:
                 super()._keep(event)
 

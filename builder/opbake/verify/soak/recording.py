@@ -39,6 +39,7 @@ class Recorder(LineWatcher):
         self._folder, self._announce = device_run.folder, device_run.on_stage
         self._stall = device_run.options.stall_seconds
         self._log, self._vendor_names = log, vendor_names
+        self._nodes = [""]
         self.samples: list[list[Sample]] = [[] for _ in range(ranks)]
         self.outcome: RunEnd | None = None
         self.transport = Transport()
@@ -83,8 +84,8 @@ class Recorder(LineWatcher):
                     self._announce(printable(blame(event, self._stall).message[:500]))
             case Stack() if event.rank < len(self.samples):
                 self._save(stack_file(self._folder, event.rank), event.text)
-            case VendorText() if event.name in self._vendor_names and event.text:
-                self._save(vendor_file(self._folder, event.name), event.text)
+            case VendorText() if event.name in self._vendor_names and event.text and event.node < len(self._nodes):
+                self._save(vendor_file(self._folder, event.name, self._nodes[event.node]), event.text)
 
     def write_log(self, line: str) -> None:
         if self._room > 0:
