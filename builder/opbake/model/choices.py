@@ -32,3 +32,4 @@ class Promote(StrEnum):
 
 class CiService(StrEnum):
     GITHUB = "github"
+    GITLAB = "gitlab"

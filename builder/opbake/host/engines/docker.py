@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +29,10 @@ class Docker(Engine):
 
     def version(self) -> str:
         return self._ask("version", "--format={{.Server.Version}}")
+
+    @property
+    def is_local(self) -> bool:
+        return self._ask("info", "--format={{.Name}}") == socket.gethostname()
 
     def storage_folder(self) -> Path:
         return Path(self._ask("info", "--format={{.DockerRootDir}}"))

@@ -67,6 +67,11 @@ class Engine(ABC):
     @abstractmethod
     def version(self) -> str: ...
 
+    @property
+    @abstractmethod
+    def is_local(self) -> bool:
+        """Whether the engine runs on this machine."""
+
     @abstractmethod
     def storage_folder(self) -> Path: ...
 

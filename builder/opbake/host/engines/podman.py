@@ -85,11 +85,11 @@ class Podman(Engine):
         return "runc" if has_hybrid_cgroups() else str(self._info["host"]["ociRuntime"]["path"])
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
         return not self._info["host"]["serviceIsRemote"]
 
     def run_flags(self) -> Sequence[str]:
-        if not self._is_local:
+        if not self.is_local:
             return []
         runtime = ["--runtime=runc"] if has_hybrid_cgroups() else []
         return [*runtime, *limits_within_own()]
@@ -97,7 +97,7 @@ class Podman(Engine):
     def _pgetevents_flags(self, profile: Path) -> list[str]:
         default = Path(self._info["host"]["security"]["seccompProfilePath"])
         # A remote Podman reads profiles only from its own disk.
-        if not (self._is_local and default.is_file()):
+        if not (self.is_local and default.is_file()):
             return []
         rules = json.loads(default.read_bytes())
         for rule in rules["syscalls"]:
@@ -137,7 +137,7 @@ class Podman(Engine):
         flags = ["--layers", "--force-rm", "--pull-never", "--http-proxy=false", f"--iidfile={result_file}"]
         if fixed_times:
             flags.append(f"--timestamp={FIXED_TIME}")
-        if self._is_local:
+        if self.is_local:
             flags.append(buildah.mark_flag(name))
         return ["podman", "build", *self.run_flags(), *flags, _WITHOUT_SELINUX_LABEL]
 
@@ -145,11 +145,11 @@ class Podman(Engine):
         return result_file.read_text().strip()
 
     def _build_cleanup(self, name: str) -> list[str]:
-        return buildah.removal_command(self.storage_folder(), self._runtime, name) if self._is_local else []
+        return buildah.removal_command(self.storage_folder(), self._runtime, name) if self.is_local else []
 
     def _clear_abandoned(self) -> None:
         super()._clear_abandoned()
-        if self._is_local:
+        if self.is_local:
             buildah.clean_up(self.storage_folder(), self._runtime, leases.is_abandoned)
 
     def _sandbox_flags(self, sandbox: Sandbox) -> list[str]:
