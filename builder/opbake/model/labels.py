@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from opbake.model.references import is_bootstrapped
 from opbake.model.target import LABEL_PREFIX, Target
 
+REVISION_LABEL = "org.opencontainers.image.revision"
+
 
 def descriptive_labels(target: Target, bases: Mapping[str, str], source: str = "") -> dict[str, str]:
     """Return the standard labels and the matrix's own. `source` is the URL of the repository."""

@@ -20,6 +20,11 @@ class Release:
     fixed_tag: str
     digest: str
     promoted: bool = False
+    signed: bool = False
+
+    @property
+    def fixed_name(self) -> str:
+        return f"{self.repository}:{self.fixed_tag}"
 
     @property
     def image(self) -> str:

@@ -161,6 +161,7 @@ class Pipeline:
             engine={"name": self.builder.engine.name, "version": done.engine_version},
             opbake=__version__,
             inputs=input_hashes,
+            revision=done.revision,
             fingerprint=done.fingerprint,
             reused=done.reused,
             notes=notes,

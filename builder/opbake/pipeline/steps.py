@@ -17,7 +17,7 @@ from opbake.lock.policy import ChosenLock
 from opbake.model.choices import Pull
 from opbake.model.contents import Contents, Layer
 from opbake.model.errors import Failed
-from opbake.model.labels import recorded_in
+from opbake.model.labels import REVISION_LABEL, recorded_in
 from opbake.model.target import Target
 from opbake.pipeline.bases import acquire_bases, refuse_bootstrapped
 from opbake.pipeline.builder import Builder, Built
@@ -31,6 +31,7 @@ from opbake.pipeline.log import BuildLog
 from opbake.pipeline.options import BuildOptions, Sharing
 from opbake.pipeline.render import plan_build, refresh_time
 from opbake.pipeline.render.labels import source_repository
+from opbake.pipeline.revision import revision_of
 from opbake.pipeline.sif import is_intact, write_sif
 from opbake.pipeline.stages.plan import Plan
 from opbake.pipeline.team_files import left_out_note
@@ -51,6 +52,7 @@ class Done:
     bases: Mapping[str, str] = field(default_factory=dict)
     inputs: Inputs | None = None
     fingerprint: str = ""
+    revision: str | None = None
     built: Built | None = None
     verdict: Verdict | None = None
     contents: Contents | None = None
@@ -81,6 +83,7 @@ class Steps:
         if self.options.prebuilt:
             done.built = self._pull_prebuilt(done.lock)
             done.inputs = Inputs.of_labels(done.built.image.labels)
+            done.revision = done.built.image.labels.get(REVISION_LABEL) or None
         else:
             self._build_or_reuse(done.lock, done)
         assert done.built
@@ -118,12 +121,15 @@ class Steps:
         done.inputs = Inputs.of(target, lock, None if lock else wheels())
         done.fingerprint = self._fingerprint(done.inputs, done.bases, refreshed)
         earlier = self._reusable_report(done.fingerprint)
+        done.revision = revision_of(target, self.log.note, earlier.revision if earlier else None)
+        if earlier and earlier.revision != done.revision:
+            earlier = None
         sharing = self._sharing(lock)
         # A release needs its stages for the layer cache, and so goes through the engine's cached steps.
         if earlier and tagged and earlier.image_id == tagged.id and not sharing.pushes:
             done.built = Built(tagged, {})
         else:
-            plan = plan_build(target, lock, done.bases, refreshed, wheels())
+            plan = plan_build(target, lock, done.bases, refreshed, wheels(), done.revision)
             done.built = self._build(target, plan, sharing)
         if earlier and earlier.wheel and earlier.image_id == done.built.image.id:
             self.log.note("nothing has changed, so the image and its report are reused")

@@ -54,6 +54,17 @@ def test_the_likeliest_suspects_come_first(tmp_path):
     assert opbake("diff", reports[0], reports[0], "--json").json["changes"] == []
 
 
+def test_a_change_to_the_teams_code_names_the_input_and_both_commits(tmp_path):
+    def release(files, commit):
+        labels = {"opbake.inputs": f"matrix:1,files:{files}", "org.opencontainers.image.revision": commit}
+        return saved(tmp_path / f"{commit}.json", GOOD | {"labels": labels})
+
+    assert opbake("diff", release("a1", "c0ffee"), release("b2", "decade"), "--json").json["changes"] == [
+        {"kind": "input", "name": "files", "before": "a1", "after": "b2"},
+        {"kind": "revision", "name": "commit", "before": "c0ffee", "after": "decade"},
+    ]
+
+
 @pytest.mark.parametrize("fields", [{"schema": 2}, {"contents": None}, {"contents": {"os": 1}}, {"targets": 3}])
 def test_a_report_that_cannot_be_compared_is_refused(fields, tmp_path):
     report = saved(tmp_path / "report.json", **{"contents": GOOD} | fields)

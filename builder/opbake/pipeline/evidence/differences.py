@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from opbake.lock import Lock
 from opbake.model.contents import Contents
-from opbake.model.labels import recorded_in
+from opbake.model.labels import REVISION_LABEL, recorded_in
 from opbake.model.markdown import table
+from opbake.pipeline.inputs import Inputs
 
 # In the order of suspicion. A name falls under the first pattern that it matches.
 _PACKAGE_KINDS = {
@@ -18,7 +19,7 @@ _PACKAGE_KINDS = {
 }
 _DEVICE_VARIABLE = re.compile(r"(NCCL|RCCL|HCCL|CUDA|NVIDIA|HSA|HIP|ROC\w*|MIOPEN|PT|HABANA|(PY)?TORCH|DS|LD|FI|UCX)_")
 KINDS = (*_PACKAGE_KINDS, "ops", "archs", "device-environment", "system", "python-package", "os-package")
-KINDS += ("environment", "size")
+KINDS += ("environment", "input", "revision", "size")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,11 @@ def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:
         yield ("archs", "cpu_baseline"), baseline
     for name, value in contents.env.items():
         yield ("device-environment" if _DEVICE_VARIABLE.match(name) else "environment", name), value
+    for name, digest in vars(Inputs.of_labels(contents.labels)).items():
+        if digest:
+            yield ("input", name), digest
+    if revision := contents.labels.get(REVISION_LABEL):
+        yield ("revision", "commit"), revision
     yield ("system", "os"), contents.os
     yield ("system", "python"), contents.python
     yield ("size", "image"), f"{contents.size_bytes / 1e6:,.0f} MB"

@@ -11,7 +11,7 @@ from opbake.model.checks import Check
 from opbake.model.contents import Contents
 from opbake.model.errors import BadInput, OpbakeError
 from opbake.model.references import is_bootstrapped
-from opbake.model.release import SCHEMA_VERSION, Release
+from opbake.model.release import SCHEMA_VERSION, Release, json_text
 from opbake.verify.verdict import Proof, Verdict
 
 MAX_REPORT_BYTES = 64 << 20
@@ -73,6 +73,8 @@ class Report(BaseModel, frozen=True, extra="allow"):
     compile: dict[str, int | float] | None = None
     """None if the engine had the compile step's layer."""
     inputs: dict[str, str] | None = None
+    revision: str | None = None
+    """The team's commit."""
     fingerprint: str = ""
     reused: bool = False
     seconds: float = 0
@@ -107,15 +109,22 @@ class Report(BaseModel, frozen=True, extra="allow"):
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", include=self.model_fields_set)
 
+    def text(self) -> str:
+        return f"{json_text(self.as_json())}\n"
+
 
 def read_report_file(file: Path) -> list[Report]:
     """Read a `report.json`, or the saved output of `--json`, which may report on several targets."""
+    return parse_reports(read_text(file, MAX_REPORT_BYTES), str(file))
+
+
+def parse_reports(text: str, origin: str) -> list[Report]:
     try:
-        fields = json.loads(read_text(file, MAX_REPORT_BYTES))
+        fields = json.loads(text)
         version = fields.pop("schema")
         if version > SCHEMA_VERSION:
-            message = f"{file} has format version {version}, which is too new."
+            message = f"{origin} has format version {version}, which is too new."
             raise BadInput("invalid-report", message, "Upgrade opbake.")
         return [Report.model_validate(report) for report in fields.get("targets") or [fields]]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise BadInput("invalid-report", f"{file} is not an opbake report, or is damaged.", NAME_A_REPORT) from None
+        raise BadInput("invalid-report", f"{origin} is not an opbake report, or is damaged.", NAME_A_REPORT) from None

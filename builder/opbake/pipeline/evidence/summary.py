@@ -55,6 +55,10 @@ def _outcome(report: Report, causes: Sequence[Cause]) -> Iterator[str]:
         yield f"**Failed:** {escaped(report.error['message'])}\n\n**Fix:** {escaped(report.error['fix'])}\n"
     if causes:
         yield causes_markdown(causes)
+    if report.revision:
+        yield f"Built from commit {escaped(report.revision)}.\n"
+    if report.release:
+        yield f"Its fixed tag is {escaped(report.release.fixed_name)}.\n"
     for base in report.bases:
         if base.bootstrapped:
             asked = escaped(base.asked)

@@ -53,11 +53,12 @@ def plan_build(
     bases: Mapping[str, str] | None = None,
     refreshed: str = "",
     wheels: Mapping[str, Path] | None = None,
+    revision: str | None = None,
 ) -> Plan:
     """Lay out the target's stages, and render each one.
 
     `bases` gives the image to use for each one that the target names, and `refreshed` the time of an OS upgrade.
-    `wheels` are the machine's local files, by their place in the context.
+    `wheels` are the machine's local files, by their place in the context. `revision` is the team's commit.
     """
     bases = bases or {name: lock.pinned(name) if lock else name for name in target.bases}
     wheels = wheels or {}
@@ -71,7 +72,7 @@ def plan_build(
         target=target,
         toolkit=major_minor(target.toolkit),
         labels=early_labels(target, bases),
-        recorded=last_labels(target, bases, refreshed, Inputs.of(target, lock, wheels)),
+        recorded=last_labels(target, bases, refreshed, Inputs.of(target, lock, wheels), revision),
         team_steps=own_steps,
         secrets=" ".join(SECRET_MOUNTS),
         venv=VENV,
