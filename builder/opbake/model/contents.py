@@ -10,6 +10,8 @@ class OsPackage(BaseModel, frozen=True):
     version: str
     arch: str
     license: str = ""
+    source: str = ""
+    """The source package, as a purl's `upstream` names it. Advisories are filed under it."""
 
 
 class Layer(BaseModel, frozen=True):
@@ -22,6 +24,8 @@ class Layer(BaseModel, frozen=True):
         own = re.search(r"guest\.steps\.install steps/(\S+)\.json|guest/steps/(system\.sh [\w-]+)", command)
         if own:
             return cls(step=own[1] or own[2], size_bytes=size_bytes)
+        if re.match(r".*COPY .* /opt/opbake/\.( |$)", command):
+            return cls(step="torch", size_bytes=size_bytes)
         plain = re.sub(r"--mount=\S+|/bin/sh -c|#\(nop\)|# buildkit|\. /opt/opbake/\S+;", "", command)
         return cls(step=" ".join(plain.split())[:80] or "base", size_bytes=size_bytes)
 

@@ -52,7 +52,7 @@ def _packages(contents: Contents, hashes: Mapping[str, Sequence[str]]) -> Iterat
         yield Component(name=distribution, version=release, type=ComponentType.OPERATING_SYSTEM, bom_ref="os")
     for package in contents.os_packages:
         # Scanners look a package's advisories up by these qualifiers.
-        qualifiers = {"arch": package.arch, "distro": f"{distribution}-{release}"}
+        qualifiers = {"arch": package.arch, "distro": f"{distribution}-{release}", "upstream": package.source}
         url = PackageURL(package.kind, distribution, package.name, package.version, qualifiers)
         yield _component(url, package.license, ())
     for name, version in contents.python_packages.items():
