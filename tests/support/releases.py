@@ -18,6 +18,8 @@ from tests.support.cli import write_matrix
 from tests.support.images import build_image
 
 CPU = {"accelerator": "cpu", "torch": "2.13.0"}
+# For a test of what happens after the upload, in which the engine has no part.
+on_one_engine = pytest.mark.parametrize("engine", ["podman"], indirect=True)
 
 
 @pytest.fixture
@@ -31,6 +33,7 @@ def built(engine, tmp_path):
             (tmp_path / folder / target.id).mkdir(parents=True)
             report = Report(ok=True, proof={}, id=target.id, image=target.image, image_id=image.id, digest=image.id)
             made.append(BuildResult(target, EvidenceFolder(tmp_path / folder / target.id), report, image))
+            made[-1].evidence.write("sbom.cdx.json", json.dumps({"bomFormat": "CycloneDX", "serialNumber": image.id}))
             made[-1].save()
         return made
 
@@ -40,7 +43,11 @@ def built(engine, tmp_path):
 @pytest.fixture
 def push(engine, registry):
     registry.log_in(engine)
-    return lambda results, when=Promote.ALL: publish(results, engine, Reference(registry.host, "team"), when, Progress)
+
+    def published(results, when=Promote.ALL, signer=None):
+        return publish(results, engine, Reference(registry.host, "team"), when, Progress, signer)
+
+    return published
 
 
 def index_of(annotations=None, **by_architecture):

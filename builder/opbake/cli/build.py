@@ -19,6 +19,7 @@ from opbake.cli.options import (
     print_json,
     selected,
 )
+from opbake.cli.promote import SignOption
 from opbake.model.choices import Promote, Pull, Required
 from opbake.model.errors import BadInput
 
@@ -44,6 +45,7 @@ def run(
             help="Which release tags to move. all (default): every one, if all targets pass. passed: those that pass.",
         ),
     ] = None,
+    sign: SignOption = None,
     prebuilt: Annotated[
         str | None, Option(metavar="REPO", help="Verify REPO:<id> from `docker buildx bake` instead of building.")
     ] = None,
@@ -78,9 +80,12 @@ def run(
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.options import BuildOptions, Sharing
     from opbake.release.publishing import publish
+    from opbake.release.signing import Signer
 
     if promote and push is None:
         raise BadInput("bad-option", "--promote does nothing by itself.", "Add --push REPO.")
+    if sign is not None and push is None:
+        raise BadInput("bad-option", "--sign signs images in a registry.", "Add --push REPO.")
     if refresh and prebuilt:
         raise BadInput("bad-option", "--refresh needs a build.", "Give it to `opbake render` instead.")
     destination, staging = _repository(push, "--push"), _repository(prebuilt, "--prebuilt")
@@ -91,14 +96,15 @@ def run(
         chosen.refuse_if_packaged("--push")
     settings = Settings.of_machine(*chosen.targets)
     locks = LockPolicy(LockFolder.of(chosen), settings, locked, bool(destination), bool(staging), pull)
-    sharing, apptainer = Sharing(tuple(caches), locks.pushes), Apptainer() if sif else None
+    sharing, apptainer = Sharing(tuple(caches), destination), Apptainer() if sif else None
     options = BuildOptions(pull, require, on_device, refresh, locks, staging, sharing, apptainer)
     _refuse_hopeless(chosen, options)
+    signer = None if sign is None else Signer(sign)
 
     used_engine = pick_engine(engine, to_build=not staging)
     results = built = _build(chosen, options, used_engine, jobs, cache_dir)
     if destination:
-        results = publish(built, used_engine, destination, promote or Promote.ALL, Progress)
+        results = publish(built, used_engine, destination, promote or Promote.ALL, Progress, signer)
         print_publishing_failures(built, results)
 
     if summary:

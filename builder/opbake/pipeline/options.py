@@ -12,7 +12,12 @@ class Sharing:
     """How a build shares its stages with builds on other machines."""
 
     sources: tuple[Reference, ...] = ()
-    pushes: bool = False
+    destination: Reference | None = None
+    """The repository that gets the layer cache."""
+
+    @property
+    def pushes(self) -> bool:
+        return self.destination is not None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from opbake.explain import Cause
 from opbake.host.engines import Image
 from opbake.model.checks import Check, Status, failed
 from opbake.model.errors import OpbakeError
-from opbake.model.release import json_text
 from opbake.model.target import Target
 from opbake.pipeline.evidence.folder import JUNIT, PUSHED, REPORT, SUMMARY, EvidenceFolder
 from opbake.pipeline.evidence.report import Report
@@ -48,5 +47,5 @@ class BuildResult:
         self.evidence.write(JUNIT, junit_xml(self.target.id, checks).decode())
         self.evidence.write(SUMMARY, f"{grid_markdown([self.report])}\n{self.details_markdown()}")
         self.evidence.write(PUSHED, f"{release.image}\n" if release else None)
-        self.evidence.write(REPORT, f"{json_text(self.report.as_json())}\n")
+        self.evidence.write(REPORT, self.report.text())
         self.evidence.seal()

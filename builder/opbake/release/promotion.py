@@ -42,7 +42,7 @@ def promote(releases: Sequence[Release], engine: str | None = None) -> list[Move
         in_doubt = started if isinstance(error, TemporaryError) else started[:-1]
         if stuck := [move.name for move in in_doubt if not _undo(move)]:
             message = f"{error.message} These tags may have moved, and could not be put back: {', '.join(stuck)}."
-            fix = "When the registry works again, run `opbake promote` with the same reports to move the rest."
+            fix = "When the registry works again, run `opbake promote` with the same reports or tags to move the rest."
             raise Unavailable("promotion-incomplete", message, fix) from error
         raise
     except KeyboardInterrupt:
@@ -53,11 +53,15 @@ def promote(releases: Sequence[Release], engine: str | None = None) -> list[Move
 
 
 def _plan(release: Release, repository: Repository) -> Move:
+    return Move(repository, release.tag, uploaded_manifest(repository, release), repository.manifest(release.tag))
+
+
+def uploaded_manifest(repository: Repository, release: Release) -> Manifest:
     manifest = repository.manifest(release.digest)
     if manifest is None or manifest.digest != release.digest:
         message = f"The registry does not have {release.image}, so no tag has moved."
         raise Failed("not-uploaded", message, f"Build {release.tag} with --push again.")
-    return Move(repository, release.tag, manifest, repository.manifest(release.tag))
+    return manifest
 
 
 def _undo(move: Move) -> bool:

@@ -4,29 +4,39 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opbake.host.engines import Engine
+from opbake.host.registry import Repository
 from opbake.model.choices import Promote
 from opbake.model.errors import OpbakeError
 from opbake.model.references import Reference
+from opbake.pipeline.evidence.folder import SBOM
 from opbake.pipeline.reporter import Progress, StartProgress
 from opbake.pipeline.result import BuildResult
 from opbake.pipeline.stages.registry_cache import RegistryCache
 from opbake.release.promotion import promote
+from opbake.release.signing import SIGNING_FAILED, Signer
+from opbake.release.stored import store_evidence
 from opbake.release.upload import upload
 
 
 def publish(
-    built: Sequence[BuildResult], engine: Engine, destination: Reference, when: Promote, start_progress: StartProgress
+    built: Sequence[BuildResult],
+    engine: Engine,
+    destination: Reference,
+    when: Promote,
+    start_progress: StartProgress,
+    signer: Signer | None = None,
 ) -> list[BuildResult]:
-    """Upload the images that passed, and move their release tags as `when` allows."""
+    """Upload and sign the images that passed, and move their release tags as `when` allows."""
     results = list(built)
 
     def is_cancelled() -> bool:
-        return when is Promote.ALL and not all(result.ok for result in results)
+        errors = [result.error.code for result in results if result.error]
+        return SIGNING_FAILED in errors or (when is Promote.ALL and bool(errors))
 
     for index, result in enumerate(results):
         if result.ok and not is_cancelled():
             with start_progress(result.target.id) as progress:
-                results[index] = _upload(result, engine, destination, progress)
+                results[index] = _upload(result, engine, destination, signer, progress)
             # Saved at once, so that `promote` can finish an interrupted release.
             results[index].save()
     if when is Promote.NONE or is_cancelled():
@@ -44,11 +54,20 @@ def publish(
     return results
 
 
-def _upload(result: BuildResult, engine: Engine, destination: Reference, progress: Progress) -> BuildResult:
+def _upload(
+    result: BuildResult, engine: Engine, destination: Reference, signer: Signer | None, progress: Progress
+) -> BuildResult:
     assert result.image
     progress.stage(f"pushing to {destination}")
     try:
         release = upload(engine, result.image, result.target.id, destination, progress.transfer)
+        repository = Repository(destination, engine=engine.name, to_push=True)
+        if signer:
+            progress.stage("signing")
+            signer.sign(repository, release, (result.evidence.path / SBOM).read_bytes())
+        # Last, so that an image which should have been signed, and was not, cannot be promoted by its tag.
+        report = result.report.released_as(replace(release, signed=bool(signer)))
+        store_evidence(repository, report, result.evidence)
     except OpbakeError as error:
         return result.failed_with(error)
     cache = RegistryCache(destination, engine)
@@ -58,4 +77,4 @@ def _upload(result: BuildResult, engine: Engine, destination: Reference, progres
         cache.push(key, stage)
     if cache.fault:
         progress.note(f"warning: the layer cache was not saved, so the next build is slower. {cache.fault}")
-    return replace(result, report=result.report.released_as(release))
+    return replace(result, report=report)

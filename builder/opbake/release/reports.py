@@ -1,12 +1,29 @@
-"""Finding the images to release in saved reports."""
+"""What `promote` does before it moves a tag: find the reports, check them, and sign their images."""
 
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
+from opbake.host.registry import Repository
 from opbake.model.errors import BadInput, Failed
+from opbake.model.references import Reference
 from opbake.model.release import Release
+from opbake.pipeline.evidence.folder import read_reports
 from opbake.pipeline.evidence.report import Report
-from opbake.release.naming import repository_named
+from opbake.pipeline.evidence.sbom import sbom_json
+from opbake.release.naming import image_named, repository_named
+from opbake.release.signing import Signer
+from opbake.release.stored import stored_report, stored_sbom
+
+
+def reports_named(typed: str) -> list[Report]:
+    """Read the reports in a file or a folder, or the one that the registry keeps for an image."""
+    path = Path(typed)
+    # A registry's name has a dot or a port, and an image's ends in a tag or a digest.
+    looks_like_image = re.match(r"\w[\w-]*[.:][^/]*/|\w[^:]*/[^/]+:", typed) and not typed.endswith(".json")
+    if looks_like_image and not path.exists():
+        return [stored_report(image_named(typed))]
+    return read_reports(path)
 
 
 def releases_in(reports: Sequence[Report], expected: Collection[str]) -> list[Release]:
@@ -28,3 +45,18 @@ def releases_in(reports: Sequence[Report], expected: Collection[str]) -> list[Re
             message = f"Two reports name different images for {release.repository}:{release.tag}."
             raise BadInput("conflicting-reports", message, "Pass only one of the two reports.")
     return list(chosen.values())
+
+
+def sign_reported(report: Report, signer: Signer) -> None:
+    release = report.release
+    assert release
+    repository = Repository(Reference.parse(release.repository), to_push=True)
+    signer.sign(repository, release, stored_sbom(repository, release.digest) or _sbom_from(report))
+
+
+def _sbom_from(report: Report) -> bytes:
+    """Make the SBOM again, for a release that has none in the registry. A report has all of it but the hashes."""
+    if not (report.contents and report.image_id):
+        message = f"The report of {report.id} does not list what its image holds, so there is no SBOM to attach."
+        raise BadInput("invalid-report", message, "Use the report as `opbake build --push` wrote it.")
+    return sbom_json(report.id, report.image_id, report.contents, report.proof, {}).encode()

@@ -44,6 +44,8 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
         if result.report.sif:
             words = ["apptainer", "shell", *result.target.accelerator.apptainer_flags, str(result.evidence.sif_file)]
             console.print(f"  {shlex.join(words)}")
+        if result.report.release:
+            console.print(f"Its fixed tag is {result.report.release.fixed_name}")
         if result.report.oldest_driver:
             console.print(f"It needs driver {result.report.oldest_driver} or later.")
 

@@ -45,6 +45,16 @@ def saved_logins(reference: Reference, engine: str | None) -> Iterator[Login]:
                 yield login
 
 
+def docker_config(reference: Reference, login: Login) -> str:
+    """Return a `config.json` of Docker's that holds only this login."""
+    entry = {"auth": login.basic, "identitytoken": login.identity_token}
+    return json.dumps({"auths": {_server_of(reference): entry}})
+
+
+def _server_of(reference: Reference) -> str:
+    return _HUB_KEY if reference.registry == DOCKER_HUB else reference.registry
+
+
 def _auth_files(engine: str | None) -> list[Path]:
     docker, runtime = docker_folder() / "config.json", os.environ.get("XDG_RUNTIME_DIR")
     if engine == "docker":
@@ -56,7 +66,7 @@ def _auth_files(engine: str | None) -> list[Path]:
 
 
 def _login_in(config: dict[str, Any], reference: Reference) -> Login | None:
-    server = _HUB_KEY if reference.registry == DOCKER_HUB else reference.registry
+    server = _server_of(reference)
     helpers = config.get("credHelpers") or {}
     helper = helpers.get(server) or helpers.get(reference.registry) or config.get("credsStore")
     if helper and (login := _ask_helper(helper, server)):
@@ -95,14 +105,20 @@ def tls_context(registry: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     # Python 3.13's strict checks refuse many company CAs. The engines accept those, and an intermediate CA as a root.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
-    # The user's come last, because only the last client certificate is used.
+    for file in certificate_files(registry):
+        _load(context, file)
+    return context
+
+
+def certificate_files(registry: str) -> list[Path]:
+    """List the files in the engines' `certs.d`. The user's come last, as only the last client certificate is used."""
     roots = [Path("/etc/docker"), Path("/etc/containers"), docker_folder(), config_home() / "docker"]
+    files = []
     for root in (*roots, config_home() / "containers", Path.home() / ".config/containers"):
         # Often only root may look into /etc/docker.
         with contextlib.suppress(PermissionError):
-            for file in sorted((root / "certs.d" / registry).glob("*")):
-                _load(context, file)
-    return context
+            files += sorted((root / "certs.d" / registry).glob("*"))
+    return files
 
 
 def _load(context: ssl.SSLContext, file: Path) -> None:
