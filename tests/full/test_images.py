@@ -1,14 +1,15 @@
 """The CUDA and CPU images, built for real."""
 
+import io
 import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 
+from opbake.guest.probe.elf import spans
 from opbake.host.engines import Sandbox
 from opbake.model.ops import OPS, why_unavailable
-from opbake.verify.binaries.elf import named_section
 from tests.support.builds import CPU, CUDA, build, verify
 from tests.support.cli import checks, opbake, write_matrix
 from tests.support.compilers import CUDA_WHEELS
@@ -37,7 +38,7 @@ def test_cuobjdump_agrees_about_the_saved_wheel(cuda, tmp_path):
     command = [CUDA_WHEELS / "bin/cuobjdump", "--list-elf", "--list-ptx", tmp_path / "op.so"]
     listed = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert sorted(".".join(line.split(".")[-2:]) for line in listed) == ["sm_80.cubin", "sm_90.cubin", "sm_90.ptx"]
-    assert named_section(library_in(cuda, "cpu_adam"), ".debug_info") == b""
+    assert not spans(io.BytesIO(library_in(cuda, "cpu_adam")), b".debug_info")
 
 
 def test_the_final_image_is_unprivileged_and_has_only_tritons_compiler(builder, cuda):

@@ -12,9 +12,9 @@ from packaging.version import Version
 from opbake import guest
 from opbake.host.engines import Sandbox
 from opbake.model.ops import available_ops
-from opbake.verify.binaries.offload_bundle import gfx_targets
 from tests.support.builds import BASES, assemble, build, unpack_release, verify
 from tests.support.cli import checks, failing
+from tests.support.compilers import read_binary
 from tests.support.images import build_image, debian, shell
 
 CLANG = "clang++-19 -x hip --rocm-path=/usr --rocm-device-lib-path=/usr/lib/llvm-17/lib/clang/17/amdgcn/bitcode"
@@ -89,7 +89,7 @@ def test_a_base_with_rocm_and_no_torch_is_refused(builder, tmp_path):
 @pytest.mark.parametrize(
     ("compiler", "magic"), [("hipcc", b"__CLANG_OFFLOAD_BUNDLE__"), (f"{CLANG} --offload-compress", b"CCOB")]
 )
-def test_real_offload_bundles_are_read(builder, target, compiler, magic):
+def test_real_offload_bundles_are_read(builder, target, tmp_path, compiler, magic):
     script = f"""
         cd /tmp
         PATH=$PATH:/usr/lib/llvm-17/bin  # for llvm-objcopy, which Clang 19's bundler looks for
@@ -102,7 +102,8 @@ def test_real_offload_bundles_are_read(builder, target, compiler, magic):
     """
     finished = builder.run(target["build_base"], ["sh", "-ec", script], Sandbox.AS_ROOT)
     assert magic in finished.stdout, finished.stderr
-    assert gfx_targets(finished.stdout) == [{"gfx90a:xnack-", "gfx942"}, {"gfx1100"}]
+    (tmp_path / "both.so").write_bytes(finished.stdout)
+    assert read_binary(tmp_path / "both.so").sources["hip"] == [{"gfx90a:xnack-", "gfx942"}, {"gfx1100"}]
 
 
 @pytest.mark.parametrize("release", ["0.15.2", "0.16.9", "0.17.6", "0.18.9", "0.19.9", "0.20.2", "0.20.3"])

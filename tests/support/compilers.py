@@ -4,6 +4,9 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from opbake.guest.probe.sending import parts
+from opbake.verify.binaries import Binary
+
 CUDA_WHEELS = Path(sysconfig.get_path("platlib"), "nvidia/cu13")
 KERNEL = 'extern "C" __global__ void NAME(float* x) { x[threadIdx.x] *= 2; }\n'
 LOOP = "void scale(float* __restrict x, float* y, int n) { for (int i = 0; i < n; i++) x[i] = x[i] * y[i] + 1; }\n"
@@ -27,3 +30,8 @@ def cpu_library(folder, *flags):
     (folder / "loop.c").write_text(LOOP)
     subprocess.run(["cc", "-shared", "-fPIC", "-O3", *flags, folder / "loop.c", "-o", folder / "cpu.so"], check=True)
     return folder / "cpu.so"
+
+
+def read_binary(library, *, with_cpu_code=True):
+    """Read a library as the probe and the host do between them."""
+    return Binary.of(parts(library, with_cpu_code=with_cpu_code))

@@ -10,7 +10,7 @@ from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
 from opbake.verify.observations import Evidence
-from opbake.verify.probing import find_python, probe, probe_start, read_extension_libraries
+from opbake.verify.probing import find_python, probe, probe_start
 from opbake.verify.runners import ImageRunner, LocalRunner
 from opbake.verify.user_checks import run_user_checks
 from opbake.verify.verdict import Proof, Verdict
@@ -43,7 +43,6 @@ def verify_image(
         facts,
         expected,
         strict,
-        libraries=read_extension_libraries(runner, facts, expected),
         user_checks={} if start.setup else run_user_checks(runner, expected.checks),
         hanging_ops=hanging_ops,
         start=start,

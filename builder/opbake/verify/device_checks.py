@@ -12,6 +12,7 @@ from opbake.verify.judge import judge
 from opbake.verify.node_checks import examine_nodes
 from opbake.verify.nodes import on_nodes
 from opbake.verify.observations import Evidence
+from opbake.verify.probing import read_libraries
 from opbake.verify.rules.fabric import missing_card
 from opbake.verify.rules.soak_checks import summary
 from opbake.verify.runners import CommandRunner, ImageRunner, Runner
@@ -27,7 +28,8 @@ _DO_NOT_PREVENT_TRAINING = (
 
 
 def conclude(runner: Runner, evidence: Evidence, device_run: DeviceRun | None) -> Verdict:
-    """Run the device checks and the soak, if they were asked for, and judge everything."""
+    """Read the packages' libraries, run the device checks and the soak if they were asked for, and judge it all."""
+    evidence = replace(evidence, libraries=read_libraries(runner, evidence))
     if device_run and device_run.options.uses_device:
         evidence = _with_device(runner, evidence, device_run)
     verdict = replace(judge(evidence), causes=tuple(causes_in(evidence.user_checks.values())))

@@ -1,9 +1,7 @@
 """What the probe found. It comes from an image, so it is checked like any other input."""
 
-import base64
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -11,8 +9,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from opbake.guest.probe.isolation import FACT_MARK
+from opbake.verify.binaries import Binary
 
-MAX_LIBRARY_BYTES = 256 << 20
 MAX_DETAIL_CHARACTERS = 1000
 MAX_VALUES = 100_000
 # What follows the last line break was cut off.
@@ -55,14 +53,12 @@ class Answer(Fact, Generic[T]):
 
 class Library(Fact):
     path: str
-    content: str | None = None
+    parts: list[tuple[str, str]] | None = None
+    """None if the file is missing."""
 
     @cached_property
-    def data(self) -> bytes:
-        try:
-            return zlib.decompressobj().decompress(base64.b64decode(self.content or ""), MAX_LIBRARY_BYTES)
-        except (ValueError, zlib.error):
-            return b""
+    def binary(self) -> Binary:
+        return Binary.of(self.parts or ())
 
 
 class Module(Fact):
@@ -123,6 +119,7 @@ class NativeLibrary(Fact):
     module: str
     """Empty unless it is an extension module."""
     missing: list[str]
+    has_device_code: bool
 
 
 class Examined(Fact):
@@ -252,19 +249,6 @@ class DeviceFacts(Fact):
     def parse(cls, output: bytes, ending: str) -> "DeviceFacts":
         facts = parse_facts(cls, output, "ending", ending)
         return facts.model_copy(update={"cards": facts.ending}) if facts.cards.status == "skip" else facts
-
-
-class FilePart(Library):
-    is_last: bool
-
-
-class FileParts(Fact):
-    parts: dict[str, FilePart] = {}
-    ending: Answer[None] = Answer()
-
-    @classmethod
-    def parse(cls, output: bytes, ending: str) -> "FileParts":
-        return parse_facts(cls, output, "ending", ending)
 
 
 def parse_facts(kind: type[F], output: bytes, unfinished: str, ending: str) -> F:

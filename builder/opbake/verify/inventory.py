@@ -1,13 +1,9 @@
 """Asking an image what it holds."""
 
-import contextlib
-
 from opbake.guest.protocol import Request
 from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.model.contents import Contents, Software
 from opbake.model.errors import Failed
-from opbake.verify.binaries import DEVICE_CODE_READERS
-from opbake.verify.binaries.elf import DamagedBinary
 from opbake.verify.facts import Library, told_facts
 from opbake.verify.probing import find_python
 from opbake.verify.runners import ImageRunner, probe_timeout
@@ -27,16 +23,8 @@ def read_contents(engine: Runtime, image: Image, python: str | None = None) -> C
         raise Failed("inventory-failed", message, "Check that its Python 3.8 or later starts.") from None
     return Contents(
         **inventory.model_dump(exclude={"libraries"}),
-        ops={library.path.partition("_op.")[0]: _archs(library) for library in inventory.libraries},
+        ops={library.path.partition("_op.")[0]: sorted(library.binary.targets) for library in inventory.libraries},
         env=dict(image.env),
         labels=dict(image.labels),
         size_bytes=image.size,
     )
-
-
-def _archs(library: Library) -> list[str]:
-    archs: set[str] = set()
-    for read in DEVICE_CODE_READERS.values():
-        with contextlib.suppress(DamagedBinary):
-            archs.update(*read(library.data))
-    return sorted(archs)

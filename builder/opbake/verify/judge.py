@@ -19,6 +19,7 @@ from opbake.verify.rules import (
     on_cards,
     op_loading,
     other_packages,
+    package_code,
     rdma_check,
     running,
     runtime_jit,
@@ -58,8 +59,14 @@ _EXTENSION_RULES: _Rules = (
     ("prebuilt", extension_checks.prebuilt),
     ("device-code", extension_checks.device_code),
     ("cpu-baseline", extension_checks.cpu_baseline),
+    ("card", extension_checks.card),
+    ("numerics", lambda evidence, extension: layer_checks.numerics(evidence, extension.name)),
 )
-_PACKAGE_RULES: _Rules = (("numerics", layer_checks.numerics),)
+_PACKAGE_RULES: _Rules = (
+    ("device-code", package_code.device_code),
+    ("card", package_code.card),
+    ("numerics", layer_checks.numerics),
+)
 _TRAINING_RULES: _Rules = (
     ("runtime-jit", runtime_jit.runtime_jit),
     ("packages", other_packages.packages),
@@ -82,12 +89,12 @@ def judge(evidence: Evidence) -> Verdict:
     shortfalls = list(_shortfalls(proof, evidence.expected.required))
     for extension in evidence.expected.extensions:
         own = _apply(_EXTENSION_RULES, extension.name, evidence, extension)
-        own += _apply(_PACKAGE_RULES, extension.name, evidence, extension.name)
         proof[extension.name] = _package_level(own, is_loaded=own[0].status is not Status.SKIP)
         checks += own
-    for name in [name for name in layer_checks.to_compare(evidence) if name not in proof]:
+    built = {extension.name for extension in evidence.expected.extensions}
+    for name in sorted({*evidence.facts.examined, *layer_checks.to_compare(evidence)} - built):
         own = _apply(_PACKAGE_RULES, name, evidence, name)
-        if own:
+        if any(check.id == "numerics" for check in own):
             proof[name] = _package_level(own, is_loaded=other_packages.is_loaded(evidence, name))
         checks += own
     checks += _apply(_TRAINING_RULES, None, evidence)

@@ -13,6 +13,7 @@ from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.ops import Op
 from opbake.model.packages import UserCheck
+from opbake.verify.binaries import Binary
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
 from opbake.verify.soak.measurements import SoakFacts
@@ -30,8 +31,8 @@ class Evidence:
     soak: SoakFacts | None = None
     nodes: tuple[Node, ...] = ()
     """Those of a soak that Slurm runs. `device` is then that of the first node with a fault."""
-    libraries: Mapping[str, bytes] = field(default_factory=dict)
-    """Those of the extensions, by path."""
+    libraries: Mapping[str, Binary] = field(default_factory=dict)
+    """Those of the extensions, and those of other packages that have GPU code, by path."""
     user_checks: Mapping[UserCheck, Finished] = field(default_factory=dict)
     hanging_ops: frozenset[str] = frozenset()
     """Those that would hang under the engine's default seccomp profile."""
@@ -86,6 +87,12 @@ class Evidence:
             message = f"This is a {self.accelerator.name} image. {invalid.message}"
             raise BadInput("bad-option", message, invalid.hint) from invalid
 
+    @property
+    def card_archs(self) -> list[str]:
+        """The archs of the cards that torch has opened."""
+        cards = (self.device and self.device.cards.value) or ()
+        return sorted({self.accelerator.card_arch(f"{card.major}.{card.minor}", card.gfx) for card in cards} - {""})
+
     def of(self, op: Op) -> OpFacts:
         return self.facts.ops.get(op.name, OpFacts())
 
@@ -97,4 +104,4 @@ class Evidence:
 
     def library(self, op: Op) -> Library | None:
         library = self.of(op).library.value
-        return library if library and library.content is not None else None
+        return library if library and library.parts is not None else None

@@ -1,7 +1,8 @@
 """Asking the probe about an image or a virtualenv."""
 
+import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +10,17 @@ from opbake.guest.probe.locate import MARK
 from opbake.guest.probe.probe_requests import FilesRequest, OpQuestion, ProbeRequest, StartRequest
 from opbake.host.apptainer import Apptainer
 from opbake.host.engines import Image, Runtime, Sandbox
+from opbake.host.process import LineWatcher
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
 from opbake.verify.auto_values import fill_in
+from opbake.verify.binaries import Binary
 from opbake.verify.expectation import Expectation
-from opbake.verify.facts import Facts, FileParts
+from opbake.verify.facts import Facts, told_facts
+from opbake.verify.observations import Evidence
 from opbake.verify.runners import GUEST, ImageRunner, Runner, probe_timeout
 from opbake.verify.start_facts import StartFacts
 
-MAX_EXTENSION_BYTES = 4 << 30
 _USUAL_PREFIXES = ("/usr", "/usr/local", "/opt/venv", "/opt/conda", "/opt/app-root", "/venv", "/app/.venv")
 
 
@@ -66,22 +69,39 @@ def probe_start(runner: ImageRunner, expected: Expectation) -> StartFacts:
     return facts
 
 
-def read_extension_libraries(runner: Runner, facts: Facts, expected: Expectation) -> dict[str, bytes]:
-    """Fetch the extensions' libraries, by path. One that cannot be read, or is over the limit, is left out."""
-    wanted = [facts.examined[extension.name] for extension in expected.extensions if extension.name in facts.examined]
-    unfinished = {library.path: b"" for package in wanted for library in package.libraries}
-    libraries: dict[str, bytes] = {}
-    while unfinished and sum(map(len, (libraries | unfinished).values())) <= MAX_EXTENSION_BYTES:
-        request = FilesRequest({path: len(data) for path, data in unfinished.items()})
-        parts = FileParts.parse(runner.run("probe.sending:send", request, probe_timeout()).stdout, "").parts
-        arrived = [path for path, part in parts.items() if path in unfinished and (part.data or part.is_last)]
-        if not arrived:
-            break
-        for path in arrived:
-            unfinished[path] += parts[path].data
-            if parts[path].is_last:
-                libraries[path] = unfinished.pop(path)
-    return libraries
+class _Receiver(LineWatcher):
+    """Puts each library's parts together as they arrive."""
+
+    keeps_stdin_open = False
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._unfinished = {path: Binary() for path in paths}
+        self.finished: dict[str, Binary] = {}
+
+    def read(self, line: bytes) -> None:
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+            for path, kind, value in told_facts(line + b"\n"):
+                if kind == "end":
+                    self.finished[path] = self._unfinished.pop(path)
+                else:
+                    self._unfinished[path].add(kind, value)
+
+
+def read_libraries(runner: Runner, evidence: Evidence) -> dict[str, Binary]:
+    """Read the extensions' libraries, and those of other packages that have GPU code. Leave out any that cannot be."""
+    extensions = {extension.name for extension in evidence.expected.extensions}
+    is_for_gpu = bool(evidence.accelerator.torch_toolkit)
+    wanted: dict[str, bool] = {}
+    packages = set()
+    for name, examined in evidence.facts.examined.items():
+        for library in examined.libraries:
+            if name in extensions or (is_for_gpu and library.has_device_code):
+                wanted[library.path] = wanted.get(library.path, False) or name in extensions
+                packages.add(name)
+    receiver = _Receiver(wanted)
+    if wanted:
+        runner.run("probe.sending:send", FilesRequest(wanted), probe_timeout() * len(packages), receiver)
+    return receiver.finished
 
 
 def _first_guesses(image: Image) -> Iterator[str]:

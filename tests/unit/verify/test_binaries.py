@@ -5,11 +5,9 @@ import subprocess
 
 import pytest
 
+from opbake.guest.probe.sending import PART_BYTES
 from opbake.model.accelerators import ACCELERATORS, Fit
-from opbake.verify.binaries.elf import DamagedBinary, code_sections
-from opbake.verify.binaries.fatbin import cuda_targets
-from opbake.verify.binaries.x86 import features_above
-from tests.support.compilers import CUDA_WHEELS, cpu_library, cuda_library
+from tests.support.compilers import CUDA_WHEELS, cpu_library, cuda_library, read_binary
 
 
 @pytest.fixture(scope="module")
@@ -18,25 +16,25 @@ def two_files(tmp_path_factory):
 
 
 def test_each_source_files_archs_are_read(two_files):
-    assert cuda_targets(two_files.read_bytes()) == [{"sm_80", "sm_90a", "compute_90"}, {"sm_100f", "sm_120"}]
+    assert read_binary(two_files).sources["cuda"] == [{"sm_80", "sm_90a", "compute_90"}, {"sm_100f", "sm_120"}]
 
 
 def test_compressed_code_is_read_as_cuobjdump_reads_it(tmp_path):
     library = cuda_library(tmp_path, "sm_75 sm_90a compute_89", flags=["-Xfatbin=-compress-all"])
     command = [CUDA_WHEELS / "bin/cuobjdump", "--list-elf", "--list-ptx", library]
     listed = re.findall(r"sm_(\w+)\.(cubin|ptx)", subprocess.check_output(command, text=True))
-    assert cuda_targets(library.read_bytes()) == [{f"{'compute' if k == 'ptx' else 'sm'}_{n}" for n, k in listed}]
+    assert read_binary(library).targets == {f"{'compute' if k == 'ptx' else 'sm'}_{n}" for n, k in listed}
 
 
 def test_a_cpu_library_has_no_device_code(tmp_path):
-    assert cuda_targets(cpu_library(tmp_path).read_bytes()) == []
+    assert not read_binary(cpu_library(tmp_path)).targets
 
 
 @pytest.mark.parametrize("kept", [0, 10, 0.5, 0.99])
-def test_a_truncated_library_is_damaged(two_files, kept):
+def test_a_truncated_library_is_damaged(two_files, tmp_path, kept):
     data = two_files.read_bytes()
-    with pytest.raises(DamagedBinary):
-        code_sections(data[: int(kept * len(data)) if kept < 1 else kept])
+    (tmp_path / "cut.so").write_bytes(data[: int(kept * len(data)) if kept < 1 else kept])
+    assert read_binary(tmp_path / "cut.so").damage
 
 
 @pytest.mark.parametrize(
@@ -73,6 +71,19 @@ def test_rocms_rules(code, card, fit):
 
 @pytest.mark.parametrize(("march", "level", "feature"), [("x86-64-v3", 3, "FMA"), ("x86-64-v4", 4, "AVX512F")])
 def test_instructions_above_a_level_are_found(tmp_path, march, level, feature):
-    library = cpu_library(tmp_path, f"-march={march}").read_bytes()
-    assert features_above(library, level) == {}
-    assert feature in features_above(library, level - 1)
+    binary = read_binary(cpu_library(tmp_path, f"-march={march}"))
+    assert binary.features_above(level) == {}
+    assert feature in binary.features_above(level - 1)
+
+
+@pytest.mark.parametrize("before_the_cut", [0, 1, 2, 5])
+@pytest.mark.parametrize(
+    ("instruction", "above"), [("vaddps %zmm1,%zmm2,%zmm3", {"AVX512F": 4}), ("movabs $0xd958486cf162,%rax", {})]
+)
+def test_an_instruction_is_read_whole_across_two_parts(tmp_path, instruction, above, before_the_cut):
+    """The constant holds the bytes of the other instruction. The padding is `movabs $0,%rax` and `nop`."""
+    tens, ones = divmod(PART_BYTES - before_the_cut, 10)
+    padding = f".rept {tens}\n.short 0xb848\n.quad 0\n.endr\n.fill {ones},1,0x90"
+    (tmp_path / "code.s").write_text(f"{padding}\n{instruction}\nret\n")
+    subprocess.run(["as", "code.s", "-o", "code.o"], cwd=tmp_path, check=True)
+    assert read_binary(tmp_path / "code.o").features_above(3) == above

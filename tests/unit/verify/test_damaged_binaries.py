@@ -4,6 +4,8 @@ The offload bundles are assembled here to Clang's layout, and put into a real li
 """
 
 import contextlib
+import io
+import os
 import struct
 import subprocess
 import time
@@ -15,13 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opbake.explain.log_text import zstd
+from opbake.guest.probe.elf import spans
 from opbake.model.accelerators import ACCELERATORS, Fit
-from opbake.verify.binaries import DEVICE_CODE_READERS
-from opbake.verify.binaries.elf import DamagedBinary, code_sections, named_section
-from opbake.verify.binaries.fatbin import cuda_targets
-from opbake.verify.binaries.offload_bundle import gfx_targets
-from opbake.verify.binaries.x86 import features_above
-from tests.support.compilers import cpu_library, cuda_library
+from tests.support.compilers import cpu_library, cuda_library, read_binary
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 PACKERS = {"zlib": (0, zlib.compressobj), "zstd": (1, zstd.ZstdCompressor)}
@@ -49,7 +47,7 @@ def library_with(folder, section, content):
     (folder / "section").write_bytes(content)
     library = cpu_library(folder)
     subprocess.run(["objcopy", f"--add-section={section}={folder / 'section'}", library], check=True)
-    return library.read_bytes()
+    return library
 
 
 @contextlib.contextmanager
@@ -69,13 +67,13 @@ def bounded(mebibytes=8, seconds=5):
 def sound(tmp_path_factory):
     bundles = bundle("gfx90a:xnack-", "gfx942") + compressed(bundle("gfx942")) + compressed(bundle("gfx90a"), "zlib", 2)
     return {
-        "cuda": cuda_library(tmp_path_factory.mktemp("cuda"), "sm_80 compute_90", "sm_90a").read_bytes(),
+        "cuda": cuda_library(tmp_path_factory.mktemp("cuda"), "sm_80 compute_90", "sm_90a"),
         "rocm": library_with(tmp_path_factory.mktemp("rocm"), ".hip_fatbin", bundles),
     }
 
 
 def test_the_undamaged_bundles_are_read(sound):
-    assert gfx_targets(sound["rocm"]) == [{"gfx90a:xnack-", "gfx942"}, {"gfx942"}, {"gfx90a"}]
+    assert read_binary(sound["rocm"]).sources["hip"] == [{"gfx90a:xnack-", "gfx942"}, {"gfx942"}, {"gfx90a"}]
 
 
 @pytest.mark.parametrize(
@@ -85,26 +83,25 @@ def test_the_undamaged_bundles_are_read(sound):
 @given(data=st.data())
 @pytest.mark.slow
 def test_damage_gives_archs_or_a_clean_refusal(sound, name, section, card, data):
-    library, accelerator = bytearray(sound[name]), ACCELERATORS[name]
-    read = DEVICE_CODE_READERS[accelerator.torch_toolkit]
-    code, (table,) = library.index(named_section(sound[name], section)), struct.unpack_from("<Q", library, 40)
+    library, accelerator = bytearray(sound[name].read_bytes()), ACCELERATORS[name]
+    ((code, _),), (table,) = spans(io.BytesIO(library), section.encode()), struct.unpack_from("<Q", library, 40)
     places = st.integers(0, 63) | st.integers(code, code + 700) | st.integers(table, len(library) - 8)
     for place in data.draw(st.lists(places, min_size=1, max_size=6)):
         value = data.draw(st.binary(min_size=1, max_size=4) | EDGES.map(lambda edge: edge.to_bytes(8, "little")))
         library[place : place + len(value)] = value
-    damaged = bytes(library[: data.draw(st.just(len(library)) | st.integers(0, len(library)))])
+    damaged = sound[name].with_name("damaged.so")
+    damaged.write_bytes(library[: data.draw(st.just(len(library)) | st.integers(0, len(library)))])
     with bounded():
-        with contextlib.suppress(DamagedBinary):
-            assert all(accelerator.fit(card, each) in Fit for each in read(damaged))
-        with contextlib.suppress(DamagedBinary):
-            assert all(level > 3 for level in features_above(damaged, 3).values())
+        binary = read_binary(damaged)
+        assert all(accelerator.fit(card, code) in Fit for code in binary.sources[accelerator.torch_toolkit])
+        assert all(level > 3 for level in binary.features_above(3).values())
 
 
 @pytest.mark.parametrize("packer", PACKERS)
 def test_a_bundle_that_unpacks_to_256_mib_is_not_unpacked(tmp_path, packer):
     library = library_with(tmp_path, ".hip_fatbin", compressed(bundle("gfx942"), packer, zero_mebibytes=256))
     with bounded():
-        assert gfx_targets(library) == [{"gfx942"}]
+        assert read_binary(library).targets == {"gfx942"}
 
 
 def fat_binary(entries):
@@ -113,27 +110,32 @@ def fat_binary(entries):
 
 
 @pytest.mark.parametrize(
-    ("read", "section", "content"),
+    ("section", "content"),
     [
-        (cuda_targets, ".nv_fatbin", fat_binary(0) * 100_000),
-        (cuda_targets, ".nv_fatbin", fat_binary(30_000)),
-        (gfx_targets, ".hip_fatbin", compressed(bundle("gfx942"), zero_mebibytes=1) * 10_000),
-        (gfx_targets, ".hip_fatbin", bundle(*["gfx942"] * 10_000)),
-        (gfx_targets, ".hip_fatbin", bundle("gfx" + "9" * 100_000)),
+        (".nv_fatbin", fat_binary(0) * 70_000),
+        (".nv_fatbin", fat_binary(30_000)),
+        (".hip_fatbin", b"".join(bundle(*(f"gfx{n}x{m}" for m in range(50))) for n in range(100))),
+        (".hip_fatbin", bundle(*["gfx942"] * 10_000)),
+        (".hip_fatbin", bundle("gfx" + "9" * 100_000)),
     ],
-    ids=["fat binaries", "their entries", "bundles", "their entries", "a name"],
+    ids=["fat binaries", "their entries", "targets", "a bundle's entries", "a name"],
 )
-def test_too_many_of_anything_is_refused(tmp_path, read, section, content):
-    library = library_with(tmp_path, section, content)
-    with bounded(), pytest.raises(DamagedBinary, match="claims more than"):
-        read(library)
+def test_too_many_of_anything_is_refused(tmp_path, section, content):
+    assert "claims more than" in read_binary(library_with(tmp_path, section, content)).device_damage
+
+
+def test_a_library_of_thousands_of_source_files_is_read(tmp_path):
+    """A bundle larger than the part that is sent of it comes last."""
+    large = compressed(bundle("gfx950") + os.urandom(1 << 20))
+    binary = read_binary(library_with(tmp_path, ".hip_fatbin", bundle("gfx942").ljust(4096, b"\0") * 3000 + large))
+    assert (binary.sources["hip"], binary.device_damage) == ([{"gfx942"}, {"gfx950"}], "")
 
 
 @pytest.mark.parametrize(("count", "refusal"), [(4000, "overlap"), (60_000, "sections")])
-def test_sections_that_each_span_the_whole_file_are_refused(sound, count, refusal):
-    library = bytearray(sound["cuda"])
+def test_sections_that_each_span_the_whole_file_are_refused(sound, tmp_path, count, refusal):
+    library = bytearray(sound["cuda"].read_bytes())
     struct.pack_into("<Q", library, 40, len(library))
     struct.pack_into("<HH", library, 60, count, 0)
-    damaged = bytes(library) + struct.pack("<IIQQQQ24x", 0, 1, 4, 0, 0, len(library)) * count
-    with bounded(), pytest.raises(DamagedBinary, match=refusal):
-        code_sections(damaged)
+    (tmp_path / "damaged.so").write_bytes(library + struct.pack("<IIQQQQ24x", 0, 1, 4, 0, 0, len(library)) * count)
+    with bounded():
+        assert refusal in read_binary(tmp_path / "damaged.so").damage

@@ -1,15 +1,14 @@
 """The rules, on facts written out here around real libraries. tests/full shows them on real images."""
 
-import base64
 import json
 import tracemalloc
-import zlib
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from opbake.guest.probe.isolation import FACT_MARK
+from opbake.guest.probe.sending import parts
 from opbake.model.checks import passed
 from opbake.model.choices import Required
 from opbake.model.errors import Unavailable
@@ -37,7 +36,7 @@ def error(detail):
 
 
 def library(path):
-    return ok({"path": "op.so", "content": base64.b64encode(zlib.compress(path.read_bytes())).decode()})
+    return ok({"path": "op.so", "parts": list(parts(path, with_cpu_code=True))})
 
 
 @pytest.fixture(scope="module")

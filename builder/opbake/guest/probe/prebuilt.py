@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..versions import package_folder
-from .sending import packed
+from .sending import parts
 
 _IO_PGETEVENTS = 333
 
@@ -40,14 +40,14 @@ def forbid_jit() -> None:
                 ancestor.jit_load = _refuse_jit
 
 
-def read_library(op: str) -> dict[str, str]:
+def read_library(op: str) -> dict[str, Any]:
     """Read the file that the op's module name leads to, for the host to inspect."""
     stem = Path(*builder_of(op).absolute_name().split(".")[1:])
     package = package_folder("deepspeed") or Path()
     for suffix in importlib.machinery.EXTENSION_SUFFIXES:
         path = package / f"{stem}{suffix}"
         if path.is_file():
-            return {"path": str(path), "content": packed(path.read_bytes())}
+            return {"path": str(path), "parts": list(parts(path, with_cpu_code=True))}
     return {"path": f"{package / stem}.*.so"}
 
 

@@ -84,7 +84,7 @@ class DeviceRequest(Request):
 
 @dataclass(frozen=True)
 class FilesRequest(Request):
-    """Send the next part of each file."""
+    """Send what the host needs of these libraries."""
 
-    offsets: Dict[str, int]
-    """How much of each path the host has already."""
+    libraries: Dict[str, bool]
+    """For each path, whether its CPU code is wanted too."""

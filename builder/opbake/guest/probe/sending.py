@@ -1,28 +1,48 @@
-"""Sending files to the host. An extension's library can be far larger than one answer may be."""
+"""Sending the host what it needs of a library, in small parts. A library can be gigabytes long."""
 
 from __future__ import annotations
 
 import base64
-import zlib
+import contextlib
 from pathlib import Path
+from typing import BinaryIO, Iterator
 
+from .device_code import source_files
+from .elf import DamagedBinary, read, spans
 from .isolation import Facts
 from .probe_requests import FilesRequest
 
-PART_BYTES = 128 << 20
+PART_BYTES = 1 << 20
 
 
-def packed(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data, 1)).decode()
+def _parts(file: BinaryIO, with_cpu_code: bool) -> Iterator[tuple[str, bytes]]:
+    try:
+        code = spans(file, None)
+    except DamagedBinary as damage:
+        yield "damage", str(damage).encode()
+        return
+    if not with_cpu_code:
+        code.clear()
+    for start, end in code:
+        for offset in range(start, end, PART_BYTES):
+            yield "code" if offset == start else "more-code", read(file, offset, min(PART_BYTES, end - offset))
+    try:
+        yield from source_files(file)
+    except DamagedBinary as damage:
+        yield "device-damage", str(damage).encode()
+
+
+def parts(path: Path, *, with_cpu_code: bool) -> Iterator[tuple[str, str]]:
+    """Yield a library's parts in base64, each with its kind. The host's `Binary` puts them together."""
+    with path.open("rb") as file:
+        for kind, value in _parts(file, with_cpu_code):
+            yield kind, base64.b64encode(value).decode()
 
 
 def send(request: FilesRequest) -> None:
-    facts, room = Facts(), PART_BYTES
-    for path, offset in request.offsets.items():
-        with Path(path).open("rb") as file:
-            file.seek(offset)
-            data = file.read(room)
-            facts.tell("parts", path, {"path": path, "content": packed(data), "is_last": not file.read(1)})
-        room -= len(data)
-        if not room:
-            return
+    facts = Facts()
+    for path, with_cpu_code in request.libraries.items():
+        with contextlib.suppress(OSError):
+            for kind, value in parts(Path(path), with_cpu_code=with_cpu_code):
+                facts.tell(path, kind, value)
+            facts.tell(path, "end", "")

@@ -14,7 +14,7 @@ from typing import Any
 from ..versions import package_folder, read_literals, torch_build
 from .distributions import installed_distributions
 from .isolation import Facts
-from .sending import packed
+from .sending import parts
 
 _LONGEST_LICENSE = 200
 _OS_PACKAGE_FIELDS = ("kind", "name", "version", "arch", "source", "license")
@@ -91,7 +91,7 @@ def take_inventory() -> dict[str, Any]:
         "toolkits": torch_build(torch)["toolkits"] if torch else {},
         "bundled": bundled_collectives(torch) if torch else {},
         "commit": read_literals(record).get("git_hash", "") if record and record.exists() else "",
-        "libraries": [{"path": path.name, "content": packed(path.read_bytes())} for path in libraries],
+        "libraries": [{"path": path.name, "parts": list(parts(path, with_cpu_code=False))} for path in libraries],
     }
 
 

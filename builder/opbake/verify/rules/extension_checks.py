@@ -1,16 +1,16 @@
 """Does each extension load, and was it compiled for the cards and CPUs that the image is for?"""
 
+from collections.abc import Sequence
+
 from opbake.model.checks import Finding, failed, passed, skipped
-from opbake.verify.binaries import DEVICE_CODE_READERS
-from opbake.verify.binaries.elf import DamagedBinary
-from opbake.verify.binaries.x86 import features_above
+from opbake.verify.binaries import Binary
 from opbake.verify.expectation import ExpectedExtension
 from opbake.verify.observations import Evidence
 from opbake.verify.rules.machine_code import NO_LIBRARY, coverage
 from opbake.verify.rules.other_packages import loading_fault
 
 
-def _libraries(evidence: Evidence, extension: ExpectedExtension) -> list[bytes]:
+def _libraries(evidence: Evidence, extension: ExpectedExtension) -> list[Binary]:
     examined = evidence.facts.examined.get(extension.name)
     paths = [library.path for library in examined.libraries] if examined else []
     return [evidence.libraries[path] for path in paths if path in evidence.libraries]
@@ -29,18 +29,25 @@ def prebuilt(evidence: Evidence, extension: ExpectedExtension) -> Finding:
 
 
 def device_code(evidence: Evidence, extension: ExpectedExtension) -> Finding | None:
+    return _serves(evidence, extension, evidence.archs)
+
+
+def card(evidence: Evidence, extension: ExpectedExtension) -> Finding | None:
+    return _serves(evidence, extension, evidence.card_archs) if evidence.card_archs else None
+
+
+def _serves(evidence: Evidence, extension: ExpectedExtension, archs: Sequence[str]) -> Finding | None:
     accelerator, libraries = evidence.accelerator, _libraries(evidence, extension)
     if not accelerator.torch_toolkit:
         return None
     if not libraries:
         return NO_LIBRARY
-    try:
-        read = DEVICE_CODE_READERS[accelerator.torch_toolkit]
-        sources = [code for library in libraries for code in read(library) if code]
-    except DamagedBinary as damage:
-        return failed(f"Its device code cannot be read: {damage}.", "Build it again.")
+    for library in libraries:
+        if library.device_damage:
+            return failed(f"Its device code cannot be read: {library.device_damage}.", "Build it again.")
+    sources = [code for library in libraries for code in library.sources[accelerator.torch_toolkit] if code]
     if sources:
-        return coverage(evidence, evidence.archs, "It", sources, f"Have its setup.py use {accelerator.arch_variable}.")
+        return coverage(evidence, archs, "It", sources, f"Have its setup.py use {accelerator.arch_variable}.")
     if not extension.device_code:
         return skipped("The matrix says that it has no device code.")
     fix = "Its setup.py may build for the CPU when it sees no card. Set the variable that prevents that under its env:"
@@ -52,10 +59,10 @@ def cpu_baseline(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     baseline, libraries = evidence.baseline, _libraries(evidence, extension)
     if not libraries:
         return NO_LIBRARY
-    try:
-        above = sorted({feature for library in libraries for feature in features_above(library, baseline.level)})
-    except DamagedBinary as damage:
-        return skipped(f"Its libraries cannot be disassembled: {damage}.")
+    for library in libraries:
+        if library.damage:
+            return skipped(f"Its libraries cannot be disassembled: {library.damage}.")
+    above = sorted({feature for library in libraries for feature in library.features_above(baseline.level)})
     if above:
         message = f"It uses {', '.join(above)}, above {baseline.name}, so it crashes on CPUs without them."
         return failed(message, "Remove the -march or -mavx flag from its build, or raise cpu_baseline:.")

@@ -6,9 +6,6 @@ from opbake.model.accelerators import Fit
 from opbake.model.baselines import BASELINES
 from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
-from opbake.verify.binaries import DEVICE_CODE_READERS
-from opbake.verify.binaries.elf import DamagedBinary
-from opbake.verify.binaries.x86 import features_above
 from opbake.verify.observations import Evidence
 
 NO_LIBRARY = skipped("It has no library to inspect.")
@@ -30,9 +27,8 @@ def serves(evidence: Evidence, op: Op, archs: Sequence[str], *, exactly: bool = 
     if not library:
         return NO_LIBRARY
     fix = "List the arch under archs:, or in TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, and rebuild."
-    try:
-        sources = DEVICE_CODE_READERS[accelerator.torch_toolkit](library.data)
-    except DamagedBinary as damage:
+    damage, sources = library.binary.device_damage, library.binary.sources[accelerator.torch_toolkit]
+    if damage:
         return failed(f"Its device code cannot be read: {damage}.", "Reinstall the DeepSpeed wheel.")
     if not any(sources):
         message = f"Its library holds no {accelerator.name} device code at all."
@@ -82,11 +78,10 @@ def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
     library = evidence.library(op)
     if not library:
         return NO_LIBRARY
+    if library.binary.damage:
+        return skipped(f"Its library cannot be disassembled: {library.binary.damage}.")
     baseline = evidence.baseline
-    try:
-        above = features_above(library.data, baseline.level)
-    except DamagedBinary as damage:
-        return skipped(f"Its library cannot be disassembled: {damage}.")
+    above = library.binary.features_above(baseline.level)
     if not above:
         return passed(f"It uses no instruction above {baseline.name}.")
     uses = f"It uses {', '.join(above)}, above {baseline.name}"

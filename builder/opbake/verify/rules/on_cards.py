@@ -34,18 +34,13 @@ def driver(evidence: Evidence) -> Finding | None:
     return passed(f"{opens} with driver {facts.driver or 'of unknown version'}.")
 
 
-def _archs(evidence: Evidence) -> list[str]:
-    cards = (evidence.device and evidence.device.cards.value) or ()
-    return sorted({evidence.accelerator.card_arch(f"{card.major}.{card.minor}", card.gfx) for card in cards} - {""})
-
-
 def torch_card(evidence: Evidence) -> Finding | None:
-    archs = _archs(evidence)
+    archs = evidence.card_archs
     return machine_code.torch_serves(evidence, archs) if archs else None
 
 
 def card(evidence: Evidence, op: Op) -> Finding | None:
-    archs = _archs(evidence)
+    archs = evidence.card_archs
     return machine_code.serves(evidence, op, archs) if archs else None
 
 

@@ -5,7 +5,6 @@ import re
 from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
 from opbake.model.versions import major_minor
-from opbake.verify.binaries.elf import DamagedBinary, code_sections
 from opbake.verify.observations import Evidence
 
 _REBUILD = "Rebuild DeepSpeed against the torch that the image ends up with."
@@ -23,15 +22,13 @@ def prebuilt(evidence: Evidence, op: Op) -> Finding | None:
     if facts.loaded.tried_jit:
         return _left_to_jit(evidence, op)
     library = facts.library.value
-    if library and library.content is None:
+    if library and library.parts is None:
         message = f"It is recorded as installed, but {library.path} is missing."
         return failed(message, "Reinstall the DeepSpeed wheel, and look for a step that deletes *.so files.")
     if library is None:
         return failed(f"Its library cannot be read: {facts.library}", "Check the file's permissions.")
-    try:
-        code_sections(library.data)
-    except DamagedBinary as damage:
-        return failed(f"{library.path} is damaged: {damage}.", "Reinstall the DeepSpeed wheel.")
+    if library.binary.damage:
+        return failed(f"{library.path} is damaged: {library.binary.damage}.", "Reinstall the DeepSpeed wheel.")
     if facts.loaded.value is None:
         return failed(f"It does not load: {facts.loaded}", _fix_for(str(facts.loaded)))
     if facts.loaded.value.path != library.path:
