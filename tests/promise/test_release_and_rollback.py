@@ -11,13 +11,13 @@ from opbake.host.engines import pick_engine
 from opbake.model.labels import REVISION_LABEL
 from tests.support.cli import opbake
 from tests.support.finetune import finetune_project
-from tests.support.git import commit_all, write_files
+from tests.support.git import git, write_files
 from tests.support.images import debian, shell
 from tests.support.signing import attested_sbom, cosign_key, is_signed  # noqa: F401
 
 # The SBOM must not give the lock's hashes to a package that the team's steps have installed again.
 REINSTALL = """USER 0
-RUN pip install --force-reinstall --no-deps --no-cache-dir "$(pip freeze | grep ^tqdm==)"
+RUN pip install --force-reinstall --no-deps --no-cache-dir "$(pip list --format=freeze | grep ^tqdm==)"
 USER 10001:10001
 """
 
@@ -25,6 +25,12 @@ USER 10001:10001
 def replace_in(file, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
+
+
+def commit(project):
+    for arguments in (["init"], ["add", "."], ["commit", "--message=Change"]):
+        git(project, *arguments)
+    return git(project, "rev-parse", "HEAD")
 
 
 def test_a_signed_release_is_traced_to_its_commit_and_rolled_back_by_tag(registry, cosign_key, tmp_path):  # noqa: F811
@@ -51,7 +57,7 @@ def test_a_signed_release_is_traced_to_its_commit_and_rolled_back_by_tag(registr
         line = shell(engine, released, "python3 -c 'import finetune; print(finetune.LENGTH)'")
         return engine.inspect(released).labels[REVISION_LABEL], line
 
-    first_commit = commit_all(project)
+    first_commit = commit(project)
     first = release()
     assert (first["lock"], first["revision"], is_signed(registry, cosign_key, released)) == ("none", first_commit, True)
     lock = json.loads((dist / "lock.json").read_text())
@@ -63,12 +69,12 @@ def test_a_signed_release_is_traced_to_its_commit_and_rolled_back_by_tag(registr
     assert f'name = "transformers"\nversion = "{version}"' in (project / "uv.lock").read_text()
 
     write_files(project, {"locks/finetune-cpu": (dist / "lock.json").read_text()})
-    commit_all(project)
+    commit(project)
     unchanged = release("--locked")
     assert (unchanged["reused"], unchanged["digest"], unchanged["revision"]) == (True, first["digest"], first_commit)
 
     replace_in(project / "finetune.py", "LENGTH = 32", "LENGTH = 16")
-    second_commit = commit_all(project)
+    second_commit = commit(project)
     second = release("--locked")
     assert "installing torch" not in (dist / "build.log").read_text()
     assert (pulled(), is_signed(registry, cosign_key, released)) == ((second_commit, "16"), True)
