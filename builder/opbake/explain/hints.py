@@ -14,6 +14,7 @@ _HINTS = {
     "No module named 'dskernels'": "Install `deepspeed-kernels`, or do not set DS_BUILD_OPS=1.",
     r": --?[\w-]+(?:=\S*)?: (?:command )?not found": "An option was run as a command: end the line above it with a "
     "backslash.",
+    ": source: not found": "Only bash has `source`, so run the script with bash, not sh.",
     "CUDA unknown error": "After a driver update, reboot the host. After a suspend, reload the `nvidia_uvm` module.",
     "No HIP GPUs|no ROCm-capable|HIP error: invalid device ordinal": "If ROCR_VISIBLE_DEVICES is set, as under Slurm, "
     "unset HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES: they count from 0 within its list.",

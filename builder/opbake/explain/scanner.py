@@ -73,10 +73,11 @@ def scan(blocks: Iterable[bytes], signatures: Sequence[Signature]) -> list[Occur
 
 def _without_known_lines(hits: list[Hit], window: Window) -> list[Hit]:
     """Drop the hits for the mere word "error" on the lines that a signature knows."""
-    known = {window.line_around(hit.start, hit.start) for hit in hits if hit.signature.kind.names_the_failure}
-    return [
-        hit for hit in hits if hit.signature.id != "error-line" or window.line_around(hit.start, hit.start) not in known
-    ]
+    specific = [hit for hit in hits if hit.signature.id != "error-line"]
+    failures = [hit for hit in specific if hit.signature.kind not in (Kind.WARNING, Kind.CLUE)]
+    known = {window.line_around(hit.start, hit.start) for hit in failures}
+    general = [hit for hit in hits if hit.signature.id == "error-line"]
+    return specific + [hit for hit in general if window.line_around(hit.start, hit.start) not in known]
 
 
 def _is_superseded(finding: Occurrence, offset: int, findings: Iterable[Occurrence]) -> bool:

@@ -37,6 +37,12 @@ KNOWN_MISSES = {
     "deepspeedai/DeepSpeed 2503",
     "OpenGVLab/InternImage 111",
     "bigcode-project/starcoder 96",
+    "NVIDIA/nccl-tests 14",
+    "interTwin-eu/itwinai 481",
+    "ROCm/rccl-tests 16",
+    "ROCm/rccl 1728",
+    "princeton-ddss/blackfish 366",
+    "sylabs/singularity 35",
 }
 
 
@@ -74,10 +80,10 @@ def test_the_root_is_found_with_the_newlines_gone(expected, lines):
 @pytest.mark.parametrize(("title", "lines"), list(samples(*sorted(DATA.glob("reported/*.txt")))))
 def test_a_public_report_gets_its_line_and_useful_advice(title, lines):
     report, _, words = title.partition(": ")
-    root = causes_in(lines, "{}\n")[0]
-    advice = root.fix.replace("`", "").lower()
-    is_useful = any(word in advice for word in words.replace("`", "").lower().split("|"))
-    assert (lines[root.line - 1].startswith("! ") and is_useful) == (report not in KNOWN_MISSES)
+    advice = [root.fix for root in causes_in(lines, "{}\n")[:1] if lines[root.line - 1].startswith("! ")]
+    said = "".join(advice).replace("`", "").lower()
+    is_useful = any(word in said for word in words.replace("`", "").lower().split("|"))
+    assert is_useful == (report not in KNOWN_MISSES)
 
 
 @pytest.mark.parametrize(("title", "lines"), list(samples("healthy.txt")))

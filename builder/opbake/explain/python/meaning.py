@@ -156,8 +156,10 @@ def _unknown(exception: PythonException) -> Meaning:
     steps = [_instructions_in(exception.message) + "Read the message and the traceback above it."]
     if own:
         steps.append(f"Start at line {own.line} of `{own.path}`, the last frame in your own code.")
-    if exception.origin and exception.origin.package:
-        steps.append(f"If the call is right, upgrade {_raiser(exception)}.")
+    # torch mostly objects to what its caller gave it.
+    callers = [package for package in exception.packages if package != "torch"]
+    if callers and exception.origin and exception.origin.package:
+        steps.append(f"If the call is right, it may be a bug that ends when you upgrade `{callers[0]}`.")
     return "python-exception", {
         "type": exception.name,
         "place": f" in {_raiser(exception)}" if exception.origin else "",

@@ -7,11 +7,12 @@ SIGNATURES = (
     in_image(
         "rdma-library-missing",
         ("Failed to open libibverbs.so", "libibverbs: Warning: {:couldn.t load driver|no userspace device-specific}"),
-        "libibverbs or its providers are missing, so between nodes NCCL uses TCP sockets, not InfiniBand or RoCE.",
-        "Install `libibverbs1` and `ibverbs-providers` (`rdma-core` with dnf). In an opbake matrix, set `rdma: true`.",
+        "libibverbs or its providers are missing, so NCCL uses TCP sockets. That matters only between nodes.",
+        "For InfiniBand or RoCE, install `libibverbs1` and `ibverbs-providers` (`rdma-core` with dnf). In an opbake "
+        "matrix, set `rdma: true`.",
         kind=Kind.WARNING,
         confirmed_by="sockets-between-nodes",
-        unless_before=r".*?(?: nNodes 1 |Using network (?!Socket))",
+        unless_before=r"(?!.*?(?:Using network |NET/)Socket)|.*? nNodes 1 ",
     ),
     at_launch(
         "efa-unavailable",

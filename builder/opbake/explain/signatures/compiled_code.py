@@ -32,9 +32,9 @@ SIGNATURES = (
             r"undefined symbol: {symbol:_{0,2}(?:nvJitLink|nccl|cublas|cudnn|cusparse|cuda|cupti|nvrtc)\w{1,100}}",
             r"symbol {symbol:\w{1,100}}{:,?} version lib{:(?:cu|nv)[\w.]+} not defined in file",
         ),
-        "`{symbol}` is missing because a CUDA library from another release was loaded instead of torch's own.",
-        "Take other CUDA and NCCL folders out of LD_LIBRARY_PATH and LD_PRELOAD, and reinstall torch so that its "
-        "`nvidia-nccl` and other `nvidia-*` wheels are those it pins. `LD_DEBUG=libs` shows which file is loaded.",
+        "`{symbol}` is missing because a GPU library from another release was loaded instead of torch's own.",
+        "Take other CUDA, NCCL or RCCL libraries out of LD_LIBRARY_PATH and LD_PRELOAD; `LD_DEBUG=libs` shows which is "
+        "loaded. On CUDA, reinstall torch so that `nvidia-nccl` and the other `nvidia-*` wheels are those it pins.",
         unless_after=IN_A_WARNING,
     ),
     in_image(

@@ -192,8 +192,9 @@ SIGNATURES = (
             "nccl{:System|Internal|UnhandledCuda}Error: ",
             "ncclInvalid{:Usage|Argument}: ",
         ),
-        "NCCL or RCCL failed, and gave torch only the class of the error.",
-        "Run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` has the reason. In a container, check `/dev/shm`.",
+        "NCCL or RCCL failed. This line gives only the class of the error.",
+        "Read what follows `Last error:`, or else run again with `NCCL_DEBUG=INFO`: the first `NCCL WARN` has the "
+        "reason. In a container, check `/dev/shm`.",
         kind=Kind.ECHO,
         unless_before=r"[^\n]{0,200}remote process exited",
     ),

@@ -126,6 +126,7 @@ SIGNATURES = (
         "command-not-found",
         (
             ": command not found",
+            "execve(): {...}: No such file",
             r"bash: {:(?:line \d+: )?/[^\s:]{1,200}}: No such file",
             r"sh: {:\d+}: {...}: not found",
         ),

@@ -165,6 +165,7 @@ SIGNATURES = (
             r"ERROR{:(?<!\wERROR)[]:]}",
             r"FATAL{:(?<!\wFATAL)[]: ]}",
             "fatal: ",
+            r"failure {:\w+\.cu:\d+} '",
         ),
         "A program reported an error that opbake has no signature for.",
         "Read this line and those just above it.",

@@ -26,7 +26,8 @@ SIGNATURES = (
         "module-missing",
         (),
         "The Python that runs the job does not have `{module}`.",
-        "Install `{distribution}` for that Python (under `pip:` in an opbake matrix), or check PYTHONPATH.",
+        "Install `{distribution}` for that Python (under `pip:` in an opbake matrix), unless the module is part of the "
+        "code that imports it. Then check PYTHONPATH, or take another release of that code.",
         kind=Kind.CATCHABLE,
     ),
     in_image(
@@ -56,7 +57,8 @@ SIGNATURES = (
         "framework-refused",
         (),
         "`{framework}` stopped the run on purpose, for the reason in this message.{about}",
-        "{advice}Check {settings} in the config or the script. If that is right, upgrade `{framework}`.",
+        "{advice}Check {settings} in the config or the script. If another package makes the call, upgrade "
+        "`{framework}` and that package.",
         kind=Kind.CATCHABLE,
     ),
     at_launch(

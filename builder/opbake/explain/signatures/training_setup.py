@@ -119,7 +119,7 @@ SIGNATURES = (
         ),
         "A parameter was empty when it was used. ZeRO 3 partitions each one, and gathers it only inside the DeepSpeed "
         "engine.",
-        "Pass every model through `deepspeed.initialize` or `accelerator.prepare`, or use "
+        "Start even one rank with a launcher, and pass every model through `deepspeed.initialize`, or use "
         "`deepspeed.zero.GatheredParameters`. Save with `stage3_gather_16bit_weights_on_model_save` or "
         "`zero_to_fp32.py`, and checkpoint activations with `use_reentrant=True`.",
     ),

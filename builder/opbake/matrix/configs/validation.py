@@ -129,7 +129,9 @@ def _unknown_keys(config: Config) -> Iterator[Flaw]:
     removed = {setting for settings in known_keys.REMOVED.values() for setting in settings}
     for section, known in known_keys.STRICT_SECTIONS.items():
         since = known_keys.DEEPCOMPILE_ADDED_IN if section == "compile" else "0"
-        for key in config.get(section) if config.has_section(section) else ():
+        if not config.has_section(section):
+            continue
+        for key in config.get(section):
             setting = f"{section}.{key}"
             # DeepSpeed drops whatever is "auto" before it looks at the keys.
             if str(key).removeprefix("stage3_") in known.split() or setting in removed or config.get(setting) == "auto":
