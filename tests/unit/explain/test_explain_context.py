@@ -61,7 +61,7 @@ def test_pkg_resources_needs_a_build_constraint_only_in_an_isolated_build():
     error = "ModuleNotFoundError: No module named 'pkg_resources'\n"
     [isolated], [running] = causes(frame("/tmp/pip-build-env-x/overlay") + error), causes(frame("/v") + error)
     assert "`--build-constraint FILE` under `pip:`" in isolated.fix
-    assert running.fix.startswith("Install `setuptools<81`")
+    assert running.fix.startswith("Install `setuptools<82`")
 
 
 def test_amds_device_variables_are_named_when_no_card_is_left():

@@ -103,7 +103,7 @@ def _missing_module(exception: PythonException) -> Meaning | None:
         return None
     module = found[1] or found[2] or found[3]
     # setuptools 82 removed that module.
-    distribution = "setuptools<81" if module == "pkg_resources" else distribution_of(module)
+    distribution = "setuptools<82" if module == "pkg_resources" else distribution_of(module)
     return "module-missing", {"module": module, "distribution": distribution}
 
 

@@ -43,7 +43,7 @@ SIGNATURES = (
         ("Error: No module named 'pkg_resources'",),
         "An isolated build takes the newest setuptools, whatever is installed, and from 82 on it has no "
         "`pkg_resources`.",
-        "Write `setuptools<81` in a file, and give pip or uv `--build-constraint FILE` (before pip 25.3, "
+        "Write `setuptools<82` in a file, and give pip or uv `--build-constraint FILE` (before pip 25.3, "
         "PIP_CONSTRAINT). In an opbake matrix, add the line `--build-constraint FILE` under `pip:`.",
         only_after=r"(?:pip-build-env|builds-v\d|Installing build dependencies).*",
         unless_after=IN_A_WARNING,
