@@ -32,6 +32,7 @@ def run(
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.render import plan_build, refresh_time
     from opbake.pipeline.render.output import write_rendering
+    from opbake.pipeline.revision import revision_of
     from opbake.pipeline.team_files import left_out_note
 
     def note(target_id: str, text: str) -> None:
@@ -46,7 +47,8 @@ def run(
         choice = locks.choose(one, partial(note, one.id))
         if left_out := left_out_note(one):
             note(one.id, left_out)
-        contexts[one.id] = plan_build(choice.target, choice.lock, refreshed=refreshed).files
+        revision = revision_of(choice.target, partial(note, one.id))
+        contexts[one.id] = plan_build(choice.target, choice.lock, refreshed=refreshed, revision=revision).files
     bake = write_rendering(output, contexts)
     if json:
         print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})
