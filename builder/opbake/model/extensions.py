@@ -18,6 +18,8 @@ class KnownExtension:
     """It passes its own list to nvcc, which opbake replaces with the target's."""
     min_capability: int = 0
     gigabytes_per_job: int = 3
+    device_code: bool = True
+    """False if its kernels are in another package."""
     repository: str = ""
     """Set if the package of this name on PyPI is another project."""
 
@@ -46,17 +48,25 @@ _TABLE = (
     KnownExtension(
         "mamba-ssm",
         ("mamba_ssm", "selective_scan_cuda"),
-        variables={"MAMBA_FORCE_BUILD": "TRUE"},
+        variables={"MAMBA_FORCE_BUILD": "TRUE", "MAMBA_KEEP_CUDA_BUILD": "TRUE"},
         hard_coded_archs=True,
     ),
     KnownExtension(
         "apex",
         ("apex", "apex_C", "amp_C", "fused_layer_norm_cuda"),
         ("cuda",),
-        {"APEX_CPP_EXT": "1", "APEX_CUDA_EXT": "1"},
+        # Its own build_extension only chooses a folder, so its libraries can be linked last.
+        {"APEX_CPP_EXT": "1", "APEX_CUDA_EXT": "1", "OPBAKE_LINK_LAST": "1"},
         repository="https://github.com/NVIDIA/apex",
     ),
     KnownExtension("grouped-gemm", ("grouped_gemm", "grouped_gemm_backend"), ("cuda",), min_capability=8),
+    KnownExtension(
+        "transformer-engine-torch",
+        ("transformer_engine.pytorch",),
+        ("cuda",),
+        {"NVTE_PYTORCH_FORCE_BUILD": "TRUE"},
+        device_code=False,
+    ),
     # It would compile everything a second time for the CPU alone, and never load those libraries.
     KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu"), {"FORCE_ONLY_CUDA": "{gpu}"}),
 )

@@ -13,13 +13,11 @@ from typing import Any
 from ..headers import host_compiler
 from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, report_compile, run_step, stage
 from .build_ext import planning
-from .compiler_cache import CompilerCache
+from .compiler_cache import CACHE_MOUNT, CompilerCache
 from .forwarders import link_forwarders
 from .jobs import own_turn
 from .preflight import preflight
-from .schedule import Job
-
-CACHE_MOUNT = Path("/var/cache/opbake")
+from .schedule import LAZY_COLLECTION, Job
 
 
 def select_ops(request: CompileRequest) -> None:
@@ -63,7 +61,7 @@ def vectorize(extension: Any, request: CompileRequest) -> None:
 def skip_needless_work(extension: Any) -> None:
     """Turn off debug info, warnings and most of GCC's garbage collection. None of it changes the code."""
     flags = extension.extra_compile_args
-    flags["cxx"] = [*flags["cxx"], "-g0", "-w", "--param=ggc-min-heapsize=2097152"]
+    flags["cxx"] = [*flags["cxx"], "-g0", "-w", LAZY_COLLECTION]
     if "nvcc" in flags:
         flags["nvcc"] = [flag for flag in flags["nvcc"] if flag != "-lineinfo"]
     extension.extra_link_args = [*extension.extra_link_args, "-s"]

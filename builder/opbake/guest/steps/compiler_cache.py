@@ -9,19 +9,21 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from ..protocol import note
+
+CACHE_MOUNT = Path("/var/cache/opbake")
 
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
 _REMOTE_FAULTS = ("remote_storage_error", "remote_storage_timeout", "secondary_storage_error")
 _UNREADABLE_ENTRY = re.compile("Failed to (look up|get) result|Incorrect checksum|Bad magic")
 
 
-def _run(command: Sequence[str], env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+def _run(command: Sequence[str], folder: Path, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
 
 
@@ -40,7 +42,10 @@ def _answers(url: str) -> bool:
 class CompilerCache:
     """Objects go to the host's cache folder, which opbake serves while it builds, or else to `mount`."""
 
-    def __init__(self, compilers: Sequence[str], scratch: Path, mount: Path) -> None:
+    def __init__(
+        self, compilers: Sequence[str], scratch: Path, mount: Path, env: Mapping[str, str] = os.environ
+    ) -> None:
+        self._plain_env = env
         self._is_on = bool(shutil.which("ccache"))
         self._stats = scratch / "ccache.stats"
         self._log = scratch / "ccache.log"
@@ -52,9 +57,9 @@ class CompilerCache:
             served = ""
         remote = " ".join([served, os.environ.get("CCACHE_REMOTE_STORAGE", "")]).strip()
         # nvcc and hipcc are only drivers: their own files say nothing of the compilers behind them.
-        versions = "".join(_run([compiler, "--version"]).stdout for compiler in compilers)
+        versions = "".join(_run([compiler, "--version"], Path(), env).stdout for compiler in compilers)
         self._env = {
-            **os.environ,
+            **env,
             "CCACHE_DIR": str(scratch / "ccache" if served else mount),
             "CCACHE_REMOTE_STORAGE": remote,
             "CCACHE_SECONDARY_STORAGE": remote,  # Its name before ccache 4.7.
@@ -67,17 +72,17 @@ class CompilerCache:
             "CCACHE_LOGFILE": str(self._log),
         }
 
-    def run(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    def run(self, command: Sequence[str], folder: Path = Path()) -> subprocess.CompletedProcess[str]:
         if not self._is_on:
-            return _run(command)
+            return _run(command, folder, self._plain_env)
         # -MD lists the system's headers too, so that a change to one is a miss.
         listing = ["-MD" if word == "-MMD" else word for word in command]
         if "-MD" not in listing:
             listing += ["-MD", "-MF", listing[listing.index("-o") + 1] + ".d"]
-        result = _run(["ccache", *listing], self._env)
+        result = _run(["ccache", *listing], folder, self._env)
         if result.returncode < 0 or (result.returncode and "ccache: error" in result.stdout):
             note("warning: ccache failed, so a file is compiled without it; check CCACHE_REMOTE_STORAGE")
-            return _run(command)
+            return _run(command, folder, self._plain_env)
         return result
 
     def finish(self) -> int:

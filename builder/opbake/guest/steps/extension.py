@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ..protocol import BUILT, WORKSPACE, ExtensionRequest, note, run_step, stage
-from .compile import CACHE_MOUNT
-from .jobs import job_count, own_turn, usable_memory
+from ..protocol import BUILT, PROGRESS_MARK, WORKSPACE, ExtensionRequest, note, run_step, stage
+from .compiler_cache import CACHE_MOUNT
+from .jobs import job_count, own_turn
+from .one_queue import install_plugin
 from .preflight import preflight
 from .shim import install_shims
 from .sources import download, project_folder
@@ -35,9 +36,14 @@ def compile_extension(request: ExtensionRequest) -> None:
         download(extension.source, PYTHON, SOURCES / name)
         source, variables = project_folder(extension.source, SOURCES / name), extension.variables
     install_build_requirements(request, source)
-    jobs = max(1, min(job_count(), usable_memory() // (extension.gigabytes_per_job << 30)))
-    os.environ.update(extension.variables, MAX_JOBS=str(jobs), CMAKE_BUILD_PARALLEL_LEVEL=str(jobs))
-    cache = install_shims(request.march, toolkit, extension.compile.archs, replace_archs=extension.replace_archs)
+    os.environ.update(extension.variables)
+    jobs = str(job_count(gigabytes_per_job=extension.gigabytes_per_job))
+    # With this status, a build that runs ninja itself reports its progress too.
+    os.environ.update(MAX_JOBS=jobs, CMAKE_BUILD_PARALLEL_LEVEL=jobs, NINJA_STATUS=f"{PROGRESS_MARK}%f/%t ")
+    narrowed = None if os.environ.get("OPBAKE_NARROW_HEADERS") == "0" else source
+    archs = extension.compile.archs
+    cache = install_shims(request.march, toolkit, archs, replace_archs=extension.replace_archs, project=narrowed)
+    install_plugin()
     stage(f"compiling {name}")
     BUILT.mkdir()
     build_wheel(request, name, source, "--no-build-isolation", **variables)

@@ -9,7 +9,6 @@ import os
 from pathlib import Path
 from typing import Iterator
 
-BYTES_PER_JOB = 3 << 30
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -30,9 +29,9 @@ def usable_memory(cgroup: Path = CGROUP, meminfo: Path = Path("/proc/meminfo")) 
     return min([available, *_numbers(cgroup / "memory.max", cgroup / "memory/memory.limit_in_bytes")])
 
 
-def job_count(cgroup: Path = CGROUP) -> int:
+def job_count(cgroup: Path = CGROUP, gigabytes_per_job: int = 3) -> int:
     asked = os.environ.get("MAX_JOBS", "")
-    limits = [usable_cores(cgroup), usable_memory(cgroup) // BYTES_PER_JOB]
+    limits = [usable_cores(cgroup), usable_memory(cgroup) // (gigabytes_per_job << 30)]
     return max(1, min(limits + ([int(asked)] if asked.isdigit() else [])))
 
 

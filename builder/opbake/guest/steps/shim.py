@@ -1,24 +1,35 @@
-"""A script in front of each compiler, for builds that opbake does not schedule itself.
+"""A script in front of each compiler, for the builds of packages other than DeepSpeed.
 
-It sets the target's CPU and GPU archs, whatever a setup.py has detected, and sends each compile through the cache.
+It sets the target's CPU, GPU archs and C++ standard, whatever a setup.py has chosen, and compiles through the cache.
 """
 
+import json
 import os
 import re
 import shlex
 import shutil
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Dict, List, Optional, Sequence, Tuple
 
 from ..protocol import WORKSPACE, Request
 from ..toolkits import Toolkit
-from .compile import CACHE_MOUNT
-from .compiler_cache import CompilerCache
+from ..versions import package_folder
+from .compiler_cache import CACHE_MOUNT, CompilerCache
+from .narrow import NarrowHeaders
+from .schedule import LAZY_COLLECTION, Job, job_of, narrowed, needs_fallback
 
-_FOLDER = WORKSPACE / "shims"
+FOLDER = WORKSPACE / "shims"
+NOTES_VARIABLE = "OPBAKE_NOTE_COMMANDS_IN"
+"""While it names a folder, the shims write their commands there and compile nothing."""
+
 _HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "x86_64-linux-gnu-gcc", "x86_64-linux-gnu-g++")
 _ARCH_OPTION = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|--offload-arch|--amdgpu-target)(=.*)?")
+_STANDARD = re.compile(r"(--?std=(?:c|gnu)\+\+)(\w\w)")
+_DRAFTS = {"98": "03", "0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
+_CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cu", ".hip")
 
 
 @dataclass(frozen=True)
@@ -30,25 +41,47 @@ class ShimSettings(Request):
     restore: Dict[str, str]
     """The variables that point at the shims, with their earlier values."""
     compilers: Tuple[str, ...]
+    torch_include: str
+    standard: int
+    """The year of the C++ standard that this torch needs, such as 20."""
+    project: str
+
+    @staticmethod
+    def installed() -> "ShimSettings":
+        return ShimSettings.from_json((FOLDER / "settings.json").read_bytes())
+
+    def cache(self) -> CompilerCache:
+        # nvcc runs the host compiler itself, and must find the real one.
+        return CompilerCache(self.compilers, WORKSPACE, CACHE_MOUNT, {**os.environ, **self.restore})
 
 
 def install_shims(
-    march: str, toolkit: Optional[Toolkit] = None, archs: Sequence[str] = (), *, replace_archs: bool = False
+    march: str,
+    toolkit: Optional[Toolkit] = None,
+    archs: Sequence[str] = (),
+    *,
+    replace_archs: bool = False,
+    project: Optional[Path] = None,
 ) -> CompilerCache:
-    """Point the environment at the shims. The cache that is returned counts what they compile."""
+    """Point the environment at the shims. The cache that is returned counts what they compile.
+
+    The files of `project` get narrow torch headers.
+    """
     found = {name: shutil.which(name) for name in _HOST_COMPILERS}
     compilers = {name: path for name, path in found.items() if path}
     cached = [compilers["c++"]]
-    changed = {"PATH": f"{_FOLDER / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    (_FOLDER / "bin").mkdir(parents=True)
+    changed = {"PATH": f"{FOLDER / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    (FOLDER / "bin").mkdir(parents=True)
     if toolkit:
         # torch runs the compiler in the toolkit's own folder, so the shims' folder poses as that.
         for entry in [*toolkit.home.iterdir(), *(toolkit.home / "bin").iterdir()]:
             if entry.name not in ("bin", toolkit.compiler_name, *compilers):
-                (_FOLDER / entry.relative_to(toolkit.home)).symlink_to(entry)
+                (FOLDER / entry.relative_to(toolkit.home)).symlink_to(entry)
         compilers[toolkit.compiler_name] = toolkit.compiler
         cached.append(toolkit.compiler)
-        changed[toolkit.home_variables[0]] = str(_FOLDER)
+        changed[toolkit.home_variables[0]] = str(FOLDER)
+    torch = package_folder("torch")
+    assert torch
     settings = ShimSettings(
         march=march,
         device_compiler=toolkit.compiler if toolkit else "",
@@ -56,16 +89,44 @@ def install_shims(
         replace_archs=replace_archs,
         restore={name: os.environ[name] for name in changed},
         compilers=tuple(cached),
+        torch_include=str(torch / "include"),
+        standard=standard_of(torch),
+        project=str(project or ""),
     )
-    (_FOLDER / "settings.json").write_text(settings.to_json())
+    (FOLDER / "settings.json").write_text(settings.to_json())
     start = f"import sys; sys.path[0] = {str(WORKSPACE)!r}; from {__package__}.shim import main; main()"
     for name, real in compilers.items():
-        script = _FOLDER / "bin" / name
+        script = FOLDER / "bin" / name
         script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", start, real])} "$@"\n')
         script.chmod(0o755)
-    cache = CompilerCache(cached, WORKSPACE, CACHE_MOUNT)
     os.environ.update(changed, TORCH_NO_COMPILER_WRAPPER="1")
-    return cache
+    return settings.cache()
+
+
+def standard_of(torch: Path) -> int:
+    """Return the C++ standard that torch gives to an extension which names none."""
+    source = (torch / "utils/cpp_extension.py").read_text(encoding="utf-8")
+    return max(int(year) for year in re.findall(r"-std=c\+\+(\d\d)", source))
+
+
+def _uses_torch(command: Sequence[str], settings: ShimSettings) -> bool:
+    return any(settings.torch_include in word for word in command)
+
+
+def _raised(argument: str, least: int) -> str:
+    """Raise the standard that an argument names, if it is older than `least`."""
+    named = _STANDARD.search(argument)
+    if named and int(_DRAFTS.get(named[2], named[2])) < least:
+        return argument.replace(named[0], f"{named[1]}{least}")
+    return argument
+
+
+def _with_standard(arguments: List[str], least: int) -> List[str]:
+    # nvcc also takes the option and its value as two words.
+    joined = re.sub(r"(^|\0)(--?std)\0", r"\1\2=", "\0".join(arguments)).split("\0")
+    if not any(map(_STANDARD.search, joined)) and any(word.endswith(_CPP_SUFFIXES) for word in joined):
+        return [*joined, f"-std=c++{least}"]
+    return [_raised(argument, least) for argument in joined]
 
 
 def for_target(command: List[str], settings: ShimSettings) -> List[str]:
@@ -74,6 +135,8 @@ def for_target(command: List[str], settings: ShimSettings) -> List[str]:
     arguments = [
         word.replace("-march=native", settings.march).replace("-mtune=native", "-mtune=generic") for word in arguments
     ]
+    if _uses_torch(arguments, settings):
+        arguments = _with_standard(arguments, settings.standard)
     if compiler != settings.device_compiler:
         return [compiler, settings.march, *arguments, "-g0"]
     kept, archs = [], []
@@ -91,14 +154,31 @@ def for_target(command: List[str], settings: ShimSettings) -> List[str]:
     return [compiler, *kept, *(archs if is_own_choice else settings.arch_flags)]
 
 
+def job_for(asked: List[str], folder: Path, settings: ShimSettings) -> Job:
+    """Turn the command that a build has asked for into the one to run."""
+    command = for_target(asked, settings)
+    output = Path(command[command.index("-o") + 1])
+    sources = [word for word in command if word.endswith(_CPP_SUFFIXES) and (folder / word).is_file()]
+    if not (settings.project and len(sources) == 1 and _uses_torch(command, settings)):
+        return Job(output, folder / output, tuple(command), folder)
+    if command[0] != settings.device_compiler:
+        command.append(LAZY_COLLECTION)
+    job = job_of(Path(sources[0]), output, command, Path(settings.project), folder)
+    return narrowed(job, NarrowHeaders(Path(settings.torch_include)))
+
+
 def main() -> None:
-    settings = ShimSettings.from_json((_FOLDER / "settings.json").read_bytes())
-    # nvcc runs the host compiler itself, and must find the real one.
-    os.environ.update(settings.restore)
-    if not {"-c", "-o"} <= set(sys.argv):
-        os.execv(sys.argv[1], sys.argv[1:])
-    command = for_target(sys.argv[1:], settings)
-    print(shlex.join(command), flush=True)
-    result = CompilerCache(settings.compilers, WORKSPACE, CACHE_MOUNT).run(command)
+    settings, asked = ShimSettings.installed(), sys.argv[1:]
+    if not {"-c", "-o"} <= set(asked):
+        os.execve(asked[0], asked, {**os.environ, **settings.restore})
+    if NOTES_VARIABLE in os.environ:
+        with tempfile.NamedTemporaryFile("w", dir=os.environ[NOTES_VARIABLE], delete=False) as file:
+            json.dump({"command": asked, "folder": str(Path.cwd())}, file)
+        return
+    job, cache = job_for(asked, Path.cwd(), settings), settings.cache()
+    print(shlex.join(job.command), flush=True)
+    result = cache.run(job.command)
+    if needs_fallback(job, result):
+        result = cache.run(job.fallback[0].command)
     print(result.stdout, end="", file=sys.stderr)
     sys.exit(result.returncode)

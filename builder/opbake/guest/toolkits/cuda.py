@@ -74,10 +74,9 @@ class Cuda(Toolkit):
 
     def completed(self, workspace: Path) -> Toolkit:
         home, parts = workspace / "cuda", [*self._other_wheels(), self]
-        # The dc op includes nccl.h, and torch's own NCCL is the one that it will run with.
-        headers = [folder for part in parts for folder in part.include_folders()[:1]] + _installed(
-            "nvidia/nccl/include"
-        )
+        headers = [folder for part in parts for folder in part.include_folders()[:1]]
+        # Code that includes nccl.h or cudnn.h will run with the libraries that came with torch.
+        headers += _installed("nvidia/nccl/include") + _installed("nvidia/cudnn/include")
         _link_all(home / "include", {path.name: path for folder in headers for path in folder.iterdir()})
         libraries: dict[str, Path] = {}
         for part in parts:
