@@ -138,7 +138,7 @@ def _pins_to_install(request: InstallRequest, pins: dict[str, str], wanted: list
     outdated = re.findall(r"^ - ([\w.-]+)", trial, re.MULTILINE)
     # uv neither sees nor replaces what apt has installed. The locked version goes in front of that.
     present = versions_in([sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
-    return [pin for name, pin in pins.items() if name in outdated or name not in present]
+    return [pin for name, pin in pins.items() if name in (*outdated, *request.exact) or name not in present]
 
 
 def install_packages(request: InstallRequest) -> None:

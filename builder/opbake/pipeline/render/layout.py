@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from opbake.model.target import Target
+from opbake.pipeline.render.parts import torch_stages
 from opbake.pipeline.render.requests import build_packages, runtime_packages
 from opbake.pipeline.render.step_kinds import (
     ROOT,
@@ -45,10 +46,7 @@ def _python_and_tools(target: Target, base: str, python: str, tools: str) -> lis
 
 
 def _torch_and_requirements(target: Target, requests: Collection[str]) -> list[Stage]:
-    first, *rest = [*_parts_of("torch", requests), "torch"]
-    stages = [Stage(first, "python", (*copy_installer("tools"), guest("install", first)))]
-    for name in rest:
-        stages.append(Stage(name, stages[-1].name, (guest("install", name),)))
+    stages = torch_stages(target, _parts_of("torch", requests))
     if target.compiler:
         stages.append(Stage("compiler", "torch", (system("runtime-compiler"),), has_fixed_times=False))
     stages.append(Stage("requirements", stages[-1].name, (guest("install", "requirements"),)))
