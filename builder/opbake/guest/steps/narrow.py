@@ -42,7 +42,7 @@ inline auto device_of(const Tensor& tensor) {
 }
 """
 # Every operator's header includes ATen/Context.h, with the hooks of every kind of device, and needs none of it.
-_USES_CONTEXT = re.compile(r"ATen/Context\.h|globalContext|Generator|at::(has[A-Z]|init\b|manual_seed|detail::)")
+_USES_CONTEXT = re.compile(r"ATen/Context\.h|globalContext|Generator|autograd|at::(has[A-Z]|manual_seed|detail::)")
 _CONTEXT = """\
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/util/irange.h>
@@ -96,7 +96,7 @@ class NarrowHeaders:
             **dict.fromkeys(_WITHOUT_PYTHON, core),
             **dict.fromkeys(_WITH_PYTHON, f"{core}#include <{python}>\n"),
         }
-        if not _USES_CONTEXT.search(text) and "::autograd" not in text:
+        if not _USES_CONTEXT.search(text + headers[_TYPES]):
             headers["ATen/Context.h"] = _CONTEXT
         for name, content in headers.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
