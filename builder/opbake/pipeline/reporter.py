@@ -16,6 +16,9 @@ class Progress(Protocol):
     def transfer(self, done: int, total: int) -> None:
         """Show how many bytes the current stage has pulled or pushed."""
 
+    def compiled(self, stage: str, done: int, total: int) -> None:
+        """Show how many files a stage has compiled. Other stages may start and end meanwhile."""
+
     def paused(self) -> AbstractContextManager[None]:
         """Free the terminal for a question."""
 

@@ -36,11 +36,31 @@ class _Transfer:
             self.text += f", about {clock((total - done) * seconds / moved)} left"
 
 
+class _Compile:
+    """Estimates the time left from the files so far, apart from those that came from the cache."""
+
+    def __init__(self, stage: str, done: int, now: float) -> None:
+        self._changed_at, self._seconds, self._slow_files = now, 0.0, 0
+        self.stage, self.done, self.text, self.printed_at = stage, done, stage, now
+
+    def update(self, done: int, total: int, now: float) -> None:
+        seconds = now - self._changed_at
+        # Once one file has been slow, a quick one is more likely another compiler's than the cache's.
+        if self._slow_files or seconds >= _SECONDS_BEFORE_ESTIMATE:
+            self._seconds += seconds
+            self._slow_files += done - self.done
+        self.done, self._changed_at = done, now
+        self.text = f"{self.stage}: {done} of {total} files done, {total - done} left"
+        if self._slow_files:
+            self.text += f", about {clock((total - done) * self._seconds / self._slow_files)} more"
+
+
 class Progress:
     def __init__(self, subject: str, *, may_be_live: bool = True) -> None:
         self._subject = subject
         self._stage = "starting"
         self._transfer: _Transfer | None = None
+        self._compile: _Compile | None = None
         self._started = time.monotonic()
         self._spinner = Spinner("dots")
         self._console = plain_console(stderr=True)
@@ -71,14 +91,29 @@ class Progress:
         if self._transfer is None or done < self._transfer.done:
             self._transfer = _Transfer(done, now)
         self._transfer.update(done, total, now)
-        if not self._is_live and now - self._transfer.printed_at >= _SECONDS_BETWEEN_LINES:
-            self._transfer.printed_at = now
+        self._print_now_and_then(self._transfer, now)
+
+    def compiled(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done == total:
+            self._compile = None
+            return
+        if self._compile is None or stage != self._compile.stage or done < self._compile.done:
+            self._compile = _Compile(stage, done, now)
+        self._compile.update(done, total, now)
+        self._print_now_and_then(self._compile, now)
+
+    def _print_now_and_then(self, work: _Transfer | _Compile, now: float) -> None:
+        if not self._is_live and now - work.printed_at >= _SECONDS_BETWEEN_LINES:
+            work.printed_at = now
             self.note(self._status)
 
     @property
     def _status(self) -> str:
-        transfer = self._transfer
-        return f"{self._stage}: {transfer.text}" if transfer else self._stage
+        transfer, compiling = self._transfer, self._compile
+        if transfer:
+            return f"{self._stage}: {transfer.text}"
+        return compiling.text if compiling else self._stage
 
     def note(self, text: str) -> None:
         self._console.print(self._line(text))

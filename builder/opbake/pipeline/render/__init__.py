@@ -78,7 +78,7 @@ def plan_build(
         venv=VENV,
         uid=IMAGE_UID,
     )
-    stages = [replace(stage, text=render(stage=stage)) for stage in lay_out(target, bases, requests, refreshed)]
+    stages = [replace(stage, text=render(stage=stage)) for stage in lay_out(target, lock, bases, requests, refreshed)]
     contents: dict[str, str | Path] = {
         **_guest_files(),
         **{f"steps/{name}.json": request.to_json() + "\n" for name, request in requests.items()},

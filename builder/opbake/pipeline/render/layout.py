@@ -4,7 +4,9 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from opbake.lock.format import Lock
 from opbake.model.target import Target
+from opbake.pipeline.render.extensions import wheel_origin
 from opbake.pipeline.render.parts import torch_stages
 from opbake.pipeline.render.requests import build_packages, runtime_packages
 from opbake.pipeline.render.step_kinds import (
@@ -24,14 +26,16 @@ from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 _BORROWED_TORCH = Mount("torch", "/", f"{ROOT}/runtime")
 
 
-def lay_out(target: Target, bases: Mapping[str, str], requests: Collection[str], refreshed: str) -> list[Stage]:
+def lay_out(
+    target: Target, lock: Lock | None, bases: Mapping[str, str], requests: Collection[str], refreshed: str
+) -> list[Stage]:
     """List the stages in order. `requests` has the names of the guest's requests."""
     return [
         *_python_and_tools(target, bases[target.base], "python", "tools"),
         *_torch_and_requirements(target, requests),
         _source(target),
         *_toolchain(target, bases),
-        *_compiling(target, requests),
+        *_compiling(target, lock, requests),
         *_image(target, requests, refreshed),
     ]
 
@@ -77,7 +81,7 @@ def _toolchain(target: Target, bases: Mapping[str, str]) -> list[Stage]:
     ]
 
 
-def _compiling(target: Target, requests: Collection[str]) -> list[Stage]:
+def _compiling(target: Target, lock: Lock | None, requests: Collection[str]) -> list[Stage]:
     """List the stages that build wheels. Only those wheels reach the image."""
     mounts = [_BORROWED_TORCH] if target.build_base else []
 
@@ -93,7 +97,10 @@ def _compiling(target: Target, requests: Collection[str]) -> list[Stage]:
         stages.append(stage("extras", "wheels"))
     for extension in target.extensions:
         sources = [copy_folder(f"{LOCAL_PACKAGES}/{extension.name}")] if extension.local else []
-        stages.append(stage(f"extension-{extension.name}", "extension", *sources))
+        compiling = stage(f"extension-{extension.name}", "extension", *sources)
+        copies = (copy_from(compiling.name, "built"), copy_from(compiling.name, "built.txt"))
+        origin = wheel_origin(extension, target, lock) if lock else None
+        stages += [compiling, Stage(f"wheel-{extension.name}", "scratch", copies, origin=origin)]
     if target.local_packages:
         sources = [copy_folder(f"{LOCAL_PACKAGES}/{package.name}") for package in target.local_packages]
         stages.append(stage("local", "wheels", *sources))
@@ -112,7 +119,7 @@ def _image(target: Target, requests: Collection[str], refreshed: str) -> list[St
 
     installs = install_built("extras", _parts_of("extras", requests)) if "extras" in requests else []
     for extension in target.extensions:
-        installs += install_built(f"extension-{extension.name}")
+        installs += install_built(f"wheel-{extension.name}", [f"extension-{extension.name}"])
     if installs:
         stages.append(Stage("runtime", "system", tuple(installs)))
     if refreshed:

@@ -1,6 +1,5 @@
 """What each build step is asked to do, as data. A step runs again only when its own request changes."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -8,7 +7,6 @@ from pathlib import Path
 
 from opbake.guest.headers import SYSTEM_LIBRARIES, Header
 from opbake.guest.protocol import (
-    ExtensionBuild,
     ExtensionRequest,
     InstallRequest,
     Request,
@@ -30,10 +28,11 @@ from opbake.lock.layers import (
     urls,
     with_hashes,
 )
-from opbake.model.extensions import KNOWN_EXTENSIONS, KnownExtension
-from opbake.model.packages import Extension, LocalPackage, name_of
+from opbake.model.extensions import KNOWN_EXTENSIONS
+from opbake.model.packages import LocalPackage, name_of
 from opbake.model.target import Target
 from opbake.pipeline.render.compile_request import compile_request
+from opbake.pipeline.render.extensions import extension_build
 from opbake.pipeline.render.parts import matching, package_parts, torch_parts
 from opbake.pipeline.team_files import local_request
 
@@ -95,7 +94,7 @@ def step_requests(target: Target, lock: Lock | None, wheels: Mapping[str, Path])
         install = team_layer("none", extension.name, [extension_requirement(extension, target)], [extension.name])
         build = _wheels_request(install, target, [extension.local] if extension.local else [])
         requests[f"extension-{extension.name}"] = ExtensionRequest(
-            **vars(build), extension=_extension_build(extension, target, lock)
+            **vars(build), extension=extension_build(extension, target, lock)
         )
     if projects := target.local_packages:
         lines, names = [project.requirement for project in projects], [project.name for project in projects]
@@ -147,30 +146,6 @@ def _split_extras(whole: InstallRequest, target: Target, lock: Lock) -> dict[str
         )
         for part, names in parts.items()
     }
-
-
-def _extension_build(extension: Extension, target: Target, lock: Lock | None) -> ExtensionBuild:
-    known, accelerator = KNOWN_EXTENSIONS.get(extension.name, KnownExtension(extension.name)), target.accelerator
-    values = {
-        "accelerator": accelerator.name,
-        "gpu": "1" if accelerator.torch_toolkit else "0",
-        "archs": ";".join(target.archs),
-        "sm": ";".join(re.sub(r"\D", "", arch) for arch in target.archs),
-    }
-    variables = {name: value.format_map(values) for name, value in known.variables.items()}
-    # With no card in sight, torch and most packages would build for the CPU, or for every arch that exists.
-    usual = {accelerator.arch_variable: values["archs"], "FORCE_CUDA": "1"} if accelerator.arch_variable else {}
-    source = with_hashes(extension_requirement(extension, target), target.hashes.get(extension.name, ()))
-    if lock and extension.name in lock.packages and not extension.local:
-        source = pinned_line(extension.name, lock.packages[extension.name], urls(target).get(extension.name))
-    return ExtensionBuild(
-        name=extension.name,
-        source=source,
-        compile=compile_request(replace(target, ops=())),
-        variables=usual | variables | dict(extension.env),
-        replace_archs=known.hard_coded_archs,
-        gigabytes_per_job=known.gigabytes_per_job,
-    )
 
 
 def _tool_requirements(lock: Lock | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -46,6 +46,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """All that a stage's files depend on, where that is less than what the stages before it hold."""
+
+    settings: str
+    files: tuple[str, ...]
+    """Files and folders of the context, as patterns."""
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     parent: str
@@ -55,6 +64,8 @@ class Stage:
     """Whether it goes to the layer cache. One with source code does not, nor one that most releases change."""
     has_fixed_times: bool = True
     """False after apt, dnf or pip, whose bytecode Python checks against the times of its sources."""
+    origin: Origin | None = None
+    """Given for an extension's wheel, which may take hours. It goes to the layer cache as soon as it is built."""
     text: str = ""
     """Its instructions, as the template has rendered them."""
 
@@ -110,16 +121,18 @@ class Plan:
         """Hash all that goes into each stage. `base_ids` identifies the bases whose names do not pin them."""
         keys: dict[str, str] = {}
         for name, stage in self.stages.items():
-            earlier = [keys[needed] for needed in self.needs(name)]
-            files = hash_of(self._copied(stage))
-            parts = [stage.text, stage.has_fixed_times, files, base_ids.get(stage.parent), earlier]
+            parts: list[object] = [stage.text, stage.has_fixed_times]
+            if stage.origin:
+                parts += [self._hash_of(stage.origin.files), stage.origin.settings]
+            else:
+                # Mounted wheels are not among these files: the requests hold their hashes.
+                copied = self._hash_of([pattern for step in stage.steps for pattern in step.files])
+                parts += [copied, base_ids.get(stage.parent), [keys[needed] for needed in self.needs(name)]]
             keys[name] = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
         return keys
 
-    def _copied(self, stage: Stage) -> dict[str, str | Path]:
-        """Return the files that a stage copies. Mounted wheels are not among them: its requests hold their hashes."""
+    def _hash_of(self, patterns: Iterable[str]) -> str:
         places = []
-        for step in stage.steps:
-            for pattern in step.files:
-                places += fnmatch.filter(self.contents, pattern) + fnmatch.filter(self.contents, f"{pattern}/*")
-        return {place: self.contents[place] for place in places}
+        for pattern in patterns:
+            places += fnmatch.filter(self.contents, pattern) + fnmatch.filter(self.contents, f"{pattern}/*")
+        return hash_of({place: self.contents[place] for place in places})

@@ -47,9 +47,12 @@ class StagedBuild:
             if image:
                 self._at_hand[stage] = image
 
-    def run(self) -> Image:
+    def run(self, cache: RegistryCache | None = None) -> Image:
+        """Build the image. Each extension's wheel goes to `cache` first, so that no later failure loses it."""
         if self._at_hand:
             self._log.note(f"these stages came from the registry: {', '.join(reversed(self._at_hand))}")
+        if cache:
+            self._keep_wheels(cache)
         if not self._engine.overlaps_stages:
             self._build_needs(self._plan.last)
         return self._build(self._plan.last, self._log.write)
@@ -60,6 +63,19 @@ class StagedBuild:
         for stage in self._shared_stages_to_build():
             self._built[stage] = self._build(stage, self._log.record)
         return {self._keys[stage]: image for stage, image in self._built.items() if self._plan.stages[stage].is_shared}
+
+    def _keep_wheels(self, cache: RegistryCache) -> None:
+        for stage in self._shared_stages_to_build():
+            if not self._plan.stages[stage].origin:
+                continue
+            if self._engine.overlaps_stages:
+                self._built[stage] = self._build(stage, self._log.write)
+            else:
+                self._build_once(stage)
+            self._log.stage(f"pushing the {stage} stage")
+            cache.push(self._keys[stage], self._built[stage])
+        if cache.fault:
+            self._log.note(f"warning: the extensions' wheels cannot be kept in the layer cache. {cache.fault}")
 
     def _shared_stages_to_build(self) -> list[str]:
         needed = self._plan.leading_to(self._plan.last, self._at_hand)
