@@ -69,7 +69,7 @@ class Builder:
                 except OpbakeError as error:
                     log.note(f"warning: the layer cache cannot be read, so this build is slower. {error.message}")
             try:
-                image = build.run()
+                image = build.run(RegistryCache(sharing.destination, self.engine) if sharing.destination else None)
                 return Built(image, build.shared_images() if sharing.pushes else {})
             finally:
                 for fault in sorted(cache.faults):

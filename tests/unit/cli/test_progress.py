@@ -1,6 +1,7 @@
 import time
 
 from opbake.cli.output.progress import Progress
+from opbake.pipeline.log import BuildLog
 
 
 def test_off_a_terminal_a_transfer_prints_an_occasional_line_with_the_time_left(capsys, monkeypatch):
@@ -25,3 +26,17 @@ def test_on_a_terminal_the_live_line_shows_the_bytes(capsys, monkeypatch):
         progress.stage("pushing")
         progress.transfer(2_000_000, 6_000_000_000)
     assert "pushing: 2.0 MB of 6.0 GB" in capsys.readouterr().err
+
+
+def test_a_compile_shows_its_files_and_leaves_cached_ones_out_of_the_estimate(capsys, monkeypatch, tmp_path):
+    second = 0
+    monkeypatch.setattr(time, "monotonic", lambda: second)
+    with Progress("cuda") as progress, BuildLog(tmp_path / "log", progress, str) as log:
+        log.write("#7 0.1 [opbake] compiling flash-attn")
+        log.write("#8 0.1 [opbake] installing packages")
+        for done in range(41):
+            log.write(f"#7 0.2 [opbake:progress] {done}/73")
+        second = 60
+        log.write("#7 60.0 [opbake:progress] 41/73 c++ -c kernel.cu")
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last == "cuda 1:00 compiling flash-attn: 41 of 73 files done, 32 left, about 32:00 more"

@@ -10,14 +10,17 @@ from opbake.guest.steps.schedule import MergedTree
 
 FACTORIES = "torch/csrc/autograd/generated/variable_factories.h"
 STAND_IN_TORCH = {
-    "torch/extension.h": "#include <torch/csrc/api/include/torch/types.h>\nnamespace torch::nn { struct Linear {}; }",
+    "torch/extension.h": "#include <torch/csrc/api/include/torch/types.h>\nnamespace torch::nn { struct Linear {}; }"
+    "inline int at::Tensor::dim() const { return 3; }",
     "torch/csrc/api/include/torch/types.h": f"#include <{FACTORIES}>\nnamespace torch {{ using namespace at; }}",
-    FACTORIES: "#include <ATen/core/Tensor.h>\nnamespace torch {\ninline at::Tensor ones() { return {2}; } }",
-    "ATen/ops/ones.h": "namespace at { inline Tensor ones() { return {1}; } }",
+    FACTORIES: "#include <ATen/ops/ones.h>\nnamespace torch {\ninline at::Tensor ones() { return {2}; } }",
+    "ATen/ops/ones.h": "#include <ATen/core/Tensor.h>\nnamespace at { inline Tensor ones() { return {1}; } }",
     "ATen/core/Tensor.h": """#include <optional>
-        namespace at { using Device = int; struct Tensor { int made_by; bool defined() const; int device() const; }; }
+        namespace at { using Device = int; struct Tensor {
+            int made_by; bool defined() const; int device() const; inline int dim() const; }; }
     """,
-    **dict.fromkeys(("ATen/Dispatch.h", "c10/core/DeviceGuard.h", "torch/csrc/utils/pybind.h", "torch/version.h"), ""),
+    **dict.fromkeys(("ATen/Dispatch.h", "ATen/TensorOperators.h", "c10/core/DeviceGuard.h"), ""),
+    **dict.fromkeys(("Python.h", "torch/version.h"), ""),
 }
 
 
@@ -39,8 +42,12 @@ def job(tmp_path):
     return make
 
 
+def run(command, folder):
+    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
 def compile_all(jobs):
-    return schedule.compile_all(jobs, lambda command: subprocess.run(command, capture_output=True, text=True), 2)
+    return schedule.compile_all(jobs, run, 2)
 
 
 @pytest.mark.parametrize(("second", "objects"), [("int b;", {"a.o"}), ("static int a;", {"a.o", "b.o"})])
@@ -50,15 +57,24 @@ def test_files_are_merged_unless_they_clash(tmp_path, job, second, objects):
     assert {path.name for path in tmp_path.glob("*.o")} == {path.name for path in made} == objects
 
 
-@pytest.mark.parametrize(("text", "falls_back"), [("torch::Tensor t;", False), ("torch::nn::Linear layer;", True)])
+@pytest.mark.parametrize(
+    ("text", "falls_back"),
+    [
+        ("torch::Tensor t;", False),
+        ("torch::nn::Linear layer;", True),
+        # It compiles, but would not load.
+        ("int dim(torch::Tensor t) { return t.dim(); }", True),
+    ],
+)
 def test_a_file_that_needs_more_of_torch_gets_the_real_header(tmp_path, job, capsys, text, falls_back):
     (made,) = compile_all([schedule.narrowed(job("a", text), NarrowHeaders(tmp_path / "include"))])
     assert made.exists()
     assert ("does not compile with narrow torch headers" in capsys.readouterr().out) == falls_back
 
 
-def test_torchs_own_factory_is_not_replaced_by_atens(tmp_path, job):
-    main = job("a", "int main() { return torch::ones().made_by; }")
+@pytest.mark.parametrize("factory", ["torch::ones", "at::ones(), torch :: ones"], ids=["plain", "unseen"])
+def test_torchs_own_factory_is_not_replaced_by_atens(tmp_path, job, factory):
+    main = job("a", f"int main() {{ return {factory}().made_by; }}")
     (made,) = compile_all([schedule.narrowed(main, NarrowHeaders(tmp_path / "include"))])
     subprocess.run(["c++", made, "-o", tmp_path / "main"], check=True)
     assert subprocess.call([tmp_path / "main"]) == 2

@@ -5,7 +5,7 @@ import pytest
 from opbake.guest.steps.shim import ShimSettings, for_target
 
 OURS = ["-gencode=arch=compute_80,code=sm_80"]
-SETTINGS = ShimSettings("-march=x86-64-v3", "nvcc", tuple(OURS), replace_archs=False, restore={}, compilers=())
+SETTINGS = ShimSettings("-march=x86-64-v3", "nvcc", tuple(OURS), False, {}, (), "/torch/include", 20, project="")
 
 
 def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
@@ -25,3 +25,24 @@ def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
 def test_archs_are_the_targets_unless_a_package_chose_its_own(given, replace_archs, expected):
     command = for_target(["nvcc", *given, "-c", "a.cu"], replace(SETTINGS, replace_archs=replace_archs))
     assert command == ["nvcc", "-c", "a.cu", *expected]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["-std=c++17"], ["-std=c++20"]),
+        (["-std=gnu++1z"], ["-std=gnu++20"]),
+        (["--std", "c++14"], ["--std=c++20"]),
+        (["-std=c++98", "-Xcompiler=-O2,-std=c++17"], ["-std=c++20", "-Xcompiler=-O2,-std=c++20"]),
+        (["-std=c++2b"], ["-std=c++2b"]),
+        ([], ["-std=c++20"]),
+    ],
+)
+def test_a_file_that_uses_torch_gets_at_least_torchs_standard(given, expected):
+    command = for_target(["nvcc", "-isystem", "/torch/include", *given, "-c", "a.cu"], SETTINGS)
+    assert [word for word in command if "std" in word] == expected
+
+
+@pytest.mark.parametrize("words", [["-std=c++11", "-c", "a.cpp"], ["-I/torch/include", "-std=c99", "-c", "a.c"]])
+def test_other_files_keep_their_standard(words):
+    assert for_target(["cc", *words], SETTINGS) == ["cc", "-march=x86-64-v3", *words, "-g0"]

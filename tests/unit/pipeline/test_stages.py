@@ -99,7 +99,7 @@ def test_a_build_base_gets_its_packages_without_waiting_for_torch():
 def test_source_code_is_not_shared_and_only_python_layers_have_fixed_times():
     target = replace(CUDA, build_base="devel", extensions=(Extension("apex", "apex"),))
     stages = plan(target, refreshed="2026-01-01T00:00:00Z").stages
-    installs = {"torch", "requirements", "wheel", "runtime", *(name for name in stages if name.startswith("torch-"))}
+    installs = {"torch", "requirements", "wheel", "wheel-apex", "runtime", *(name for name in stages if name.startswith("torch-"))}
     private = {"source", "compile", "extras", "extension-apex", "packages"}
     assert {name for name, stage in stages.items() if stage.has_fixed_times} == installs | private
     assert {name for name, stage in stages.items() if not stage.is_shared} == private | {"updated", "final"}
@@ -143,6 +143,49 @@ def test_the_teams_files_reach_only_the_keys_of_stages_that_stay_private(tmp_pat
 
     assert changed_by("steps/data") == {"final"}
     assert changed_by("app/app.py") == {"local", *AFTER_PACKAGES}
+
+
+WITH_EXTENSION = replace(CUDA, extensions=(Extension("apex", "apex"),))
+
+
+def wheel_key(target=WITH_EXTENSION, lock=LOCK, base="sha256:1"):
+    return plan(target, lock).keys({CUDA.base: base})["wheel-apex"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": replace(WITH_EXTENSION, deepspeed=DeepSpeed("0.20.2"), ops=())},
+        {"target": replace(WITH_EXTENSION, pip=("six", "tool @ git+https://example.org/tool"), system=("less",))},
+        {"lock": bumped("fsspec")},
+        {"lock": bumped("numpy")},
+        {"lock": bumped("wheel")},
+        {"base": "sha256:2"},
+    ],
+)
+def test_an_extensions_wheel_outlives_a_change_to_anything_else(change):
+    assert wheel_key(**change) == wheel_key()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"target": replace(CUDA, extensions=(Extension("apex", "apex==2"),))},
+        {"target": replace(CUDA, extensions=(Extension("apex", "apex", env={"APEX_XENTROPY": "1"}),))},
+        {"target": replace(WITH_EXTENSION, torch="2.14.2")},
+        {"target": replace(WITH_EXTENSION, python="3.12")},
+        {"target": replace(WITH_EXTENSION, archs=("9.0",))},
+        {"target": replace(WITH_EXTENSION, base="ubuntu:24.04")},
+        {"target": replace(WITH_EXTENSION, build_system=("libssl-dev",))},
+        {"lock": bumped("nvidia-cuda-nvcc")},
+    ],
+)
+def test_an_extension_is_compiled_again_when_one_of_its_own_inputs_changes(change):
+    assert wheel_key(**change) != wheel_key()
+
+
+def test_with_its_wheel_at_hand_an_extension_is_not_compiled():
+    assert "extension-apex" not in plan(WITH_EXTENSION).leading_to("final", ["wheel-apex"])
 
 
 def pins_by_step(lock):

@@ -68,6 +68,8 @@ class CompilerCache:
             "CCACHE_DEPEND": "1",
             # Sources are unpacked moments before, and nothing writes to them afterwards.
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
+            # Compilers touch gigabytes in small pieces. Huge pages save about a tenth of their time.
+            "GLIBC_TUNABLES": env.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"),
             "CCACHE_STATSLOG": str(self._stats),
             "CCACHE_LOGFILE": str(self._log),
         }
