@@ -110,7 +110,9 @@ def test_a_failed_stage_ends_the_one_beside_it_and_its_own_error_is_shown(build)
     assert (raised.value.message, "while compiling" in raised.value.fix) == ("a.cu: error: broken", True)
 
 
-def test_a_finished_wheel_is_kept_when_a_later_step_fails_and_serves_over_other_stages(engine, base, registry, tmp_path):
+def test_a_finished_wheel_is_kept_when_a_later_step_fails_and_serves_over_other_stages(
+    engine, base, registry, tmp_path
+):
     registry.log_in(engine)
     repository = Reference.parse(f"{registry.host}/release")
     builder = Builder(engine, Settings({}, {}, ()), ObjectStore.at(tmp_path / "objects"))

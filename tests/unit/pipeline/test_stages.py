@@ -99,7 +99,14 @@ def test_a_build_base_gets_its_packages_without_waiting_for_torch():
 def test_source_code_is_not_shared_and_only_python_layers_have_fixed_times():
     target = replace(CUDA, build_base="devel", extensions=(Extension("apex", "apex"),))
     stages = plan(target, refreshed="2026-01-01T00:00:00Z").stages
-    installs = {"torch", "requirements", "wheel", "wheel-apex", "runtime", *(name for name in stages if name.startswith("torch-"))}
+    installs = {
+        "torch",
+        "requirements",
+        "wheel",
+        "wheel-apex",
+        "runtime",
+        *(name for name in stages if name.startswith("torch-")),
+    }
     private = {"source", "compile", "extras", "extension-apex", "packages"}
     assert {name for name, stage in stages.items() if stage.has_fixed_times} == installs | private
     assert {name for name, stage in stages.items() if not stage.is_shared} == private | {"updated", "final"}
