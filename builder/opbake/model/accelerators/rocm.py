@@ -25,6 +25,15 @@ _FIRST_SDK_WHEELS = Version("7.14")
 _AMD_INDEX = "https://stable.repo.amd.com/rocm/whl-next"
 _AMD_INDEX_BEFORE_10 = "https://repo.amd.com/rocm/whl-multi-arch"
 _FEATURE = re.compile(r"(xnack|sramecc)[+-]")
+# The processors that run code for each of LLVM's generic targets.
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx94[0-2]|gfx950",
+    "gfx10-1-generic": "gfx101[0-3]",
+    "gfx10-3-generic": "gfx103[0-6]",
+    "gfx11-generic": "gfx11[05][0-3]",
+    "gfx12-generic": "gfx120[01]",
+}
 
 
 def _has_sdk_wheels(toolkit: str) -> bool:
@@ -124,6 +133,6 @@ class Rocm(Accelerator):
         for built_for, *needs in (name.split(":") for name in code):
             # Code with no setting for a feature runs either way, and so may a card named with none.
             contradicted = any(need[:-1] == has[:-1] and need != has for need in needs for has in features)
-            if built_for == processor and not contradicted:
+            if re.fullmatch(_GENERIC.get(built_for, re.escape(built_for)), processor) and not contradicted:
                 return Fit.NATIVE
         return Fit.NONE
