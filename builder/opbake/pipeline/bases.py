@@ -18,6 +18,7 @@ from opbake.pipeline.log import BuildLog
 
 _SUITES = {"12": "bookworm", "13": "trixie"}
 _DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
+_SUBSTITUTE = "localhost/opbake-debian:{}"
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _RULE = "--locked and --push need the real base image, not one that opbake bootstrapped from Debian's packages."
 _REMEDY = "Make sure that the base can be pulled, or push your own base to a registry and name it under base:."
@@ -44,7 +45,36 @@ def acquire_bases(
     """Return the local image to use for each one that the target names."""
     log.stage("getting the base image")
     pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
+    if pull is not Pull.NEVER and not all(_is_at_hand(name, pinned[name], engine) for name in target.bases):
+        _refuse_small_disk(target, engine)
     return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
+
+
+def _is_at_hand(base: str, pinned: str, engine: Engine) -> bool:
+    suite = debian_suite(base)
+    return bool(engine.inspect(pinned) or (suite and engine.inspect(_SUBSTITUTE.format(suite))))
+
+
+def lack_of_room(target: Target, engine: Engine) -> str:
+    """Say how far the engine's store is from having room for a first build. Say nothing if it has, or is remote."""
+    store, needed = engine.storage_folder(), target.accelerator.build_gigabytes
+    try:
+        free = shutil.disk_usage(store).free / 1e9
+    except OSError:
+        return ""
+    if free >= needed or not engine.is_local:
+        return ""
+    return f"{store} has {free:.1f} GB free, and a first build needs {needed} GB"
+
+
+def _refuse_small_disk(target: Target, engine: Engine) -> None:
+    """Stop before anything is pulled. The engine has no layers on top of a base that it lacks."""
+    if lack := lack_of_room(target, engine):
+        fix = (
+            "Free some space, or build on a larger machine. In the generated pipelines, choose a larger runner "
+            "(BUILD_RUNNER, or tags: on GitLab), or leave this target out of BUILD_TARGETS."
+        )
+        raise Unavailable("disk-full", f"{lack}.", fix)
 
 
 def refuse_bootstrapped(image: Image) -> None:
@@ -73,7 +103,7 @@ def acquire(
         log.write(unavailable.message)
     else:
         return wanted
-    substitute = f"localhost/opbake-debian:{suite}"
+    substitute = _SUBSTITUTE.format(suite)
     log.note(f"{reference} is not local and could not be pulled, so {substitute} is bootstrapped and used instead")
     if engine.inspect(substitute) is None:
         log.stage(f"bootstrapping Debian {suite}")
