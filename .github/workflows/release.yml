@@ -1,9 +1,12 @@
-# Publishes what changed since the last release; started by hand, it publishes everything.
-# It does nothing until the variable RELEASE_REPOSITORY is set.
+# Publishes what changed since the last release. Weekly, and when started by hand, it publishes everything,
+# with the newest OS updates. It does nothing until the variable RELEASE_REPOSITORY is set.
 #
 # RELEASE_REPOSITORY   where images go, such as ghcr.io/acme/train
 # REGISTRY_USER        with the secret REGISTRY_PASSWORD, for a registry other than GitHub's
-# BUILD_RUNNER         optional: the label of a larger runner
+# AWS_ROLE             with AWS_REGION, for ECR, whose password lasts only 12 hours: the ARN of a role that may push
+# SIGN                 optional: keyless, a KMS URI, or env://COSIGN_PRIVATE_KEY with that secret and COSIGN_PASSWORD
+# BUILD_RUNNER         optional: the label of a larger runner. ROCm needs one with 60 GB free.
+# BUILD_TARGETS        optional: the only targets to build, such as cuda,cpu
 # DEVICE_RUNNERS       optional: accelerators, such as cuda,rocm, that have self-hosted runners with that label
 # SOAK                 optional: how long each image trains there (10m)
 # ATTEST               optional: true or false. By default, only a public repository attests its images.
@@ -12,6 +15,8 @@ name: Release
 on:
   push:
     branches: [main]
+  schedule:
+    - cron: "43 3 * * 1"
   workflow_dispatch:
 
 permissions:
@@ -22,7 +27,7 @@ concurrency: release
 env:
   OPBAKE_ENGINE: docker
   REPOSITORY: ${{ vars.RELEASE_REPOSITORY }}
-  REGISTRY_USER: ${{ vars.REGISTRY_USER || github.actor }}
+  TARGETS: ${{ vars.BUILD_TARGETS || '*' }}
 
 jobs:
   select:
@@ -53,20 +58,23 @@ jobs:
       - id: targets
         env:
           SINCE: ${{ steps.last.outputs.commit }}
-        run: opbake list --changed-since "$SINCE" --github >> "$GITHUB_OUTPUT"
+        run: opbake list --target "$TARGETS" --with-lock --changed-since "$SINCE" --github >> "$GITHUB_OUTPUT"
       - id: on-devices
         if: vars.DEVICE_RUNNERS
         env:
           SINCE: ${{ steps.last.outputs.commit }}
           ACCELERATORS: ${{ vars.DEVICE_RUNNERS }}
-        run: opbake list --changed-since "$SINCE" --accel "$ACCELERATORS" --github >> "$GITHUB_OUTPUT"
+        run: |
+          opbake list --target "$TARGETS" --with-lock --changed-since "$SINCE" --accel "$ACCELERATORS" --github \
+            >> "$GITHUB_OUTPUT"
 
   build:
     needs: select
     if: needs.select.outputs.ids
     runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-24.04' }}
-    timeout-minutes: 120
+    timeout-minutes: 360
     permissions:
+      artifact-metadata: write
       attestations: write
       contents: read
       id-token: write
@@ -85,11 +93,27 @@ jobs:
         with:
           builds: ${{ matrix.id }}
       - &log-in
-        env:
-          PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
-        run: printenv PASSWORD | docker login --username "$REGISTRY_USER" --password-stdin "${REPOSITORY%%/*}"
-      - run: opbake build --target "$TARGET" --locked --refresh --push "$REPOSITORY" --promote none --summary "$GITHUB_STEP_SUMMARY"
-      - run: opbake cache --prune --keep-days 30
+        uses: ./.github/actions/log-in
+        with:
+          repository: ${{ vars.RELEASE_REPOSITORY }}
+          user: ${{ vars.REGISTRY_USER }}
+          password: ${{ secrets.REGISTRY_PASSWORD }}
+          aws-role: ${{ vars.AWS_ROLE }}
+          aws-region: ${{ vars.AWS_REGION }}
+      # flash-attn takes hours. The build is stopped before the job is, which leaves time to save what it has compiled.
+      - id: build
+        run: |
+          timeout 330m opbake build --target "$TARGET" --locked --refresh --push "$REPOSITORY" --promote none \
+            --summary "$GITHUB_STEP_SUMMARY" || { echo "status=$?" >> "$GITHUB_OUTPUT"; exit 1; }
+      - if: failure() && steps.build.outputs.status == '124'
+        run: echo "::error::The build ran out of time. Run this job again, and it goes on from what it has compiled."
+      - if: always()
+        run: opbake cache --prune --keep-days 30
+      - if: always()
+        uses: actions/cache/save@v5
+        with:
+          path: ~/.cache/opbake
+          key: opbake-${{ matrix.id }}@${{ github.run_id }}-${{ github.run_attempt }}
       - id: pushed
         run: |
           IFS=@ read -r name digest < "dist/$TARGET/pushed.txt"
@@ -107,13 +131,26 @@ jobs:
           key: report-${{ matrix.id }}@${{ github.run_id }}
       # A self-hosted runner would keep the password for the next job.
       - &log-out
-        if: always()
+        if: always() && env.LOGGED_IN
         run: docker logout "${REPOSITORY%%/*}"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
           name: evidence-${{ matrix.id }}
           path: dist/${{ matrix.id }}
+          overwrite: true # a job that is run again replaces what it left
+
+  scan:
+    needs: build
+    if: ${{ !cancelled() && needs.build.result != 'skipped' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    continue-on-error: true
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/scan
 
   device:
     needs: [select, build]
@@ -122,6 +159,7 @@ jobs:
     timeout-minutes: 120
     permissions:
       contents: read
+      id-token: write
       packages: read
     strategy:
       fail-fast: false
@@ -153,9 +191,10 @@ jobs:
       !cancelled() && needs.build.result == 'success'
       && (needs.device.result == 'success' || !needs.select.outputs.device-ids)
     runs-on: ubuntu-24.04
-    timeout-minutes: 10
+    timeout-minutes: 20
     permissions:
       contents: read
+      id-token: write
       packages: write
     env:
       SELECTED: ${{ needs.select.outputs.ids }}
@@ -169,5 +208,11 @@ jobs:
         with:
           pattern: evidence-*
           path: evidence
-      - run: opbake promote evidence --expect "$SELECTED"
+      - if: vars.SIGN
+        uses: sigstore/cosign-installer@v4.1.2
+      - env:
+          SIGN: ${{ vars.SIGN }}
+          COSIGN_PRIVATE_KEY: ${{ secrets.COSIGN_PRIVATE_KEY }}
+          COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
+        run: opbake promote evidence --expect "$SELECTED" ${SIGN:+--sign "$SIGN"}
       - *log-out

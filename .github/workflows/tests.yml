@@ -29,3 +29,18 @@ jobs:
         with:
           persist-credentials: false
       - run: go run github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+
+  # GitHub attaches no dispatched run to a pull request.
+  report:
+    needs: [test, workflows]
+    if: always() && github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      statuses: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
+      STATE: ${{ needs.test.result == 'success' && needs.workflows.result == 'success' && 'success' || 'failure' }}
+    steps:
+      - run: gh api "repos/$GITHUB_REPOSITORY/statuses/$GITHUB_SHA" -f context=Tests -f state="$STATE" -f target_url="$RUN_URL"

@@ -22,13 +22,14 @@ runs:
         sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/share/swift /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
         docker image prune --all --force
         df -h /var/lib/docker
-    - if: inputs.builds
-      uses: actions/cache@v5
+    - name: Restore the compiler cache, which the job saves after its build
+      if: inputs.builds
+      uses: actions/cache/restore@v5
       with:
         path: ~/.cache/opbake
-        key: opbake-${{ inputs.builds }}-${{ github.run_id }}
+        key: opbake-${{ inputs.builds }}@${{ github.run_id }}-${{ github.run_attempt }}
         restore-keys: |
-          opbake-${{ inputs.builds }}-
+          opbake-${{ inputs.builds }}@
           opbake-
     - name: Restore the last release's report, which the summary compares with
       if: inputs.builds

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,7 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Write a starter matrix and, if asked, CI workflows. Nothing is overwritten."""
-    from opbake.cli.starter import github_files, ignore_dist, project_name, starter_matrix
+    from opbake.cli.starter import GITLAB_INCLUDE, ci_files, ignore_dist, project_name, starter_matrix
     from opbake.matrix import MATRIX_NAMES, find_matrix, matrix_in
     from opbake.model.accelerators import find_accelerator
 
@@ -32,13 +33,16 @@ def run(
     accelerators = [find_accelerator(name).name for name in separate(accel)]
     files = {path: starter_matrix(project_name(path.parent), accelerators)}
     if ci:
-        files |= github_files(path.parent)
+        files |= ci_files(ci, path.parent)
     kept = [file for file in files if file.exists() or file.is_symlink()]
     written = [file for file in files if file not in kept]
     for file in written:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(files[file])
     written += ignore_dist(path.parent)
+    if path.parent / GITLAB_INCLUDE in written:
+        line = f"include: {GITLAB_INCLUDE}"
+        print(f"warning: .gitlab-ci.yml is yours, so the new jobs run once you add `{line}` to it.", file=sys.stderr)
     if json:
         print_json({"matrix": str(path), "written": list(map(str, written)), "kept": list(map(str, kept))})
         return

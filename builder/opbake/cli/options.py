@@ -74,7 +74,7 @@ def selected(path: Path | None, accelerators: list[str] | None, globs: list[str]
     matrix = load_matrix(path)
     if matrix.is_packaged:
         print("No matrix.yaml was found, so the packaged matrix is in use. `opbake init` writes one.", file=sys.stderr)
-    chosen = matrix.select(wanted, globs or ())
+    chosen = matrix.select(wanted, [glob for typed in globs or () for glob in typed.split(",")])
     chosen.refuse_missing_sources()
     return chosen
 

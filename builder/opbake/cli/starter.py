@@ -18,10 +18,12 @@ import opbake
 from opbake.host.files import encoding_of, read_text
 from opbake.matrix import PACKAGED_MATRIX, folders_up_to_root
 from opbake.matrix.urls import without_secrets
+from opbake.model.choices import CiService
 from opbake.model.errors import BadInput
 
 _WORKFLOWS = Path(__file__).with_name("workflows")
-_ACTION = Path(".github/actions/set-up")
+_GITLAB = Path(".gitlab/opbake")
+GITLAB_INCLUDE = _GITLAB / "pipeline.yml"
 
 
 def project_name(folder: Path) -> str:
@@ -63,33 +65,45 @@ def ignore_dist(folder: Path) -> list[Path]:
     return [path]
 
 
-def github_files(root: Path) -> dict[Path, bytes]:
-    """Return the workflows, by path. They are those that opbake's own repository runs."""
-    files = {
-        Path(".github/workflows", name): (_WORKFLOWS / name).read_bytes()
-        for name in ("images.yml", "bump.yml", "release.yml")
-    }
-    files[_ACTION / "action.yml"] = (_WORKFLOWS / "action.yml").read_bytes()
+def ci_files(service: CiService, root: Path) -> dict[Path, bytes]:
+    """Return the pipeline's files, by path. Those for GitHub are what opbake's own repository runs."""
+    if service is CiService.GITHUB:
+        home = Path(".github/actions/set-up")
+        places = {name: Path(f".github/workflows/{name}.yml") for name in ("images", "bump", "release")}
+        places |= {name: Path(f".github/actions/{name}/action.yml") for name in ("set-up", "log-in", "scan")}
+    else:
+        home = _GITLAB
+        places = {"gitlab": _place_of_gitlab_pipeline(root)}
+    files = {place: (_WORKFLOWS / f"{name}.yml").read_bytes() for name, place in places.items()}
     # A nested .gitignore wins over every rule above it.
-    files[_ACTION / ".gitignore"] = b"# The workflows install opbake from these.\n!*.whl\n!requirements.txt\n"
-    if not (root / _ACTION / "requirements.txt").exists():
-        files |= _own_installation()
+    files[home / ".gitignore"] = b"# The workflows install opbake from these.\n!*.whl\n!requirements.txt\n"
+    if not (root / home / "requirements.txt").exists():
+        files |= _own_installation(home)
     return {root / place: content for place, content in files.items()}
 
 
-def _own_installation() -> dict[Path, bytes]:
+def _place_of_gitlab_pipeline(root: Path) -> Path:
+    """Choose .gitlab-ci.yml, unless that holds the team's own pipeline, which must then include ours."""
+    main = Path(".gitlab-ci.yml")
+    is_teams = (root / main).exists() and ".opbake-builds:" not in read_text(root / main)
+    if is_teams or (root / GITLAB_INCLUDE).exists():
+        return GITLAB_INCLUDE
+    return main
+
+
+def _own_installation(home: Path) -> dict[Path, bytes]:
     """Pin this very commit, or a wheel of it. opbake is on no index, where its name could be anyone's."""
     installed = importlib.metadata.distribution("opbake")
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     comment = "# The opbake that the workflows install. To upgrade it, change this line."
     if "vcs_info" in origin and origin["url"].startswith("https://"):
         line = f"opbake @ git+{without_secrets(origin['url'])}@{origin['vcs_info']['commit_id']}"
-        return {_ACTION / "requirements.txt": f"{comment}\n{line}\n".encode()}
-    wheel = _ACTION / f"opbake-{installed.version}-py3-none-any.whl"
-    return {_ACTION / "requirements.txt": f"{comment}\n./{wheel}\n".encode(), wheel: _as_wheel(installed)}
+        return {home / "requirements.txt": f"{comment}\n{line}\n".encode()}
+    wheel = home / f"opbake-{installed.version}-py3-none-any.whl"
+    return {home / "requirements.txt": f"{comment}\n./{wheel}\n".encode(), wheel: _as_wheel(installed, wheel.name)}
 
 
-def _as_wheel(installed: importlib.metadata.Distribution) -> bytes:
+def _as_wheel(installed: importlib.metadata.Distribution, name: str) -> bytes:
     """Pack the running installation, as the wheel that it came from may be gone."""
     metadata = {
         "METADATA": installed.read_text("METADATA") or installed.read_text("PKG-INFO"),
@@ -97,10 +111,10 @@ def _as_wheel(installed: importlib.metadata.Distribution) -> bytes:
         "WHEEL": "Wheel-Version: 1.0\nGenerator: opbake\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     with tempfile.TemporaryDirectory() as scratch:
-        tree, wheel = Path(scratch, "tree"), Path(scratch, f"opbake-{installed.version}-py3-none-any.whl")
+        tree, wheel = Path(scratch, "tree"), Path(scratch, name)
         shutil.copytree(Path(opbake.__file__).parent, tree / "opbake", ignore=shutil.ignore_patterns("__pycache__"))
         with WheelFile(wheel, "w") as archive:
             archive.write_files(str(tree))
-            for name, text in metadata.items():
-                archive.writestr(f"{archive.dist_info_path}/{name}", text or "")
+            for file, text in metadata.items():
+                archive.writestr(f"{archive.dist_info_path}/{file}", text or "")
         return wheel.read_bytes()

@@ -103,3 +103,17 @@ def test_the_workflows_pass_actionlint_in_a_users_repository(tmp_path):
 def test_computed_is_refused_before_the_build_where_it_needs_a_device(tmp_path):
     ran = opbake("build", "--accel=cuda", "--require=computed", "--json", cwd=tmp_path, env={"PATH": str(tmp_path)})
     assert (ran.status, "because of fused_adam" in ran.json["error"]["message"]) == (2, True)
+
+
+def test_gitlabs_pipeline_installs_opbake_from_where_init_puts_it(tmp_path):
+    written = opbake("init", "--ci", "GitLab", "--json", cwd=tmp_path).json["written"]
+    assert ".gitlab/opbake/requirements.txt" in (tmp_path / ".gitlab-ci.yml").read_text()
+    assert (tmp_path / ".gitlab/opbake/requirements.txt").read_text().splitlines()[-1].removeprefix("./") in written
+    assert opbake("init", "--ci", "gitlab", "--json", cwd=tmp_path).json["written"] == []
+
+
+def test_a_teams_own_gitlab_pipeline_is_kept_and_told_to_include_ours(tmp_path):
+    (tmp_path / ".gitlab-ci.yml").write_text("test: {script: pytest}\n")
+    assert "`include: .gitlab/opbake/pipeline.yml`" in opbake("init", "--ci", "gitlab", cwd=tmp_path).stderr
+    assert (tmp_path / ".gitlab-ci.yml").read_text() == "test: {script: pytest}\n"
+    assert "opbake-promote:" in (tmp_path / ".gitlab/opbake/pipeline.yml").read_text()

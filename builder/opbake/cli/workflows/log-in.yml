@@ -1,0 +1,1 @@
+../../../../.github/actions/log-in/action.yml

@@ -1,0 +1,1 @@
+../../../../.github/actions/scan/action.yml
