@@ -30,7 +30,7 @@ _REQUIRED = {
     "torch": '"2.14.1"',
     "python": '"3.11"',
 }
-_ALL = "all"
+ALL_OPS = "all"
 _SPECIFIC_KEYS = {key for accelerator in ACCELERATORS.values() for key in accelerator.matrix_keys}
 
 T = TypeVar("T")
@@ -95,9 +95,8 @@ class TargetFactory:
             checks=tuple(map(_user_check, entry.checks)),
         )
         target = self._packages.add_to(target) if python else target
-        if _ALL in self._ops:
-            more = accelerator.suitable_ops(target, available_ops(accelerator.name, deepspeed.release))
-            target = replace(target, ops=tuple(dict.fromkeys((*more, *ops))))
+        if ALL_OPS in self._ops:
+            target = with_every_op(target, deepspeed.release)
         for invalid in accelerator.invalid_values(target):
             self._report(invalid)
         return target
@@ -162,7 +161,7 @@ class TargetFactory:
     def _read_ops(self) -> list[str]:
         if not self._entry.ops and not self._entry.configs:
             self._report(InvalidValue("There is no op to build.", "List at least one under ops:.", key="ops"))
-        typed = self._parse_words("ops", lambda word: _ALL if word.lower() == _ALL else find_op(word).name)
+        typed = self._parse_words("ops", lambda word: ALL_OPS if word.lower() == ALL_OPS else find_op(word).name)
         return list(typed if self._section.items("ops") else self._entry.ops)
 
     def _read_containerfile(self, folder: Path) -> Containerfile | None:
@@ -208,13 +207,19 @@ class TargetFactory:
             yield needs
 
     def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
-        named = [OPS[name] for name in self._ops if name != _ALL]
+        named = [OPS[name] for name in self._ops if name != ALL_OPS]
         ops, refusals = ops_to_build(named, self._configs, accelerator.name, release)
         for invalid in refusals:
             self._report(invalid)
         if not ops and not self._entry.ops and self._configs:
             self._report(InvalidValue("The configs need no op.", "List at least one under ops:.", key="ops"))
         return ops
+
+
+def with_every_op(target: Target, release: Version | None) -> Target:
+    """Add each op that the target's accelerator and archs can have in this release of DeepSpeed."""
+    more = target.accelerator.suitable_ops(target, available_ops(target.accelerator.name, release))
+    return replace(target, ops=tuple(dict.fromkeys((*more, *target.ops))))
 
 
 def _user_check(entry: CheckEntry) -> UserCheck:

@@ -1,6 +1,6 @@
 """What `opbake wheel` is asked for, and the target that this means for one environment."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -8,16 +8,15 @@ from packaging.version import InvalidVersion, Version
 from opbake.guest.versions import toolkit_releases
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
 from opbake.matrix.configs import ops_to_build, read_needed_ops
+from opbake.matrix.resolve import ALL_OPS, with_every_op
 from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput
-from opbake.model.ops import DEFAULT_OPS, OLDEST_DEEPSPEED, Op, available_ops, find_op
+from opbake.model.ops import DEFAULT_OPS, OLDEST_DEEPSPEED, Op, find_op
 from opbake.model.stack import DEFAULT_INDEX
 from opbake.model.target import DeepSpeed, Target
 from opbake.model.versions import full_version
 from opbake.pipeline.venv.environment import Environment
 from opbake.pipeline.venv.forks import installed_commit
-
-_ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,8 @@ class WheelRequest:
             labels={},
             configs=self.configs,
         )
-        if _ALL in map(str.lower, self.ops):
-            more = accelerator.suitable_ops(target, available_ops(accelerator.name, release))
-            target = replace(target, ops=tuple(dict.fromkeys((*more, *ops))))
+        if ALL_OPS in map(str.lower, self.ops):
+            target = with_every_op(target, release)
         # The other rules are about which torch can be had, and this one is installed already.
         for invalid in accelerator.invalid_values(target):
             if invalid.key == "archs":
@@ -80,7 +78,7 @@ class WheelRequest:
         return release
 
     def _ops(self, accelerator: str, release: Version) -> tuple[Op, ...]:
-        named = [find_op(name) for name in self.ops if name.lower() != _ALL]
+        named = [find_op(name) for name in self.ops if name.lower() != ALL_OPS]
         if not (self.ops or self.configs):
             named = list(DEFAULT_OPS)
         ops, refusals = ops_to_build(named, list(map(read_needed_ops, self.configs)), accelerator, release)
