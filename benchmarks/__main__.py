@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, cold, explain, fresh, reproducible, scale, stepping, warm, whole_image
+from benchmarks import chart, cold, explain, extensions, fresh, reproducible, scale, stepping, warm, whole_image
 from benchmarks.common import Figure
 
 CASES = {
@@ -13,6 +13,11 @@ CASES = {
     "jobs": whole_image.four_targets,
     "default-ops": cold.default_ops,
     "training-set": cold.training_set,
+    "torch-scatter": extensions.torch_scatter,
+    "local-project": extensions.local_project,
+    "causal-conv1d": extensions.causal_conv1d,
+    "flash-attn": extensions.flash_attn,
+    "fresh-extension": fresh.releases_with_an_extension,
     "reproducible": reproducible.same_wheel,
     "stepping": stepping.cpu_adam,
 }

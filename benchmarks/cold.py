@@ -9,12 +9,10 @@ from benchmarks import workshop
 from benchmarks.common import DEFAULT_OPS, TRAINING_SET, Figure
 
 _LIST_WHEEL = "; python3 -m zipfile --list /opt/opbake/wheel/*.whl"
-# Without this, the first recipe would read torch and the compilers from disk, and the others from memory.
-_FILL_PAGE_CACHE = "find /opt/opbake /usr -type f -exec cat {} + > /dev/null"
 
 
 def _seconds(name: str, recipe: str, ops: list[str]) -> float:
-    workshop.run(_FILL_PAGE_CACHE)
+    workshop.fill_page_cache()
     seconds, printed = workshop.run(recipe + _LIST_WHEEL)
     # DeepSpeed skips an op in silence, which would flatter the recipe.
     if skipped := [op for op in ops if f"/{op}_op." not in printed]:
@@ -39,7 +37,7 @@ def _compare(title: str, ops: list[str], over_documented: float, over_ninja: flo
 
 
 def default_ops() -> Iterator[Figure]:
-    return _compare("Default ops", DEFAULT_OPS, 4.5, 1)
+    return _compare("Default ops", DEFAULT_OPS, 7, 1)
 
 
 def training_set() -> Iterator[Figure]:

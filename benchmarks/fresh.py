@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import Figure, time_opbake, write_matrix
+from benchmarks.common import STACK, Figure, time_opbake, write_matrix
 from benchmarks.stores import empty_store, registry_with_base, served_layers
 
 _CPU = {"accelerator": "cpu", "python": "3.11", "torch": "2.13.0"}
@@ -57,6 +57,26 @@ def releases() -> Iterator[Figure]:
         again = release("0.20.3", "0.9.0", "unrelated")
         yield Figure("One lock, no shared cache: Python layers", len(again.python_layers), "")
         yield Figure("One lock, no shared cache: those that differ", _differing(again, package), "", at_most=0)
+
+
+def releases_with_an_extension() -> Iterator[Figure]:
+    with registry_with_base() as registry, tempfile.TemporaryDirectory() as folder:
+
+        def release(deepspeed: str) -> float:
+            keys = {"base": f"{registry}/base:12", "deepspeed": deepspeed, "extensions": ["causal-conv1d==1.7.0"]}
+            common = ["--matrix", write_matrix(Path(folder), benchmark=STACK | keys), "--pull", "missing"]
+            time_opbake("lock", *common)
+            push = ["--locked", "--push", f"{registry}/release", "--cache-dir", Path(folder, "cache")]
+            with empty_store():
+                return time_opbake("build", *common, *push).seconds
+
+        first = release("0.20.2")
+        yield Figure("With causal-conv1d, first release", first, "s")
+        bump = release("0.20.3")
+        yield Figure("With causal-conv1d, DeepSpeed bump", bump, "s")
+        yield Figure("With causal-conv1d, bump / first release", bump / first, "x", at_most=0.25)
+        compiles = Path(folder, "dist/benchmark/build.log").read_text().count("compiling causal-conv1d")
+        yield Figure("With causal-conv1d, times that the bump compiled it", compiles, "", at_most=0)
 
 
 def _differing(one: _Release, other: _Release) -> int:

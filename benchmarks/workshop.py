@@ -2,9 +2,12 @@
 
 import functools
 import os
+import shutil
 import tempfile
 import time
 from pathlib import Path
+
+from unearth import PackageFinder
 
 from benchmarks.common import STACK, TRAINING_SET, write_matrix
 from opbake.cli.output.progress import Progress
@@ -19,14 +22,21 @@ from opbake.pipeline.log import BuildLog
 from opbake.pipeline.render import plan_build
 from opbake.pipeline.render.output import write_context
 from opbake.pipeline.render.requests import step_requests
+from opbake.pipeline.render.team_steps import SECRET_MOUNTS
 
 # The peers get the toolkit ready-made, and no ccache: cold, it would only slow them down.
-_TAIL = """
+_TAIL = f"""
 FROM toolchain
 COPY guest /opt/opbake/guest
 COPY --from=source /opt/opbake/source /opt/opbake/source
+COPY --from=tools /opt/opbake/tools /opt/opbake/tools
+COPY peers /opt/opbake/peers
+RUN {" ".join(SECRET_MOUNTS)} sh /opt/opbake/guest/steps/step.sh \\
+    pip install --no-deps --target /opt/oracle "nvidia-cuda-cuobjdump==13.*" "nvidia-cuda-nvdisasm==13.*"
+RUN cp /opt/oracle/nvidia/cu13/bin/* /usr/local/bin/
 RUN cd /opt/opbake && python3 -c "from guest.toolkits.cuda import *; Cuda.find_all()[0].completed(Path('/opt/peer'))"
 """
+_EXTENSIONS = {"torch-scatter": "2.1.2", "causal-conv1d": "1.7.0", "flash-attn": "2.8.3"}
 PEER_ENVIRONMENT = (
     "export CUDA_HOME=/opt/peer/cuda DS_ACCELERATOR=cuda TORCH_CUDA_ARCH_LIST='8.0;9.0' TORCH_NO_COMPILER_WRAPPER=1"
 )
@@ -37,6 +47,13 @@ def target_with(ops: list[str]) -> Target:
         return load_matrix(write_matrix(Path(folder), benchmark=STACK | {"ops": ops})).targets[0]
 
 
+def _fetch_extensions(folder: Path) -> None:
+    shutil.copytree(Path(__file__).parents[1] / "tests/projects/scale", folder / "scale")
+    finder = PackageFinder(no_binary=[":all:"])
+    for name, version in _EXTENSIONS.items():
+        finder.download_and_unpack(finder.find_best_match(f"{name}=={version}").best.link, folder / name)
+
+
 @functools.cache
 def _image() -> str:
     engine, target, settings = pick_engine(), target_with(TRAINING_SET), Settings.of_machine()
@@ -45,6 +62,7 @@ def _image() -> str:
         plan = plan_build(target, bases=bases)
         stages = "\n".join(stage.text for stage in plan.stages.values() if stage.name in plan.leading_to("compile"))
         write_context(Path(folder), plan.files | {"Containerfile": stages + _TAIL})
+        _fetch_extensions(Path(folder, "peers"))
         with mounted_secrets(settings) as secrets:
             if image := engine.build(Path(folder), secrets, log.write):
                 return image.id
@@ -58,6 +76,11 @@ def run(script: str, stdin: str = "") -> tuple[float, str]:
     if not finished.ok:
         raise SystemExit(f"{script}\n{finished.stdout.decode()[-2000:]}\n{finished.stderr[-2000:]}")
     return time.monotonic() - started, finished.stdout.decode()
+
+
+def fill_page_cache() -> None:
+    """Keep the first recipe from reading torch and the compilers from disk, while the others read from memory."""
+    run("find /opt/opbake /usr -type f -exec cat {} + > /dev/null")
 
 
 def opbake_recipe(ops: list[str]) -> str:

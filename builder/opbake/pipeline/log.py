@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from opbake.explain.failed_step import PODMAN_STEP, STEP_AND_TEXT
-from opbake.guest.protocol import COMPILED_MARK, ERROR_MARK, FAILED_MARK, NOTE_MARK, STAGE_MARK
+from opbake.guest.protocol import COMPILED_MARK, ERROR_MARK, FAILED_MARK, NOTE_MARK, PROGRESS_MARK, STAGE_MARK
 from opbake.model.errors import Failed, OpbakeError, Unavailable
 from opbake.model.text import printable
 from opbake.pipeline.reporter import Progress
@@ -22,6 +22,7 @@ _ERROR = re.compile(
 )
 # How Podman announces the first stage of the team's own Containerfile.
 _TEAM_STAGE = re.compile(r"STEP 1/\d+: FROM \S+ AS team-")
+_PROGRESS = re.compile(re.escape(PROGRESS_MARK) + r"(\d{1,9})/(\d{1,9})")
 _TEAM_STEPS = "running the steps of containerfile:"
 _MAX_ERROR_LINES = 8
 _MACHINE_FAULTS = (
@@ -123,6 +124,9 @@ class BuildLog:
             if note not in self.notes:
                 self.notes.append(note)
                 self._progress.note(note)
+        elif files := _PROGRESS.match(text):
+            stage = self._stages.setdefault(step, _Stage("building"))
+            self._progress.compiled(stage.name, int(files[1]), int(files[2]))
         elif compiled := _fields(text, COMPILED_MARK, "files", "cached", "seconds"):
             self.compiled = compiled
             self._progress.note("{cached} of {files} files came from the cache".format_map(compiled))
