@@ -37,11 +37,15 @@ def run(
     whole.refuse_if_packaged("`opbake bump`")
     LockPolicy(LockFolder.of(whole), settings).refuse_unusable(whole.targets)
     targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
+    pins = [one.pinned[name] for one in targets if name and name in one.pinned and name not in BUMPED_KEYS]
+    if len(pins) == len(targets):
+        fix = f"Run `uv lock --upgrade-package {name}`, or make that file again, and then `opbake lock`."
+        raise BadInput("bad-option", f"{pins[0].source} gives the version of {name}.", fix)
     known = [*BUMPED_KEYS, *dict.fromkeys(name_of(line) for one in targets for line in one.requested_packages)]
     if name is not None and name not in known:
         raise BadInput("bad-option", f"No selected target asks for {only!r}.", suggest(name, known))
-    entries = frozenset(selection.name for selection in targets)
-    plan = Plan(whole, entries, Resolver(settings, pull, print_note), Releases(settings), print_note)
+    ids = frozenset(selection.id for selection in targets)
+    plan = Plan(whole, ids, Resolver(settings, pull, print_note), Releases(settings), print_note)
     for key in (key for key in BUMPED_KEYS if name in (None, key)):
         plan.bump(key)
     plan.bump_packages(name)

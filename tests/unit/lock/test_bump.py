@@ -154,3 +154,40 @@ def test_torchs_index_being_unreadable_fails_the_run_after_moving_the_rest(newer
 def test_torch_is_held_only_by_a_base_that_names_it(newer, base, held):
     summary = bump(TYPED.replace("debian:12", base), "--only", "torch", "--dry-run")
     assert ("it comes with the base image" in summary) == held
+
+
+TWO = TYPED + "        pip: [trainer]\n    other: {accelerator: cpu, torch: 2.12.0, pip: [trainer]}\n"
+
+
+def lock_before_a_new_trainer(index, text):
+    standin_wheel(index.folder, "trainer", "1.0")
+    MATRIX.write_text(text)
+    assert opbake("lock").status == 0
+    standin_wheel(index.folder, "trainer", "2.0", "logger")
+    standin_wheel(index.folder, "logger", "1.0")
+
+
+def test_a_package_that_targets_share_is_listed_once(index):
+    lock_before_a_new_trainer(index, TWO)
+    rows = [line for line in bump(TWO, "--only", "trainer").splitlines() if "cpu" in line or "other" in line]
+    assert rows == ["| trainer | cpu, other | 1.0 | 2.0 |", "| cpu, other | logger 1.0 added |"]
+
+
+@pytest.mark.slow
+def test_a_target_that_was_not_selected_moves_only_by_a_shared_pin_and_says_so(newer):
+    lock_before_a_new_trainer(newer, TWO)
+    summary = bump(TWO, "--target", "cpu")
+    assert "| other | it shares deepspeed 0.20.2, on line 3 of the matrix, with a selected target |" in summary
+    packages = json.loads(Path("locks/other").read_text())["packages"]
+    assert (packages["trainer"]["version"], packages["torch"]["version"]) == ("1.0", "2.12.0+cpu")
+
+
+@pytest.mark.slow
+def test_selecting_one_value_of_an_axis_leaves_the_others_alone(newer):
+    standin_deepspeed(newer.folder, "0.19.1")
+    text = TYPED + "        pip: [trainer]\n        deepspeed: [0.19.1, 0.20.2]\n"
+    lock_before_a_new_trainer(newer, text)
+    before = Path("locks/cpu-ds0.20.2").read_text()
+    assert "| trainer | cpu-ds0.19.1 | 1.0 | 2.0 |" in bump(text, "--target", "cpu-ds0.19.1", "--only", "trainer")
+    bump(text, "--target", "cpu-ds0.19.1", "--only", "deepspeed")
+    assert (MATRIX.read_text(), Path("locks/cpu-ds0.20.2").read_text()) == (text, before)

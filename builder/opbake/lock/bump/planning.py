@@ -22,6 +22,7 @@ from opbake.model.errors import BadInput, OpbakeError, Unavailable
 from opbake.model.packages import name_of
 from opbake.model.problems import InvalidFile
 from opbake.model.target import Target
+from opbake.model.versions import full_version
 
 # Python and the toolkits go with a base image and a driver, so people move those.
 BUMPED_KEYS = ("deepspeed", "torch")
@@ -74,6 +75,8 @@ class PinUpdate:
     why_not_newer: str = ""
     unchecked: bool = False
     """An index could not be read."""
+    unselected: tuple[str, ...] = ()
+    """The targets that were not selected, and move because they use this pin too."""
 
 
 @dataclass
@@ -82,6 +85,7 @@ class Plan:
 
     original: Matrix
     selection: frozenset[str]
+    """The ids of the selected targets, before the bump."""
     resolver: Resolver
     releases: Releases
     on_try: Callable[[str], None]
@@ -101,16 +105,21 @@ class Plan:
         for position in range(len(self._pins(key))):
             # An edit can shift what follows it on the line, so the places are found anew.
             pin = self._pins(key)[position]
-            if self.selection.intersection(pin.entries):
-                self.outcomes.append(self._move(pin))
+            users = self._users_of(pin)
+            if not self.selection.isdisjoint(users):
+                update = self._move(pin)
+                unselected = tuple(user for user in users if update.after and user not in self.selection)
+                self.outcomes.append(replace(update, unselected=unselected))
 
     def bump_packages(self, only: str | None) -> None:
-        """Move the packages under `pip:` and `extensions:`, within their specifiers. Only locks change."""
+        """Move the packages under `pip:` and `extensions:`, within their specifiers. A uv.lock's are left to uv."""
         for position, target in enumerate(self._targets):
-            names = [name for name in map(name_of, target.requested_packages) if only in (None, name)]
-            if target.name not in self.selection or not names:
+            asked = [name for name in map(name_of, target.requested_packages) if name not in target.pinned]
+            names = [name for name in asked if only in (None, name)]
+            original = self.original.targets[position]
+            if original.id not in self.selection or not names:
                 continue
-            earlier = self.relocked.get(position) or Relocked(target, self._locks.read(self.original.targets[position]))
+            earlier = self.relocked.get(position) or Relocked(target, self._locks.read(original))
             if not earlier.earlier:
                 self.unlocked.append(target.id)
                 continue
@@ -144,6 +153,14 @@ class Plan:
 
     def _pins(self, key: str) -> list[TypedPin]:
         return find_pins(self.original.path, self._content, key)
+
+    def _users_of(self, pin: TypedPin) -> list[str]:
+        """List the targets that have a pin's version, by their ids before the bump."""
+        return [
+            original.id
+            for original, target in zip(self.original.targets, self._targets, strict=True)
+            if target.name in pin.entries and full_version(str(getattr(target, pin.key))) == full_version(pin.typed)
+        ]
 
     def _move(self, pin: TypedPin) -> PinUpdate:
         users = [target for target in self._targets if target.name in pin.entries]
