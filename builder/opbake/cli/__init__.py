@@ -14,6 +14,7 @@ import typer
 
 from opbake import __version__
 from opbake.cli import (
+    bisect,
     build,
     bump,
     cache,
@@ -46,6 +47,7 @@ app.command("render")(render.run)
 app.command("lock")(lock.run)
 app.command("bump")(bump.run)
 app.command("build")(build.run)
+app.command("bisect")(bisect.run)
 app.command("wheel")(wheel.run)
 app.command("promote")(promote.run)
 app.command("verify")(verify.run)

@@ -1,0 +1,1 @@
+"""Finding the change between two locks that breaks an image."""

@@ -1,0 +1,84 @@
+"""The two ends of a bisection: a target and its lock at a commit, and in the working tree."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbake.host.files import read_text
+from opbake.host.git import repository_of, try_git
+from opbake.host.settings import Settings
+from opbake.lock import Lock, LockFolder
+from opbake.lock.policy import LockPolicy
+from opbake.matrix import Matrix, load_matrix
+from opbake.model.errors import BadInput
+from opbake.model.target import Target
+from opbake.pipeline.changes import Commit
+
+_NAME_ANOTHER = "Name a commit that has it with --good."
+
+
+@dataclass(frozen=True)
+class End:
+    target: Target
+    lock: Lock
+
+
+@contextlib.contextmanager
+def read_ends(
+    matrix: Matrix, target: Target, ref: str, settings: Settings, note: Callable[[str], None]
+) -> Iterator[tuple[End, End]]:
+    """Yield the good end and the bad one. The good target's own files exist until the block ends."""
+
+    def end(target: Target, locks: LockFolder, where: str, fix: str) -> End:
+        if not locks.path(target).exists():
+            raise BadInput("missing-lock", f"{target.id} has no lock {where}.", fix)
+        lock = LockPolicy(locks, settings).choose(target, lambda text: note(f"{where}, {text}")).lock
+        assert lock
+        return End(target, lock)
+
+    commit = _find_commit(matrix.folder, ref)
+    bad = end(target, LockFolder.of(matrix), "in the working tree", "Run `opbake lock`.")
+    with commit.files(lambda path, size: True) as copy:
+        folder = copy / matrix.folder.resolve().relative_to(commit.root)
+        earlier = _same_target(target, matrix, _earlier_matrix(matrix, folder / matrix.path.name, ref), ref)
+        yield end(earlier, LockFolder(folder / "locks"), f"at {ref}", _NAME_ANOTHER), bad
+
+
+def _find_commit(folder: Path, ref: str) -> Commit:
+    root = repository_of(folder)
+    if not root:
+        message = f"{folder.absolute()} is not in a git repository, so there is no earlier lock."
+        raise BadInput("not-a-repository", message, "Run this in a clone.")
+    named = try_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if not named.ok:
+        fix = "Check the name. A shallow clone must fetch it first."
+        raise BadInput("unknown-ref", f"The repository has no commit {ref!r}.", fix)
+    return Commit(root, named.stdout.decode().strip())
+
+
+def _earlier_matrix(matrix: Matrix, file: Path, ref: str) -> Matrix:
+    if not file.exists():
+        raise BadInput("no-matrix", f"{matrix.path} does not exist at {ref}.", _NAME_ANOTHER)
+    with contextlib.suppress(BadInput):
+        return load_matrix(file)
+    try:
+        # It may name a file that git ignores, and that only the working tree has.
+        return load_matrix(matrix.path, read_text(file))
+    except BadInput as error:
+        raise BadInput(error.code, f"At {ref}: {error.message}", "Name another commit with --good.") from None
+
+
+def _same_target(target: Target, matrix: Matrix, earlier: Matrix, ref: str) -> Target:
+    """Find what a target was. A bump on an axis changes its id, but keeps its position."""
+    now = [other.id for other in matrix.targets if other.name == target.name]
+    before = {other.id: other for other in earlier.targets if other.name == target.name}
+    same = before.get(target.id)
+    if not same and len(before) == len(now):
+        same = list(before.values())[now.index(target.id)]
+    if not same:
+        raise BadInput("empty-selection", f"The matrix has no target {target.id} at {ref}.", _NAME_ANOTHER)
+    if (same.python, same.accelerator) != (target.python, target.accelerator):
+        message = f"{target.id} has another Python or accelerator at {ref}, so the two locks cannot be mixed."
+        raise BadInput("incomparable-locks", message, "Commit that change by itself, and name that commit with --good.")
+    return same
