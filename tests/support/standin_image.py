@@ -50,7 +50,7 @@ class StandInImage:
 
     def build(self, target, lock=None):
         """Install torch and the team's packages, and return what the failing step printed, if one fails."""
-        settings = Settings.of_machine()
+        settings = Settings.of_machine(target)
         target = obeying(target, lock, settings)
         files = local_files(target, lock, settings)
         for place in (wheelhouse.PACKAGE_LINKS, wheelhouse.SOURCE_LINKS):

@@ -33,8 +33,8 @@ def run(
             print_error(result.error, f"{selection.id} was not locked")
         elif result.lock:
             locks.write(selection, result.lock)
-            for base in result.lock.unpinned_bases():
-                print_note(f"warning: {selection.id}: {unpinned_warning(base)}")
+            for warning in (*result.warnings, *map(unpinned_warning, result.lock.unpinned_bases())):
+                print_note(f"warning: {selection.id}: {warning}")
             if not json:
                 console.print(f"{locks.path(selection)}: {', '.join(result.describe_changes())}")
     if json:

@@ -59,6 +59,12 @@ def _pip_entries(target: Target) -> Iterator[str]:
         yield f"{name} --hash={_short_hash(sorted(hashes))}"
     for constraint in target.constraints:
         yield f"-c {_without_url(constraint)}"
+    for constraint in target.build_constraints:
+        yield f"--build-constraint {constraint}"
+    for override in target.overrides:
+        yield f"--override {_without_url(override)}"
+    for name, pin in target.pinned.items():
+        yield f"{pin.source}: {name} {pin.version} ({_short_hash((pin.url, pin.hashes, pin.is_wanted))[:8]})"
     yield from target.pip_options
 
 
@@ -132,7 +138,8 @@ def _differences(locked: Requested, asked: Requested) -> Iterator[str]:
 def _in_words(value: str | list[str]) -> str:
     if isinstance(value, str):
         return value
-    return ", ".join(value) or "nothing"
+    more = f" and {len(value) - _MOST_SHOWN} more" if len(value) > _MOST_SHOWN else ""
+    return ", ".join(value[:_MOST_SHOWN]) + more or "nothing"
 
 
 def unpinned_warning(base: str) -> str:

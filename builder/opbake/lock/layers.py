@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from opbake.guest.protocol import SourceRequest
 from opbake.lock.format import Pin
+from opbake.lock.team_pins import as_constraints, pinned_versions
 from opbake.model.ops import OLDEST_DEEPSPEED
 from opbake.model.packages import Extension, applies
 from opbake.model.target import DeepSpeed, Target
@@ -43,7 +44,7 @@ def provided_names(target: Target) -> list[str]:
 def extension_requirement(extension: Extension, target: Target) -> str:
     """Apply the constraints to an extension, whose source is chosen without uv."""
     wanted = Requirement(extension.requirement)
-    for constraint in map(Requirement, target.constraints):
+    for constraint in map(Requirement, (*target.constraints, *as_constraints(pinned_versions(target)))):
         is_its_own = canonicalize_name(constraint.name) == extension.name and applies(constraint, target.python)
         if is_its_own and not wanted.url:
             wanted.specifier &= constraint.specifier

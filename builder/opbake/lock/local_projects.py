@@ -4,10 +4,10 @@ import contextlib
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from opbake.guest.checkout import restore_checkout
 from opbake.host.listing import package_files
+from opbake.host.settings.addresses import address_of
 from opbake.host.trees import copy_files
 from opbake.lock.format import Pin
 from opbake.model.errors import BadInput
@@ -46,15 +46,9 @@ def backend_variables(target: Target) -> dict[str, str]:
 
 def require_indexes(target: Target, configured: Iterable[str]) -> None:
     """Stop if a project's [tool.uv.sources] names an index that is not among the machine's indexes and find-links."""
-    known = set(map(_address, configured))
-    for package in target.local_sources:
-        for index in package.indexes:
-            if _address(index) not in known:
-                message = f"{package.name} takes packages from {index}, which is not set on this machine."
-                fix = "Add it to PIP_EXTRA_INDEX_URL, or write `--no-sources-package NAME` under pip:."
-                raise BadInput("missing-index", message, fix)
-
-
-def _address(url: str) -> tuple[str, str]:
-    parts = urlsplit(url)
-    return parts.netloc.rpartition("@")[2].lower(), parts.path.rstrip("/")
+    known = set(map(address_of, configured))
+    for index in target.source_indexes:
+        if address_of(index) not in known:
+            message = f"[tool.uv.sources] takes packages from {index}, which is not set on this machine."
+            fix = "Add it to PIP_EXTRA_INDEX_URL, or write `--no-sources-package NAME` under pip:."
+            raise BadInput("missing-index", message, fix)

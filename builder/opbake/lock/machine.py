@@ -106,7 +106,7 @@ def _resolve_as_the_build_will(target: Target, settings: Settings) -> list[str]:
     while True:
         try:
             with resolution_of(target, requires, {}, settings) as whole:
-                uv = replace(whole.uv, build_constraints=["torch<0"])
+                uv = replace(whole.uv, build_constraints=["torch<0", *target.build_constraints])
                 versions = replace(whole, uv=uv, absent=[*whole.absent, *unbuilt]).versions({})
                 return ["deepspeed", *versions, *unbuilt, *whole.extensions]
         except BadInput as error:

@@ -9,6 +9,7 @@ from opbake.lock.format import Lock, unpinned_warning
 from opbake.lock.machine import obeying
 from opbake.lock.resolver import Resolver
 from opbake.lock.store import LockFolder
+from opbake.lock.team_pins import departures
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput
 from opbake.model.target import Target
@@ -59,6 +60,8 @@ class LockPolicy:
         """Return the lock to build with. `will_pull` tells whether the caller is about to pull a base."""
         self.refuse_unusable([target])
         lock, state = self._read_or_resolve(target, note)
+        for departure in departures(target, lock) if lock else ():
+            note(f"warning: {departure}")
         if lock and self.is_strict:
             for base in lock.unpinned_bases():
                 if will_pull(base):
@@ -68,12 +71,14 @@ class LockPolicy:
 
     def _read_or_resolve(self, target: Target, note: Callable[[str], None]) -> tuple[Lock | None, LockState]:
         saved = self.folder.read(target)
-        if saved is None and not self.pushes:
+        # Only the resolver here can fit the pins of a uv.lock to the matrix's torch.
+        if saved is None and not (self.pushes or target.pinned):
             note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
             return None, "none"
         if saved is None:
             note("there is no lock, so one is made now and saved with the evidence")
-            return Resolver(self.settings, self.pull, note).lock(target, None), "none"
+            pull = self.pull if self.pushes else Pull.NEVER
+            return Resolver(self.settings, pull, note).lock(target, None), "none"
         drift = "; ".join(saved.drift(target))
         if not drift:
             return saved, "current"

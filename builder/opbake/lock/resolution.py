@@ -1,7 +1,7 @@
 """One resolution decides every version of a target's packages. Each layer then takes its share."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,9 +17,12 @@ from opbake.lock.indexes import companion_constraints, foreign_requirements, ind
 from opbake.lock.layers import extension_requirement, layer_requirements, provided_names
 from opbake.lock.local_projects import backend_variables, undeclared_projects
 from opbake.lock.source import Source, read_extension
+from opbake.lock.team_pins import as_constraints, blaming_pins, fitting, pinned_versions
 from opbake.lock.uv_resolver import Uv, as_host_errors
+from opbake.model.errors import BadInput
 from opbake.model.packages import Extension
 from opbake.model.target import Target
+from opbake.model.torch_family import is_part_of_torch
 from opbake.model.versions import full_version
 
 
@@ -45,7 +48,27 @@ class Resolution:
             required = self.uv.resolve(others, without=self.absent, prefer=prefer, within=within)
             with as_host_errors(self.uv.settings):
                 refuse_foreign(foreign, set(map(name_in, required)))
-        return self.uv.resolve(wanted, without=self.absent, prefer=prefer, within=within)
+
+        def resolve(prefer: Mapping[str, Pin], pins: Sequence[str]) -> list[str]:
+            return self.uv.resolve(wanted, without=self.absent, prefer=prefer, within=[*within, *pins])
+
+        pinned = pinned_versions(self.target)
+        try:
+            return resolve(prefer, as_constraints(pinned))
+        except BadInput:
+            if not pinned:
+                raise
+        self._require_without_torch(pinned)
+        return resolve(prefer, as_constraints(fitting(pinned, resolve)))
+
+    def _require_without_torch(self, pinned: Mapping[str, str]) -> None:
+        """Stop if the team's pins fail for another reason than the matrix's torch or DeepSpeed."""
+        own = {name: version for name, version in pinned.items() if not is_part_of_torch(name)}
+        within = [*self.target.constraints, *as_constraints(own)]
+        try:
+            self.uv.resolve(self.layers["extras"], without=[*self.absent, "torch"], prefer={}, within=within)
+        except BadInput as error:
+            raise blaming_pins(error, self.target) from None
 
     def closures(self, versions: list[str]) -> dict[str, dict[str, Pin]]:
         """Return the pins that each layer installs."""
@@ -70,6 +93,7 @@ def resolution_of(
         layers = layer_requirements(target) | {"deepspeed": list(deepspeed_requires)}
         of_extensions = [line for source in sources.values() for line in source.requires]
         layers["extras"] = [*target.pip, *of_extensions, *projects.values()]
+        layers["extras"] += [name for name, pin in target.pinned.items() if pin.is_wanted and not pin.url]
         uv = Uv(settings, server, target.python, target.pip_options, backend_variables(target))
         absent = ["deepspeed", *(name for name in provided_names(target) if name not in projects)]
         if target.base_brings_torch and target.accelerator.torch_toolkit == "hip":
@@ -78,7 +102,8 @@ def resolution_of(
         present = _present(target, uv)
         server.add_placeholders(present)
         torch = present.get("torch", target.torch_build)
-        uv = replace(uv, build_constraints=[f"torch=={torch}"], checked=[*target.pip, *projects.values()])
+        for_builds, checked = [f"torch=={torch}", *target.build_constraints], [*target.pip, *projects.values()]
+        uv = replace(uv, build_constraints=for_builds, overrides=target.overrides, checked=checked)
         yield Resolution(target, uv, layers, sources, absent, [*projects, *present])
 
 

@@ -14,6 +14,7 @@ from opbake.lock.local_projects import local_pin
 from opbake.lock.machine import obeying
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import read_source
+from opbake.lock.team_pins import departures
 from opbake.lock.uv_resolver import Uv
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError
@@ -40,7 +41,11 @@ class Resolver:
         packages = self._packages(target, source.requires, kept.packages if kept else {}, move)
         tools = self._tools(target, kept.tools if kept else {})
         if kept and kept.asked.python == asked.python:
-            elsewhere = {*urls(target), *(project.name for project in target.local_sources), *target.hashes}
+            elsewhere = {
+                *urls(target),
+                *(project.name for project in target.local_sources),
+                *_given_hashes(target, packages),
+            }
             from_index = {name: pin for name, pin in kept.packages.items() if name not in elsewhere}
             packages, tools = _keeping_hashes(packages, from_index), _keeping_hashes(tools, kept.tools)
         known = earlier.bases if earlier else {}
@@ -93,13 +98,21 @@ class Resolver:
         return self._digests[base]
 
 
+def _given_hashes(target: Target, packages: Mapping[str, Package]) -> dict[str, tuple[str, ...]]:
+    """Return the hashes that the team's files allow for these packages. Those of a pin that has moved do not count."""
+    pins = {name: pin for name, pin in target.pinned.items() if pin.hashes and name in packages}
+    given = {name: pin.hashes for name, pin in pins.items() if pin.url or pin.version == packages[name].version}
+    return given | {name: hashes for name, hashes in target.hashes.items() if name in packages}
+
+
 def _within_given_hashes(packages: dict[str, Package], target: Target) -> dict[str, Package]:
-    """Narrow each pin to the hashes that a requirements file gives for it, if any."""
+    """Narrow each pin to the hashes that the team's files give for it, if any."""
     narrowed = {}
-    for name in target.hashes.keys() & packages.keys():
-        allowed = [digest for digest in packages[name].sha256 if digest in target.hashes[name]]
+    for name, hashes in _given_hashes(target, packages).items():
+        allowed = [digest for digest in packages[name].sha256 if digest in hashes]
         if not allowed:
-            message = f"No file of {name} {packages[name].version} has a hash that the requirements file gives."
+            source = "the requirements file" if name in target.hashes else target.pinned[name].source
+            message = f"No file of {name} {packages[name].version} has a hash that {source} gives."
             raise BadInput("hash-mismatch", message, "Generate the hashes again, and check the index or mirror.")
         narrowed[name] = packages[name].model_copy(update={"sha256": allowed})
     return packages | narrowed
@@ -116,7 +129,7 @@ def _refuse_moving_commits(target: Target, pins: Mapping[str, Pin]) -> None:
     """Refuse a package from git whose URL in the matrix does not pin it, as a lock has no URL."""
     for name, pin in pins.items():
         if pin.commit and pin.commit not in urls(target).get(name, ""):
-            fix = f"Name it in the matrix with its full commit, as in {name} @ git+URL@{pin.commit}."
+            fix = f"Name it under pip: with its full commit, as in `{name} @ git+URL@{pin.commit}`."
             raise BadInput("unpinned-commit", f"{name} comes from git, and the matrix does not pin its commit.", fix)
 
 
@@ -140,6 +153,10 @@ class Relocked:
         old, new = self.earlier.versions(), self.lock.versions()
         return [(name, old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)]
 
+    @property
+    def warnings(self) -> list[str]:
+        return departures(self.target, self.lock) if self.lock else []
+
     def describe_changes(self) -> list[str]:
         if not self.lock:
             return ["not locked, because an index cannot be reached"]
@@ -152,6 +169,7 @@ class Relocked:
             "id": self.target.id,
             "ok": self.error is None,
             "changes": [dict(zip(("name", "before", "after"), change, strict=True)) for change in self.changes],
+            **({"warnings": self.warnings} if self.warnings else {}),
             **({"error": self.error.as_json()} if self.error else {}),
         }
 

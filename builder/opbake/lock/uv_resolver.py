@@ -3,6 +3,7 @@
 import contextlib
 import re
 import tempfile
+import textwrap
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +12,15 @@ from typing import Any
 
 from uv import find_uv_bin
 
-from opbake.guest.indexes.refusals import lacks_torch, refuse_unknown_extras, unbuilt_package
+from opbake.guest.indexes.refusals import (
+    lacks_torch,
+    refuse_lack_of_pkg_resources,
+    refuse_unknown_extras,
+    unbuilt_package,
+)
 from opbake.guest.indexes.serving import IndexServer
 from opbake.guest.protocol import StepError
+from opbake.host.logs import logger
 from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
@@ -22,6 +29,8 @@ from opbake.model.errors import BadInput, OpbakeError, Unavailable
 # UBI 9's glibc. Where a base has an older one, the installer takes another of the locked files.
 _PLATFORM = "x86_64-manylinux_2_34"
 _UNREACHABLE = re.compile(r"Failed to (fetch|download(?! and build))|Request failed|could not be queried|Git operation")
+_PYTHON_ERROR = re.compile(r"^\s+((?:[\w.]*(?:Error|Exception)|error): .*)", re.MULTILINE)
+_LONGEST_CAUSE = 400
 _COMPANION = re.compile(r"\btorch(vision|audio)\b")
 
 
@@ -45,6 +54,7 @@ class Uv:
     variables: Mapping[str, str] = field(default_factory=dict)
     build_constraints: Sequence[str] = ()
     """For a source package that has to be built before its requirements can be read."""
+    overrides: Sequence[str] = ()
     checked: Sequence[str] = ()
     """The requirements whose extras must exist."""
 
@@ -66,7 +76,8 @@ class Uv:
         command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--color=never", "--no-python-downloads"]
         command += [f"--python-version={self.python}", f"--python-platform={_PLATFORM}", *self.options, *flags]
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
-            for option, lines in {**lists, "--build-constraints": self.build_constraints}.items():
+            always = {"--build-constraints": self.build_constraints, "--overrides": self.overrides}
+            for option, lines in {**lists, **always}.items():
                 path = Path(scratch, f"{option.lstrip('-')}.txt")
                 path.write_text("\n".join(lines), encoding="utf-8")
                 command.append(f"{option}={path}")
@@ -74,7 +85,9 @@ class Uv:
             finished = capture(command, stdin="\n".join(wanted).encode(), env=env, timeout=3600)
         with as_host_errors(self.settings):
             if not finished.ok:
+                logger.info("%s", self.settings.redact(finished.stderr))
                 self.server.raise_fault()
+                refuse_lack_of_pkg_resources(unbuilt_package(finished.stderr), finished.stderr)
                 raise self._refusal(finished.stop_reason or finished.stderr)
             refuse_unknown_extras(finished.stderr, self.checked)
         return finished.stdout.decode()
@@ -85,8 +98,10 @@ class Uv:
             fix = "Check the network and the index's settings. OPBAKE_TORCH_MIRROR names a mirror of torch's index."
             return Unavailable("index-unavailable", f"A package index cannot be read: {said}", fix)
         unbuilt = unbuilt_package(said)
-        if unbuilt and (lacks_torch(said) or "torch" in said):
-            fix = f"If its build needs torch, add {unbuilt} under extensions:, where it gets the image's own."
+        if unbuilt:
+            return _build_failure(unbuilt, self.settings.redact(printed))
+        if "URL dependenc" in said:
+            fix = "Add that requirement, with its URL, under pip:."
         elif _COMPANION.search(said):
             fix = (
                 "torchvision and torchaudio must be the releases made for this torch, from its channel. Leave their "
@@ -99,6 +114,21 @@ class Uv:
             )
         sources = dict.fromkeys(one.source for one in self.settings.constraints if one.requirement.name in said)
         return BadInput("unresolvable", said, " ".join([fix, *(f"{source} also applies." for source in sources)]))
+
+
+def _build_failure(name: str, printed: str) -> BadInput:
+    """Describe a source package whose requirements could not be read, by the last error that its build printed."""
+    said = " ".join(printed.partition("error: ")[2].split())
+    causes = _PYTHON_ERROR.findall(printed)
+    cause = textwrap.shorten(causes[-1] if causes else said, _LONGEST_CAUSE, placeholder=" [...]")
+    if lacks_torch(said) or "torch" in cause:
+        fix = f"If its build needs torch, add {name} under extensions:, where it gets the image's own."
+    else:
+        fix = (
+            "Choose a release that has a wheel. If it needs older build tools, name them in a file, and add "
+            "`--build-constraint FILE` under pip:. `--verbose` shows the whole output."
+        )
+    return BadInput("unresolvable", f"Failed to build `{name}`, which has no wheel: {cause}", fix)
 
 
 def _pin(package: Mapping[str, Any]) -> Pin:

@@ -21,7 +21,8 @@ def check_url(url: str) -> None:
     is_login = has_user and (parts.password is not None or not parts.scheme.endswith("ssh"))
     parameters = [name for part in (parts.query, parts.fragment) for name, _ in parse_qsl(part)]
     if is_login or any(map(_SECRET_PARAMETER.search, parameters)):
-        raise InvalidValue("The URL holds credentials, which would end up in the image.", "Put them in ~/.netrc.")
+        fix = "Take them out of it, and put them in ~/.netrc."
+        raise InvalidValue("The URL holds credentials, which would end up in the image.", fix)
     if not _SCHEME.fullmatch(parts.scheme) or not (parts.hostname or parts.scheme.endswith("file")):
         raise InvalidValue("The URL has no known scheme, or no host.", "Start it with https:// or git+https://.")
 

@@ -12,6 +12,12 @@ def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
+def exact_version(requirement: Requirement) -> str:
+    """Return the one version that a requirement allows, if there is just one."""
+    exact = (part for part in requirement.specifier if part.operator in ("==", "===") and "*" not in part.version)
+    return next((part.version for part in exact), "")
+
+
 def marker_environment(python: str) -> dict[str, str]:
     """Return what markers are evaluated against: the image, not this machine."""
     short = ".".join(python.split(".")[:2])
@@ -47,8 +53,6 @@ class LocalPackage:
     asks_git: bool = False
     """Its build backend takes the version or the list of files from git."""
     asks_branch: bool = False
-    indexes: tuple[str, ...] = ()
-    """Those that its [tool.uv.sources] takes packages from."""
 
     @property
     def requirement(self) -> str:
@@ -67,6 +71,8 @@ class Pinned:
     index: str = ""
     is_wanted: bool = True
     """False for what the file holds only because of its own torch or DeepSpeed."""
+    is_tied: bool = False
+    """The project calls its index explicit, so that it serves only the packages that are tied to it."""
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,12 @@ class Target(Stack):
     """What a uv.lock or a pylock.toml holds, by package. A pin moves only to fit the matrix's torch or DeepSpeed."""
     overrides: tuple[str, ...] = ()
     """The requirements that a uv project puts in place of every other one for the same package."""
+    locked_folders: tuple[Path, ...] = ()
+    """Those of the team's lock files. uv has applied the settings there."""
+    reads_tool_uv: bool = True
+    """False with `--no-config` under `pip:`."""
+    source_indexes: tuple[str, ...] = ()
+    """Those that [tool.uv.sources] takes packages from, where no lock file has settled that."""
     pip_options: tuple[str, ...] = ()
     """Those of requirements files, as uv spells them."""
     local_packages: tuple[LocalPackage, ...] = ()

@@ -20,10 +20,21 @@ from opbake.pipeline.inputs import Inputs
 from opbake.pipeline.team_files import team_sources
 
 _SYMLINK_MODE = "120000"
-_INPUT_SUFFIXES = (".json", ".hjson", ".yaml", ".yml", ".txt", ".in", ".lock", ".toml", ".dockerignore", ".containerignore")
+_INPUT_SUFFIXES = (
+    ".json",
+    ".hjson",
+    ".yaml",
+    ".yml",
+    ".txt",
+    ".in",
+    ".lock",
+    ".toml",
+    ".dockerignore",
+    ".containerignore",
+)
 _OPBAKE_PIN = r"^[^#]*opbake(\.git)?(\[[a-z, ]*\])? *(==|>=|~=|@|= *[\"{]|-[0-9].*\.whl)"
 _PIN_FILES = ("*.txt", "*.in", "*.toml", "*.yml", "*.yaml", "*.cfg", "*Makefile", "*Pipfile")
-_OPBAKE_WHEEL = "*.github/actions/set-up/opbake-*.whl"
+_OPBAKE_WHEELS = ("*.github/actions/set-up/opbake-*.whl", "*.gitlab/opbake/opbake-*.whl")
 
 
 @dataclass(frozen=True)
@@ -109,7 +120,7 @@ def _has_new_opbake(commit: Commit) -> bool:
     is_own_repository = (commit.root / "containerfiles/skeleton.j2").is_file()
     if is_own_repository:
         return commit.differs_in("builder/opbake", "containerfiles")
-    return commit.differs_in(*_PIN_FILES, lines=_OPBAKE_PIN) or commit.differs_in(_OPBAKE_WHEEL)
+    return commit.differs_in(*_PIN_FILES, lines=_OPBAKE_PIN) or commit.differs_in(*_OPBAKE_WHEELS)
 
 
 def _inputs(target: Target, matrix: Matrix) -> Inputs:

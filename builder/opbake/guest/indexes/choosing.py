@@ -9,9 +9,10 @@ from typing import Callable, Collection, Iterator, Mapping, Sequence
 from urllib.parse import urlsplit
 
 from ..protocol import FIND_LINKS, Routes, StepError
-from .pages import PackageFile, Reader
+from .pages import PackageFile, Reader, index_key
 
 PYPI = "https://pypi.org/simple"
+EXPLICIT_INDEXES = "OPBAKE_EXPLICIT_INDEXES"
 TORCH_CHANNELS = "https://download.pytorch.org/whl"
 
 _CHANNEL = r"(cpu|cu\d+|rocm[\d.]+|xpu)"
@@ -30,7 +31,7 @@ def _listed_indexes(environment: Mapping[str, str]) -> list[str]:
     return [*extra.split(), environment.get("UV_DEFAULT_INDEX") or environment.get("PIP_INDEX_URL") or PYPI]
 
 
-def _is_channel(index: str, mirror: str) -> bool:
+def is_channel(index: str, mirror: str) -> bool:
     under_mirror = re.fullmatch(rf"{re.escape(mirror.rstrip('/'))}/{_CHANNEL}/?", index)
     return bool(under_mirror or _CHANNEL_INDEX.fullmatch(index))
 
@@ -45,6 +46,7 @@ class Indexes:
     """The machine's indexes and find-links locations, as one target sees them.
 
     `locked` holds the hashes that a lock allows for each package, and `suits` says whether the target can use a file.
+    Of the packages in `private`, uv is not even shown a file with another hash, as it might run a namesake's setup.py.
     """
 
     def __init__(
@@ -53,15 +55,16 @@ class Indexes:
         routes: Routes | None = None,
         locked: Mapping[str, Collection[str]] | None = None,
         suits: Callable[[PackageFile], bool] = lambda file: True,
+        private: Collection[str] = (),
     ) -> None:
-        self.environment = environment
+        self.environment, self._private = environment, private
         self._routes, self._locked, self._suits = routes or Routes(), locked or {}, suits
         self._reader = Reader(environment)
         self._pages: dict[tuple[str, str], list[PackageFile]] = {}
         listed = list(dict.fromkeys(_listed_indexes(environment)))
         mirror = environment.get("OPBAKE_TORCH_MIRROR", "")
         # A channel of torch's also holds old copies of common packages, so it never serves as an ordinary index.
-        self._channels = [index for index in listed if _is_channel(index, mirror or TORCH_CHANNELS)]
+        self._channels = [index for index in listed if is_channel(index, mirror or TORCH_CHANNELS)]
         ordinary = [index for index in listed if index not in self._channels] or listed
         self._indexes = sorted(ordinary, key=lambda index: urlsplit(index).hostname == "pypi.org")
         self.remote = [index for index in self._indexes if not index.startswith("file:")]
@@ -77,6 +80,9 @@ class Indexes:
         """List a package's files, or return None if they are simply those of the first remote index that has it."""
         if re.fullmatch(self._routes.vendor_only, name) and self._routes.has_vendor:
             return self._vendors_own(name)
+        for index in self.environment.get(EXPLICIT_INDEXES, "").split():
+            if f"{name}={index_key(index)}" in self._routes.tied:
+                return self._page(index, name)
         own = self._teams_own(name)
         if own:
             return own
@@ -87,7 +93,7 @@ class Indexes:
         copies = {file.filename: file for link in self._links for file in self._page(link, name) if file.is_local}
         if copies or (re.fullmatch(self._routes.vendor_only, name) and len(self.remote) > 1):
             return [_nearest(file, copies.get(file.filename)) for file in self._first_remote(name)]
-        return None
+        return self._allowed(name, self._first_remote(name)) if name in self._private else None
 
     def local_files(self, name: str) -> list[PackageFile]:
         """List a package's files on this machine's disk. This needs no network."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import http.client
 import json
 import netrc
+import posixpath
 import re
 import ssl
 import time
@@ -63,6 +65,17 @@ class PackageFile:
 
 def path_of(url: str) -> Path:
     return Path(unquote(urlsplit(url).path))
+
+
+def address_of(url: str) -> str:
+    """Spell an index's URL in one way, without its login."""
+    host, slash, path = re.sub(r"^[\w+]+:(//)?([^/]*@)?", "", url).partition("/")
+    return posixpath.normpath(host.lower() + slash + path)
+
+
+def index_key(url: str) -> str:
+    """Return a name for an index that a build context may hold, as it may not hold the address."""
+    return hashlib.sha256(address_of(url).encode()).hexdigest()[:16]
 
 
 def package_file(url: str, facts: Mapping[str, str] | None = None) -> PackageFile | None:

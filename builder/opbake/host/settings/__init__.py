@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from opbake.guest.indexes.choosing import PYPI
+from opbake.guest.indexes.choosing import EXPLICIT_INDEXES, PYPI
 from opbake.guest.indexes.pages import path_of
 from opbake.host.settings import addresses, selection
 from opbake.host.settings.pip_config import Option, pip_options
@@ -42,24 +43,24 @@ class Settings:
 
         A malformed address or file is refused now, before a tool can print part of it in an error.
         """
-        env, pip, uv = os.environ, pip_options(), uv_options(targets)
-        options = {name: list(values) for name, values in uv.items()}
-        for name, option in pip.items():
-            options.setdefault(name, []).append(option)
+        folder = targets[0].folder if targets else None
+        locked = {folder for target in targets for folder in target.locked_folders}
+        uv = uv_options(folder, locked, reads_tool_uv=all(target.reads_tool_uv for target in targets))
+        env, pip = os.environ, pip_options()
+        options = _merged(pip, uv)
         selection.refuse_unsupported(options)
-        is_offline = any(option.is_on for option in options.get("no-index", []))
-        indexes = [] if is_offline else _indexes(pip, uv)
-        links = [url for option in options.get("find-links", []) for url in addresses.link_urls(*option)]
+        indexes, links, hosts = _sources(pip, uv)
+        tied = {addresses.address_of(pin.index) for target in targets for pin in target.pinned.values() if pin.is_tied}
+        explicit = [option for option in uv["explicit-index"] if addresses.address_of(option.value) in tied]
         passed_on = {name: env.get(name, "").strip() for name in _PASSED_ON}
         for name, value in passed_on.items():
             addresses.in_variable(name, value)
-        trusted = (options.get(name, []) for name in ("trusted-host", "insecure-host", "allow-insecure-host"))
-        hosts = " ".join(host for values in trusted for option in values for host in option.value.split())
         variables = {
             **passed_on,
-            **dict.fromkeys(addresses.MIRRORS if is_offline else (), ""),
+            **dict.fromkeys(() if indexes else addresses.MIRRORS, ""),
             **_index_variables(list(filter(addresses.is_remote, indexes))),
-            **dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), hosts),
+            **dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), " ".join(hosts)),
+            EXPLICIT_INDEXES: " ".join(url for option in explicit if indexes for url in addresses.index_urls(*option)),
             "OPBAKE_FIND_LINKS": " ".join(filter(addresses.is_remote, links)),
             "UV_HTTP_TIMEOUT": env.get("UV_HTTP_TIMEOUT", "300"),
         }
@@ -94,6 +95,36 @@ class Settings:
 
     def redact(self, line: str) -> str:
         return self._redactor.redact(line)
+
+
+class Sources(NamedTuple):
+    indexes: list[str]
+    """Empty with `no-index`."""
+    find_links: list[str]
+    trusted_hosts: list[str]
+
+
+def package_sources(folder: Path) -> Sources:
+    """Read where this machine takes packages from, for a matrix in this folder."""
+    return _sources(pip_options(), uv_options(folder))
+
+
+def _merged(pip: Mapping[str, Option], uv: Mapping[str, list[Option]]) -> dict[str, list[Option]]:
+    options = {name: list(values) for name, values in uv.items()}
+    for name, option in pip.items():
+        options.setdefault(name, []).append(option)
+    return options
+
+
+def _sources(pip: Mapping[str, Option], uv: Mapping[str, list[Option]]) -> Sources:
+    options = _merged(pip, uv)
+    is_offline = any(option.is_on for option in options.get("no-index", []))
+    trusted = (options.get(name, []) for name in ("trusted-host", "insecure-host", "allow-insecure-host"))
+    return Sources(
+        indexes=[] if is_offline else _indexes(pip, uv),
+        find_links=[url for option in options.get("find-links", []) for url in addresses.link_urls(*option)],
+        trusted_hosts=[host for values in trusted for option in values for host in option.value.split()],
+    )
 
 
 def _indexes(pip: Mapping[str, Option], uv: Mapping[str, list[Option]]) -> list[str]:

@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from opbake.guest.indexes.choosing import PYPI
+from opbake.guest.indexes.choosing import EXPLICIT_INDEXES, PYPI, TORCH_CHANNELS, is_channel
+from opbake.guest.indexes.pages import address_of as address_of
 from opbake.model.errors import BadInput
 
 MIRRORS = ("OPBAKE_TORCH_MIRROR", "OPBAKE_TOOLKIT_MIRROR")
 PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "OPBAKE_INDEXES", "OPBAKE_FIND_LINKS")
+_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "OPBAKE_INDEXES", "OPBAKE_FIND_LINKS", EXPLICIT_INDEXES)
 
 # ccache's shards put a * in the host.
 _AUTHORITY = re.compile(r"([^\[\]\\]*@)?([\w.*-]+|\[[\da-fA-F:.]+\])(:(\d{1,5}|[\d*]*\*[\d*]*))?")
@@ -21,6 +22,20 @@ _ON_THIS_MACHINE = re.compile(r"(file|redis\+unix):")
 
 def is_remote(location: str) -> bool:
     return location.lower().startswith(("http://", "https://"))
+
+
+def is_torch_channel(url: str) -> bool:
+    """Tell whether a URL leads to torch's own index, or to a mirror of it. Other projects also have a /whl/cu126."""
+    address, mirror = address_of(url), os.environ.get("OPBAKE_TORCH_MIRROR", "")
+    if f"{address}/".startswith(f"{address_of(TORCH_CHANNELS)}/"):
+        return True
+    is_mirror = "pytorch" in address or (mirror and address.startswith(address_of(mirror)))
+    return bool(is_mirror and is_channel(address, address_of(mirror)))
+
+
+def is_public(url: str) -> bool:
+    """Tell whether an index is one that every machine has, or has a mirror of: PyPI or torch's."""
+    return address_of(url) in ("pypi.org/simple", "pypi.python.org/simple") or is_torch_channel(url)
 
 
 def parse(source: str, url: str) -> SplitResult:

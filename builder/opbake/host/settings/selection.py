@@ -17,7 +17,8 @@ _REFUSED = {
     "override override-dependencies exclude exclude-dependencies excludes no-deps only-deps dependency-metadata": (
         "An image must meet all its packages' requirements. Choose versions under pip: in the matrix."
     ),
-    "build-constraint build-constraint-dependencies config-settings config-settings-package extra-build-variables": (
+    "build-constraint build-constraint-dependencies": "Write `--build-constraint FILE` under pip: in the matrix.",
+    "config-settings config-settings-package extra-build-variables": (
         "Build that package's wheel yourself, and list the wheel under pip: in the matrix."
     ),
     "ignore-requires-python platform python-platform python-version implementation abi": (
@@ -50,7 +51,10 @@ def refuse_unsupported(options: Options) -> None:
             for option in options.get(name, [])[:1]:
                 if option.is_on and (name, option.value) not in _AS_OPBAKE_DOES:
                     message = f"{option.source} changes what is installed, and opbake cannot obey it."
-                    raise BadInput("invalid-settings", message, f"Remove that setting. {instead}")
+                    fix = f"Remove that setting. {instead}"
+                    if option.source.endswith("pyproject.toml"):
+                        fix += " Or run `uv lock` and write `-r uv.lock` under pip:, or add `--no-config` there."
+                    raise BadInput("invalid-settings", message, fix)
 
 
 def resolver_options(options: Options) -> Iterator[str]:

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,13 +12,22 @@ from urllib.parse import quote
 from opbake.host.files import read_text
 from opbake.host.settings.pip_config import Option
 from opbake.model.errors import BadInput
-from opbake.model.target import Target
 
+# The others have had their effect on the lock file, or are read with it.
+_AFTER_LOCKING = re.compile(
+    r"(default-|explicit-|no-|proxy-)?index|(extra-)?index-url|find-links|allow-insecure-host|(no|only)-(binary|build)"
+    r"(-package)?"
+)
 _PATH_OPTIONS = ("find-links", "index-url", "extra-index-url")
 
 
-def uv_options(targets: Sequence[Target]) -> defaultdict[str, list[Option]]:
-    """Return every value of each option, in uv's order: variables, then the project's, user's and system's file."""
+def uv_options(
+    folder: Path | None, locked: Collection[Path] = (), *, reads_tool_uv: bool = True
+) -> defaultdict[str, list[Option]]:
+    """Return every value of each option, in uv's order: variables, then the project's, user's and system's file.
+
+    The project's file is the one nearest to `folder`. If a lock file lies beside it, its folder is among `locked`.
+    """
     options = defaultdict[str, list[Option]](list)
     for variable, value in os.environ.items():
         if variable.startswith("UV_") and value:
@@ -27,10 +36,11 @@ def uv_options(targets: Sequence[Target]) -> defaultdict[str, list[Option]]:
             if name in ("index", "default-index"):
                 words = " ".join(map(_with_login, value.split()))
             options[name].append(Option(words, variable))
-    for path, table in _tables(targets):
+    for path, table in _tables(folder, reads_tool_uv):
         try:
             for name, value in _entries(table | table.get("pip", {}), path.parent):
-                options[name].append(Option(value, f"{name} in {path}"))
+                if path.parent not in locked or _AFTER_LOCKING.fullmatch(name):
+                    options[name].append(Option(value, f"{name} in {path}"))
         except (AttributeError, KeyError, TypeError):
             raise _malformed(path) from None
     return options
@@ -50,10 +60,10 @@ def _entries(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
 
 def _index(index: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
     """Yield the option that an `[[index]]` stands for. An explicit one serves only the packages tied to it."""
-    if index.get("explicit"):
-        return
     url = _with_login(f"{index.get('name', 'unnamed')}={_located(index['url'], folder)}")
-    if index.get("format") == "flat":
+    if index.get("explicit"):
+        yield "explicit-index", url
+    elif index.get("format") == "flat":
         yield "find-links", url
     else:
         yield "default-index" if index.get("default") else "index", url
@@ -75,15 +85,15 @@ def _with_login(index: str) -> str:
     return re.sub(r"^(https?://)([^/]*@)?", rf"\g<1>{user}:{password}@", named[2])
 
 
-def _tables(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _tables(folder: Path | None, reads_tool_uv: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
     named = os.environ.get("UV_CONFIG_FILE")
     if named:
         yield Path(named).absolute(), _parse(Path(named))
         return
     if Option(os.environ.get("UV_NO_CONFIG", "")).is_on:
         return
-    if targets:
-        yield from _project_table(targets)
+    if folder:
+        yield from _project_table(folder.resolve(), reads_tool_uv)
     user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
     roots = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     system = [Path(root, "uv/uv.toml") for root in roots]
@@ -92,19 +102,15 @@ def _tables(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield path, _parse(path)
 
 
-def _project_table(targets: Sequence[Target]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _project_table(start: Path, reads_tool_uv: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
     """Yield the nearest uv.toml, or pyproject.toml with `[tool.uv]`, from the matrix's folder upwards."""
-    start = targets[0].folder.resolve()
     for folder in (start, *start.parents):
-        # The matrix's reader has dealt with the file of a project that is listed under pip:.
-        if all(folder in (project.path.resolve() for project in target.local_sources) for target in targets):
-            return
         own, project_file = folder / "uv.toml", folder / "pyproject.toml"
         if own.is_file():
             yield own, _parse(own)
             return
         # A broken file that has nothing for uv is not refused.
-        if project_file.is_file() and "tool.uv" in read_text(project_file):
+        if reads_tool_uv and project_file.is_file() and "tool.uv" in read_text(project_file):
             tools = _parse(project_file).get("tool", {})
             if "uv" in tools:
                 yield project_file, tools["uv"]
