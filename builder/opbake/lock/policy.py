@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from opbake.host.settings import Settings
@@ -27,6 +28,14 @@ class ChosenLock:
 
 
 @dataclass(frozen=True)
+class _Saved:
+    path: Path
+    lock: Lock | None
+    state: LockState
+    drift: str = ""
+
+
+@dataclass(frozen=True)
 class LockPolicy:
     folder: LockFolder
     settings: Settings
@@ -41,25 +50,15 @@ class LockPolicy:
 
     def refuse_unusable(self, targets: Iterable[Target]) -> None:
         """Stop before any target is built if a lock is damaged, or is stale or missing where that is not allowed."""
-        # A lock that is made now would not describe an image that is already built.
-        needs_file = self.locked or (self.pushes and self.prebuilt)
-        missing, stale = [], []
-        for target in targets:
-            lock, path = self.folder.read(target), self.folder.path(target)
-            if lock is None and needs_file:
-                missing.append(f"{path} is missing.")
-            elif lock and self.is_strict and lock.drift(target):
-                stale.append(f"{path} is stale: {'; '.join(lock.drift(target))}.")
-        if missing or stale:
-            code = "stale-lock" if stale else "missing-lock"
-            raise BadInput(code, "\n".join(missing + stale), "Run `opbake lock`, and commit what it writes.")
+        self._refuse([self._read(target) for target in targets])
 
     def choose(
         self, target: Target, note: Callable[[str], None], will_pull: Callable[[str], bool] = lambda base: False
     ) -> ChosenLock:
         """Return the lock to build with. `will_pull` tells whether the caller is about to pull a base."""
-        self.refuse_unusable([target])
-        lock, state = self._read_or_resolve(target, note)
+        saved = self._read(target)
+        self._refuse([saved])
+        lock = self._up_to_date(saved, target, note)
         for departure in departures(target, lock) if lock else ():
             note(f"warning: {departure}")
         if lock and self.is_strict:
@@ -67,23 +66,37 @@ class LockPolicy:
                 if will_pull(base):
                     raise _unpinned(base, target)
                 note(f"warning: {unpinned_warning(base)}")
-        return ChosenLock(obeying(target, lock, self.settings), lock, state)
+        return ChosenLock(obeying(target, lock, self.settings), lock, saved.state)
 
-    def _read_or_resolve(self, target: Target, note: Callable[[str], None]) -> tuple[Lock | None, LockState]:
-        saved = self.folder.read(target)
+    def _read(self, target: Target) -> _Saved:
+        path, lock = self.folder.path(target), self.folder.read(target)
+        if lock is None:
+            return _Saved(path, None, "none")
+        drift = "; ".join(lock.drift(target))
+        return _Saved(path, lock, "stale" if drift else "current", drift)
+
+    def _refuse(self, locks: list[_Saved]) -> None:
+        # A lock that is made now would not describe an image that is already built.
+        needs_file = self.locked or (self.pushes and self.prebuilt)
+        missing = [f"{saved.path} is missing." for saved in locks if needs_file and saved.state == "none"]
+        stale = [f"{saved.path} is stale: {saved.drift}." for saved in locks if self.is_strict and saved.drift]
+        if missing or stale:
+            code = "stale-lock" if stale else "missing-lock"
+            raise BadInput(code, "\n".join(missing + stale), "Run `opbake lock`, and commit what it writes.")
+
+    def _up_to_date(self, saved: _Saved, target: Target, note: Callable[[str], None]) -> Lock | None:
+        if saved.state == "current":
+            return saved.lock
+        if saved.state == "stale":
+            note(f"the lock is stale ({saved.drift}), so those packages are resolved now; `opbake lock` updates it")
+            return Resolver(self.settings, Pull.NEVER, note).lock(target, saved.lock)
         # Only the resolver here can fit the pins of a uv.lock to the matrix's torch.
-        if saved is None and not (self.pushes or target.pinned):
-            note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
-            return None, "none"
-        if saved is None:
+        if self.pushes or target.pinned:
             note("there is no lock, so one is made now and saved with the evidence")
             pull = self.pull if self.pushes else Pull.NEVER
-            return Resolver(self.settings, pull, note).lock(target, None), "none"
-        drift = "; ".join(saved.drift(target))
-        if not drift:
-            return saved, "current"
-        note(f"the lock is stale ({drift}), so those packages are resolved now; `opbake lock` updates it")
-        return Resolver(self.settings, Pull.NEVER, note).lock(target, saved), "stale"
+            return Resolver(self.settings, pull, note).lock(target, None)
+        note("there is no lock, so packages resolve at build time; `opbake lock` pins them")
+        return None
 
 
 def _unpinned(base: str, target: Target) -> BadInput:
