@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from opbake.cli.options import AccelOption, JsonOption, MatrixOption, TargetOption, print_json, selected
-from opbake.model.errors import BadInput
 
 if TYPE_CHECKING:
     from opbake.matrix import Matrix
 
 _COLUMNS = ("id", "accelerator", "deepspeed", "torch", "python", "archs", "ops")
-_MAX_GITHUB_JOBS = 256
 
 
 def run(
@@ -73,9 +71,6 @@ def _cell(value: object) -> str:
 
 
 def _print_for_github(targets: list[dict[str, object]]) -> None:
-    if len(targets) > _MAX_GITHUB_JOBS:
-        message = f"{len(targets)} targets are selected, and GitHub runs at most {_MAX_GITHUB_JOBS} jobs in a matrix."
-        raise BadInput("too-many-targets", message, "Split them over several jobs with --accel or --target.")
     jobs = [{key: row[key] for key in ("id", "accelerator")} for row in targets]
     print(f"matrix={jsonlib.dumps({'include': jobs})}")
     print(f"ids={_ids(targets)}")
