@@ -1,15 +1,13 @@
 """Packages that compile against torch, built for real."""
 
-import re
+import os
 import shutil
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.builds import CUDA, build
-from tests.support.cli import COMMAND, checks, failing, write_matrix
+from tests.support.cli import checks, failing
 from tests.support.images import shell
 
 AXPY = Path(__file__).parents[1] / "projects/axpy"
@@ -45,21 +43,28 @@ def test_one_with_no_device_code_or_for_a_newer_cpu_gets_no_tag(builder, project
     assert builder.inspect("localhost/opbake:full-axpy-broken") is None
 
 
-@pytest.mark.parametrize(("key", "name"), [("extensions", "causal-conv1d"), ("pip", "torch-scatter")])
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("extensions", "causal-conv1d"),
+        ("pip", "torch-scatter"),
+        ("extensions", "grouped-gemm"),
+        ("extensions", "mamba-ssm"),
+        pytest.param(
+            "extensions",
+            "flash-attn",
+            marks=pytest.mark.skipif(
+                "BUILD_FLASH_ATTN" not in os.environ, reason="It takes hours: set BUILD_FLASH_ATTN."
+            ),
+        ),
+    ],
+)
 def test_a_known_one_is_compiled_for_the_targets_archs(builder, tmp_path, key, name):
     report = build(builder, tmp_path, name, ONE_ARCH | {key: [name]})
     assert [checks(report)[f"{proof} {name}"]["status"] for proof in PROOFS] == ["pass"] * 3
 
 
-def test_flash_attn_starts_with_the_right_flags(builder, tmp_path):
-    """Its 139 sources would take many hours, so the build is stopped once nvcc runs."""
-    write_matrix(tmp_path, flash=ONE_ARCH | {"extensions": ["flash-attn"]})
-    with subprocess.Popen([*COMMAND, "build", "--engine", builder.name], cwd=tmp_path) as running:
-        nvcc = None
-        while not nvcc:
-            assert running.poll() is None
-            time.sleep(1)
-            commands = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-            nvcc = re.search(r"^/opt/opbake/\S*/nvcc .*flash_attn/src/\w+\.cu.*", commands, re.MULTILINE)
-        running.terminate()
-    assert re.findall(r"arch=\S+", nvcc[0]) == ["arch=compute_80,code=sm_80"]
+def test_transformer_engine_finds_cudnns_header_and_imports(builder, tmp_path):
+    wanted = {"pip": ["transformer-engine==2.21.0"], "extensions": ["transformer-engine-torch==2.21.0"]}
+    report = build(builder, tmp_path, "transformer-engine", ONE_ARCH | wanted)
+    assert report["proof"]["transformer-engine-torch"] == "loaded"
