@@ -6,6 +6,7 @@ import pytest
 
 from opbake.host.registry import Repository
 from opbake.host.registry.attachments import get_files, put_files
+from opbake.model.choices import Promote
 from opbake.model.references import Reference
 from opbake.release.upload import upload
 from tests.support.cli import opbake
@@ -63,6 +64,8 @@ def test_an_image_with_no_passing_report_is_refused(engine, registry, built, pus
     saved = unproved.evidence.path / "report.json"
     saved.write_text(unproved.report.released_as(release).text())
     assert (opbake("promote", saved).status, moving(registry)["one"]) == (0, release.digest)
+    push([unproved], Promote.NONE)
+    assert opbake("promote", release.fixed_name).status == 0
 
 
 def test_the_stored_evidence_is_an_ordinary_image_and_is_written_once(engine, registry, built, push):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from opbake.host.registry import Repository
 from opbake.host.registry.attachments import get_files, put_files
-from opbake.model.errors import Failed
+from opbake.model.errors import BadInput, Failed
 from opbake.model.references import Reference
 from opbake.pipeline.evidence.folder import LOCK, REPORT, SBOM, EvidenceFolder
 from opbake.pipeline.evidence.report import Report, parse_reports
@@ -13,14 +13,13 @@ from opbake.pipeline.evidence.report import Report, parse_reports
 def store_evidence(repository: Repository, report: Report, folder: EvidenceFolder) -> None:
     """Store a released image's report, SBOM and lock. Those of its first upload stay, as tags may be immutable."""
     assert report.release
-    tag = _tag_of(report.release.digest)
-    if REPORT in get_files(repository, tag):
+    if _passing_report(repository, report.release.digest):
         return
     files = {REPORT: report.text().encode()}
     for name in (SBOM, LOCK):
         if (folder.path / name).is_file():
             files[name] = (folder.path / name).read_bytes()
-    put_files(repository, tag, files)
+    put_files(repository, _tag_of(report.release.digest), files)
 
 
 def stored_report(image: Reference) -> Report:
@@ -30,24 +29,29 @@ def stored_report(image: Reference) -> Report:
     if manifest is None:
         fix = "Name one of the repository's fixed tags, which have the form <id>-<12 digits>."
         raise Failed("not-uploaded", f"The registry does not have {image}, so no tag has moved.", fix)
-    tag = _tag_of(manifest.digest)
-    content = get_files(repository, tag).get(REPORT)
-    if content is None:
+    report = _passing_report(repository, manifest.digest)
+    if not (report and report.release):
         fix = (
             "If opbake 0.3.0 or earlier released it, run `opbake promote` with the report.json that its build saved. "
             "Otherwise check out the commit that you want, and release it with `opbake build --push`."
         )
-        raise Failed("no-report", f"The registry has no report for {image}, so no tag has moved.", fix)
-    report = parse_reports(content.decode(errors="replace"), f"{repository.name}:{tag}")[0]
-    if not (report.ok and report.release and report.release.digest == manifest.digest):
-        message = f"The report beside {image} does not say that this image passed, so no tag has moved."
-        raise Failed("no-report", message, "Name another release, or release it again with `opbake build --push`.")
+        raise Failed("no-report", f"The registry has no passing report for {image}, so no tag has moved.", fix)
     # The image and its report may have been copied here from another repository.
     return report.released_as(replace(report.release, repository=repository.name))
 
 
 def stored_sbom(repository: Repository, digest: str) -> bytes | None:
     return get_files(repository, _tag_of(digest)).get(SBOM)
+
+
+def _passing_report(repository: Repository, digest: str) -> Report | None:
+    content = get_files(repository, _tag_of(digest)).get(REPORT, b"")
+    try:
+        report = parse_reports(content.decode(errors="replace"), REPORT)[0]
+    except BadInput:
+        return None
+    is_this_images = report.release is not None and report.release.digest == digest
+    return report if report.ok and is_this_images else None
 
 
 def _tag_of(digest: str) -> str:

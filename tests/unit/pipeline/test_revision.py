@@ -82,6 +82,13 @@ def test_the_teams_own_label_stands(team):
     assert team.containerfile.count(REVISION_LABEL) == 1
 
 
+def test_a_job_on_gitlab_names_the_repository_that_has_the_commit(team, monkeypatch):
+    monkeypatch.delenv("GITHUB_REPOSITORY", raising=False)
+    monkeypatch.setenv("CI_PROJECT_URL", "https://gitlab.example/acme/train")
+    team.report()
+    assert 'org.opencontainers.image.source="https://gitlab.example/acme/train"' in team.containerfile
+
+
 def test_a_repository_with_no_commit_names_none(team):
     git(team.folder, "init")
     assert team.report().revision is None

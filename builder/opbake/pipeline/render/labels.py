@@ -33,6 +33,7 @@ def _sets_own_revision(target: Target) -> bool:
 
 
 def source_repository() -> str:
-    """Return the repository's URL on GitHub, where its label links the published package to it."""
+    """Return the repository's URL in a job on GitHub or GitLab. On GitHub, its label links the package to it."""
     server, repository = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
-    return printable(f"{server}/{repository}").replace("\n", "") if server and repository else ""
+    url = f"{server}/{repository}" if server and repository else os.environ.get("CI_PROJECT_URL", "")
+    return printable(url).replace("\n", "")
