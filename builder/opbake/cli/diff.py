@@ -41,7 +41,9 @@ def run(
 
 
 def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock":
+    from opbake.cli.output.progress import pull_with_progress
     from opbake.host.apptainer import Apptainer, is_sif
+    from opbake.host.engines import pick_engine
     from opbake.verify.inventory import read_contents
 
     path = Path(typed)
@@ -50,7 +52,8 @@ def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock
         return read_contents(apptainer, apptainer.inspect(path))
     if typed.endswith(".json") or path.parent.name == "locks" or path.is_file() or (path / "report.json").is_file():
         return _of_file(path)
-    return _of_image(typed, engine, pull)
+    holder = pick_engine(engine, to_build=False, holding=typed)
+    return read_contents(holder, pull_with_progress(typed, holder, pull))
 
 
 def _of_file(path: Path) -> "Contents | Lock":
@@ -69,12 +72,3 @@ def _of_file(path: Path) -> "Contents | Lock":
     if report.contents is None:
         raise BadInput("invalid-report", f"{path} does not list what its image holds.", "Name the image itself.")
     return report.contents
-
-
-def _of_image(name: str, only: EngineName | None, pull: Pull) -> "Contents":
-    from opbake.cli.output.progress import pull_with_progress
-    from opbake.host.engines import pick_engine
-    from opbake.verify.inventory import read_contents
-
-    engine = pick_engine(only, to_build=False, holding=name)
-    return read_contents(engine, pull_with_progress(name, engine, pull))

@@ -32,8 +32,3 @@ class BuildOptions:
     sharing: Sharing = Sharing()
     apptainer: Apptainer | None = None
     """Given if a SIF is wanted."""
-
-    @property
-    def for_release(self) -> bool:
-        """A release must be built from the very inputs that the matrix names, never from a substitute."""
-        return self.locks.is_strict

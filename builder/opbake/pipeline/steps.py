@@ -113,7 +113,7 @@ class Steps:
         target, lock, options = chosen.target, chosen.lock, self.options
         if left_out := left_out_note(target):
             self.log.note(left_out)
-        done.bases = acquire_bases(target, lock, self.engine, options.pull, self.log, exact=options.for_release)
+        done.bases = acquire_bases(target, lock, self.engine, options.pull, self.log, exact=options.locks.is_strict)
         tagged = self.engine.inspect(target.image)
         refreshed = self._refresh_time(tagged)
         # Finding the machine's wheels may read the indexes. A lock pins them, so then they are no input.
@@ -154,7 +154,7 @@ class Steps:
         # A staging tag moves with every build, so a local copy may be an old one.
         pull = Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS
         image = ensure_image(name, self.engine, pull, self.log.transfer)
-        if self.options.for_release:
+        if self.options.locks.is_strict:
             refuse_bootstrapped(image)
         differing = Inputs.of(chosen.target, chosen.lock).differences(Inputs.of_labels(image.labels))
         # Another builder's local wheels are its own business.

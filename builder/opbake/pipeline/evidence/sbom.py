@@ -8,7 +8,7 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
-from packaging.version import InvalidVersion, Version
+from packaging.utils import canonicalize_version
 
 from opbake import __version__
 from opbake.lock import Lock
@@ -34,16 +34,9 @@ def known_hashes(contents: Contents, lock: Lock | None, wheel_hash: str) -> dict
     hashes: dict[str, Sequence[str]] = {"deepspeed": [wheel_hash]}
     pins = lock.packages if lock else {}
     for name, pin in pins.items():
-        if _is_version(contents.python_packages.get(name, ""), pin.version):
+        if canonicalize_version(contents.python_packages.get(name, "")) == canonicalize_version(pin.version):
             hashes[name] = pin.sha256
     return {name: hashes[name] for name in contents.installed_by_opbake if name in hashes}
-
-
-def _is_version(installed: str, pinned: str) -> bool:
-    try:
-        return Version(installed) == Version(pinned)
-    except InvalidVersion:
-        return False
 
 
 def _packages(contents: Contents, hashes: Mapping[str, Sequence[str]]) -> Iterator[Component]:
