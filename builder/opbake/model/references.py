@@ -16,7 +16,7 @@ class Reference:
 
     @classmethod
     def parse(cls, name: str) -> "Reference":
-        """Docker Hub is spelt out, as Podman does not assume it."""
+        """Split an image's name. Docker Hub is spelt out, as Podman does not assume it."""
         name, _, digest = name.partition("@")
         registry, slash, rest = name.partition("/")
         if not (slash and (registry == "localhost" or "." in registry or ":" in registry)):
@@ -38,7 +38,9 @@ class Reference:
         return bool(_LOOPBACK.fullmatch(self.registry))
 
     def __str__(self) -> str:
-        return self.repository + (self.tag and f":{self.tag}") + (self.digest and f"@{self.digest}")
+        tag = f":{self.tag}" if self.tag else ""
+        digest = f"@{self.digest}" if self.digest else ""
+        return self.repository + tag + digest
 
 
 def is_bootstrapped(asked: str, used: str) -> bool:

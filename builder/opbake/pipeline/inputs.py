@@ -33,12 +33,16 @@ class Inputs:
 
     @classmethod
     def of(cls, target: Target, lock: Lock | None, wheels: Mapping[str, Path] | None = None) -> "Inputs":
+        pins = lock.model_dump(exclude_defaults=True) if lock else None
+        wheel_hashes = {}
+        if wheels and not lock:
+            wheel_hashes = {place: sha256_of(path) for place, path in wheels.items()}
         return cls(
             matrix=_hash(target.settings()),
             configs=_hash([read_settings(path) for path in target.configs]),
-            lock=_hash(lock and lock.model_dump(exclude_defaults=True)),
+            lock=_hash(pins),
             files=_hash(hash_of(team_files(target))),
-            wheels=_hash({place: sha256_of(path) for place, path in wheels.items()} if wheels and not lock else {}),
+            wheels=_hash(wheel_hashes),
             opbake=_own_source(),
         )
 

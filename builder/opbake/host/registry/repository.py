@@ -191,7 +191,7 @@ class Repository:
 
     def _authorize(self, login: Login, challenge: str, *, to_push: bool) -> str:
         """Return the Authorization header that answers a challenge."""
-        basic = login.basic and f"Basic {login.basic}"
+        basic = f"Basic {login.basic}" if login.basic else ""
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.get("realm", "")
         if not (challenge.lower().startswith("bearer") and self._is_safe(realm)):

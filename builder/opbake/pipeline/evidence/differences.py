@@ -18,8 +18,11 @@ _PACKAGE_KINDS = {
     "deepspeed": "deepspeed",
 }
 _DEVICE_VARIABLE = re.compile(r"(NCCL|RCCL|HCCL|CUDA|NVIDIA|HSA|HIP|ROC\w*|MIOPEN|PT|HABANA|(PY)?TORCH|DS|LD|FI|UCX)_")
-KINDS = (*_PACKAGE_KINDS, "ops", "archs", "device-environment", "system", "python-package", "os-package")
-KINDS += ("environment", "input", "revision", "size")
+_KINDS = (
+    *_PACKAGE_KINDS,
+    *("ops", "archs", "device-environment", "system", "python-package", "os-package", "environment"),
+    *("input", "revision", "size"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Difference:
 def differences(before: Contents | Lock, after: Contents | Lock) -> list[Difference]:
     old, new = _values(before), _values(after)
     changed = [Difference(*key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
-    return sorted(changed, key=lambda change: (KINDS.index(change.kind), change.name != change.kind, change.name))
+    return sorted(changed, key=lambda change: (_KINDS.index(change.kind), change.name != change.kind, change.name))
 
 
 def differences_markdown(found: Iterable[Difference]) -> str:
