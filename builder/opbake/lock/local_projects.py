@@ -45,10 +45,10 @@ def backend_variables(target: Target) -> dict[str, str]:
 
 
 def require_indexes(target: Target, configured: Iterable[str]) -> None:
-    """Stop if a project's [tool.uv.sources] names an index that is not among the machine's indexes and find-links."""
+    """Stop if a project needs an index that is not among the machine's indexes and find-links."""
     known = set(map(address_of, configured))
     for index in target.source_indexes:
         if address_of(index) not in known:
-            message = f"[tool.uv.sources] takes packages from {index}, which is not set on this machine."
-            fix = "Add it to PIP_EXTRA_INDEX_URL, or write `--no-sources-package NAME` under pip:."
+            message = f"The project takes packages from {index}, which is not set on this machine."
+            fix = "Add it to PIP_EXTRA_INDEX_URL, or to PIP_FIND_LINKS if it is a plain list of files."
             raise BadInput("missing-index", message, fix)

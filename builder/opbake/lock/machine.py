@@ -28,7 +28,7 @@ from opbake.model.target import Target
 
 def obeying(target: Target, lock: Lock | None, settings: Settings) -> Target:
     """Return the target with the machine's constraints and options. Stop if the matrix or the lock breaks one."""
-    require_indexes(target, [*settings.indexes, *settings.find_links])
+    require_indexes(target, [*settings.indexes, *settings.find_links, *settings.explicit_indexes])
     fixed = {"torch": target.torch_build, "deepspeed": target.deepspeed.version}
     pinned = {name: pin.version for name, pin in lock.packages.items()} if lock else {}
     added = []

@@ -91,7 +91,7 @@ class LockPolicy:
             note(f"the lock is stale ({saved.drift}), so those packages are resolved now; `opbake lock` updates it")
             return Resolver(self.settings, Pull.NEVER, note).lock(target, saved.lock)
         # Only the resolver here can fit the pins of a uv.lock to the matrix's torch.
-        if self.pushes or target.pinned:
+        if self.pushes or target.pinned or target.overrides:
             note("there is no lock, so one is made now and saved with the evidence")
             pull = self.pull if self.pushes else Pull.NEVER
             return Resolver(self.settings, pull, note).lock(target, None)

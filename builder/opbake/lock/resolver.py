@@ -113,7 +113,11 @@ def _within_given_hashes(packages: dict[str, Package], target: Target) -> dict[s
         if not allowed:
             source = "the requirements file" if name in target.hashes else target.pinned[name].source
             message = f"No file of {name} {packages[name].version} has a hash that {source} gives."
-            raise BadInput("hash-mismatch", message, "Generate the hashes again, and check the index or mirror.")
+            raise BadInput(
+                "hash-mismatch",
+                message,
+                "Generate the hashes again, for the image's platform and Python. Check the index too.",
+            )
         narrowed[name] = packages[name].model_copy(update={"sha256": allowed})
     return packages | narrowed
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from packaging.version import Version
+from packaging.version import VERSION_PATTERN, Version
 
 from opbake.guest.indexes.refusals import unbuilt_package
 from opbake.guest.protocol import name_in
@@ -14,6 +14,9 @@ from opbake.model.target import Target
 from opbake.model.torch_family import differs_by_channel, is_part_of_torch, is_torch_library
 from opbake.model.versions import full_version
 
+# A part of torch that a lock file takes from git has its commit in place of a version.
+_VERSION = re.compile(VERSION_PATTERN, re.VERBOSE)
+
 Resolve = Callable[[Mapping[str, Pin], Sequence[str]], list[str]]
 """Takes the versions to prefer and the constraints, and returns an exact requirement for every package."""
 
@@ -23,7 +26,7 @@ def pinned_versions(target: Target) -> dict[str, str]:
     return {
         name: pin.version.partition("+")[0] if differs_by_channel(name) else pin.version
         for name, pin in target.pinned.items()
-        if pin.version and not pin.url and name not in ("torch", "deepspeed")
+        if _VERSION.fullmatch(pin.version) and not pin.url and name not in ("torch", "deepspeed")
     }
 
 

@@ -68,7 +68,7 @@ class Target(Stack):
     reads_tool_uv: bool = True
     """False with `--no-config` under `pip:`."""
     source_indexes: tuple[str, ...] = ()
-    """Those that [tool.uv.sources] takes packages from, where no lock file has settled that."""
+    """Those that [tool.uv.sources] or a lock file takes packages from, and that no mirror can stand in for."""
     pip_options: tuple[str, ...] = ()
     """Those of requirements files, as uv spells them."""
     local_packages: tuple[LocalPackage, ...] = ()

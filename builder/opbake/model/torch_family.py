@@ -39,6 +39,11 @@ def is_part_of_torch(name: str) -> bool:
     return bool(is_torch_library(name) or re.fullmatch(VENDOR_ONLY, name))
 
 
+def is_chosen_by_matrix(name: str) -> bool:
+    """Tell whether the matrix wins over a team's lock file for this package."""
+    return name == "deepspeed" or is_part_of_torch(name)
+
+
 def differs_by_channel(name: str) -> bool:
     """Tell whether one release of this package has other files on each of torch's channels."""
     return bool(re.fullmatch(f"{VENDOR_ONLY}|{VENDOR_TOO}", name))

@@ -204,6 +204,7 @@ def test_a_build_with_no_lock_of_ours_gets_them_too(index, team, tmp_path, keys)
 @slow
 def test_an_explicit_index_serves_only_its_own_packages(index, team, tmp_path, monkeypatch):
     with package_index(tmp_path / "private", token="an0ther-t0ken") as private:
+        private.gives_hashes = False
         standin_wheel(private.folder, "ours", "1.0", "tabulate", files={"ours.py": "private"})
         standin_wheel(private.folder, "tabulate", "0.0.1")
         standin_wheel(index.folder, "ours", "1.0", files={"ours.py": "a namesake"})
@@ -304,6 +305,23 @@ def test_the_output_of_uv_export_locks_for_the_cpu(index, team, uv, label):
         None,
     ]
     assert "2 of torch's libraries" in departures(target, lock)[0]
+
+
+@slow
+def test_the_output_of_uv_export_brings_the_projects_overrides(index, team, uv):
+    standin_wheel(index.folder, "strict", "1.0", "tabulate>=0.9")
+    team("strict", more="[tool.uv]\noverride-dependencies = ['tabulate<0.9']")
+    Path("requirements.txt").write_text(uv("export"))
+    assert versions(lock_of(target_with("-r requirements.txt")), "tabulate") == ["0.8.10"]
+
+
+def test_local_wheels_and_folders_with_odd_names_are_found_with_no_python_on_the_path(team, monkeypatch):
+    wheel = standin_wheel(Path("our wheels"), "tool", "1.0+ours")
+    sources = f"[tool.uv.sources]\ntool.path = '{wheel}'\nlib.path = 'a lib'"
+    team("tool", "lib; os_name == 'posix'", more=sources, files={"a lib/pyproject.toml": project("lib")})
+    Path(".python-version").write_text("3.99")
+    monkeypatch.setenv("PATH", "")
+    assert {package.name for package in target_with("-r uv.lock").local_packages} == {"tool", "lib"}
 
 
 @slow

@@ -51,7 +51,8 @@ class Settings:
         selection.refuse_unsupported(options)
         indexes, links, hosts = _sources(pip, uv)
         tied = {addresses.address_of(pin.index) for target in targets for pin in target.pinned.values() if pin.is_tied}
-        explicit = [option for option in uv["explicit-index"] if addresses.address_of(option.value) in tied]
+        offered = (url for option in uv["explicit-index"] if indexes for url in addresses.index_urls(*option))
+        explicit = [url for url in offered if addresses.is_remote(url) and addresses.address_of(url) in tied]
         passed_on = {name: env.get(name, "").strip() for name in _PASSED_ON}
         for name, value in passed_on.items():
             addresses.in_variable(name, value)
@@ -60,7 +61,7 @@ class Settings:
             **dict.fromkeys(() if indexes else addresses.MIRRORS, ""),
             **_index_variables(list(filter(addresses.is_remote, indexes))),
             **dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), " ".join(hosts)),
-            EXPLICIT_INDEXES: " ".join(url for option in explicit if indexes for url in addresses.index_urls(*option)),
+            EXPLICIT_INDEXES: " ".join(explicit),
             "OPBAKE_FIND_LINKS": " ".join(filter(addresses.is_remote, links)),
             "UV_HTTP_TIMEOUT": env.get("UV_HTTP_TIMEOUT", "300"),
         }
@@ -81,6 +82,11 @@ class Settings:
     def find_links(self) -> list[str]:
         remote = self.variables.get("OPBAKE_FIND_LINKS", "").split()
         return [*(folder.absolute().as_uri() for folder in self.wheel_folders), *remote]
+
+    @property
+    def explicit_indexes(self) -> list[str]:
+        """Those that serve only the packages that a uv.lock takes from them."""
+        return self.variables.get(EXPLICIT_INDEXES, "").split()
 
     def host_environment(self) -> dict[str, str]:
         """Return the environment of a resolver on this machine, which must see the packages that a build will see."""

@@ -62,7 +62,7 @@ def _index(index: dict[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
     """Yield the option that an `[[index]]` stands for. An explicit one serves only the packages tied to it."""
     url = _with_login(f"{index.get('name', 'unnamed')}={_located(index['url'], folder)}")
     if index.get("explicit"):
-        yield "explicit-index", url
+        yield "explicit-links" if index.get("format") == "flat" else "explicit-index", url
     elif index.get("format") == "flat":
         yield "find-links", url
     else:

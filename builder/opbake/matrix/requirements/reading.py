@@ -77,6 +77,10 @@ class PackageReader:
                 project = UvProject.at(folder)
                 if project.has_lock:
                     found += _dependencies(lock.add_uv_lock(project, options), origin)
+        exported = [item for item in needed if item.origin.file]
+        if lines.has_uv_export and exported and not lock.pins:
+            with lines.blaming(exported[0].origin), reading_tool_uv():
+                lock.add_export(UvProject.at(lines.folder).root, [item.wanted for item in exported])
         return found
 
     def _read_groups(self, reader: DependencyReader) -> tuple[list[Item], list[str]]:

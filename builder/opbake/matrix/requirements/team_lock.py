@@ -1,25 +1,26 @@
 """What the team's own lock files, uv.lock and pylock.toml, say about one target."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
-from opbake.host.files import read_text
+from opbake.host.settings.addresses import is_public
 from opbake.matrix.requirements.formats import UV_LOCK
-from opbake.matrix.requirements.lines import MAX_LIST_BYTES, Wanted, parse_requirement
+from opbake.matrix.requirements.lines import Wanted, parse_requirement
 from opbake.matrix.requirements.projects import local_package
-from opbake.matrix.requirements.pylock import read_pylock
+from opbake.matrix.requirements.pylock import as_taken, read_pylock
 from opbake.matrix.requirements.uv_export import read_uv_lock
 from opbake.matrix.requirements.uv_project import UvProject
 from opbake.model.errors import InvalidValue
 from opbake.model.extensions import KNOWN_EXTENSIONS
-from opbake.model.packages import Pinned, applies, name_of
+from opbake.model.packages import Pinned, applies, exact_version, name_of
 from opbake.model.target import Target
-from opbake.model.torch_family import is_part_of_torch
+from opbake.model.torch_family import is_chosen_by_matrix, is_part_of_torch
 from opbake.model.versions import full_version
 
 _NEVER = 'sys_platform == "never"'
@@ -54,7 +55,17 @@ class TeamLock:
         return self._add(file, entries)
 
     def add_pylock(self, file: Path) -> list[Wanted]:
-        return self._add(file.resolve(), read_pylock(read_text(file, MAX_LIST_BYTES), file, self._target))
+        return self._add(file.resolve(), read_pylock(file, self._target))
+
+    def add_export(self, root: Path, lines: Iterable[Wanted]) -> None:
+        """Add the settings of a project whose `uv export` wrote these lines. Without its overrides they conflict."""
+        overridden = UvProject(root, root).overrides()
+        entries = {
+            line.name: Pinned("the output of `uv export`", exact_version(line.requirement), line.requirement.url or "")
+            for line in lines
+            if line.name in overridden and not line.local
+        }
+        self._add(root / UV_LOCK, as_taken(entries))
 
     def _add(self, file: Path, entries: Mapping[str, Pinned | Path]) -> list[Wanted]:
         root = UvProject(file.parent, file.parent)
@@ -87,7 +98,7 @@ class TeamLock:
         name = canonicalize_name(requirement.name)
         entry, file = self._entries.get(name), self._covered[project.folder]
         if entry is None:
-            if _is_the_matrixs(name) or self._is_released(name, Path()):
+            if is_chosen_by_matrix(name) or self._is_released(name, Path()):
                 return Wanted(requirement)
             if self._is_excluded(name) or project.is_virtual_dependency(name):
                 return None
@@ -126,16 +137,20 @@ class TeamLock:
     def check(self, wanted: Wanted) -> None:
         """Refuse a line that rules out a pinned version."""
         pin = self.pins.get(wanted.name)
-        if pin and not _is_the_matrixs(wanted.name) and not _allows(wanted.requirement, pin):
+        if pin and not is_chosen_by_matrix(wanted.name) and not _allows(wanted.requirement, pin):
             fix = f"Remove this line, or put its range in the project and make {pin.source} again, as with `uv lock`."
             raise InvalidValue(f"{pin.source} has {wanted.name} {pin.version}.", fix)
 
     def add_to(self, target: Target) -> Target:
         """Give a target the pins, and the settings with which uv chose them."""
-        constraints = (line for line in self._constraints if not _is_the_matrixs(name_of(line)))
-        for_builds = (line for line in self._build_constraints if not _is_the_matrixs(name_of(line)))
+        constraints = (line for line in self._constraints if not is_chosen_by_matrix(name_of(line)))
+        for_builds = (line for line in self._build_constraints if not is_chosen_by_matrix(name_of(line)))
+        # Hashes tell a private package from a public namesake. Where there are none, only its own index will do.
+        indexes = (pin.index for pin in self.pins.values() if pin.is_tied or not pin.hashes)
+        private = (index for index in indexes if index and not is_public(index))
         return replace(
             target,
+            source_indexes=tuple(dict.fromkeys([*target.source_indexes, *private])),
             pinned={**target.pinned, **self.pins},
             overrides=tuple(self._override_lines(set(map(name_of, target.requested_packages)))),
             constraints=tuple(dict.fromkeys([*target.constraints, *constraints])),
@@ -154,20 +169,18 @@ class TeamLock:
                 yield f"{name}; {_NEVER}"
 
 
-def _is_the_matrixs(name: str) -> bool:
-    return name == "deepspeed" or is_part_of_torch(name)
-
-
 def _allows(requirement: Requirement, pin: Pinned) -> bool:
-    # In place of a version, torch or DeepSpeed from git has its commit.
-    is_version = "." in pin.version or pin.version.isdigit()
-    return not is_version or requirement.specifier.contains(pin.version, prereleases=True)
+    try:
+        return requirement.specifier.contains(Version(pin.version), prereleases=True)
+    except InvalidVersion:
+        # A package from a URL may have no version here, or its commit.
+        return True
 
 
 def _builds_as_usual(name: str, entry: Pinned | Path) -> bool:
     """Tell whether an isolated build may make this package's wheel. opbake sets up the other builds by itself."""
     place = entry.url if isinstance(entry, Pinned) else entry.name
-    return name not in KNOWN_EXTENSIONS and not _is_the_matrixs(name) and not place.endswith(".whl")
+    return name not in KNOWN_EXTENSIONS and not is_chosen_by_matrix(name) and not place.endswith(".whl")
 
 
 def _tied(entry: Pinned | Path, root: UvProject) -> Pinned | Path:
@@ -182,7 +195,7 @@ def _agreed(name: str, entry: Pinned | Path, earlier: Pinned | Path | None) -> P
         return entry
     if isinstance(entry, Pinned) and isinstance(earlier, Pinned):
         is_same = (entry.version, entry.url) == (earlier.version, earlier.url)
-        if is_same or not entry.is_wanted or _is_the_matrixs(name):
+        if is_same or not entry.is_wanted or is_chosen_by_matrix(name):
             return replace(earlier, is_wanted=earlier.is_wanted or entry.is_wanted)
         if not earlier.is_wanted:
             return entry

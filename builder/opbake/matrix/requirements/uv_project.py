@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.dependency_groups import resolve_dependency_groups
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -86,6 +87,11 @@ class UvProject:
         """Return the requirements in one of the lists of [tool.uv]."""
         entries = _tool_uv(self.root).get(key, ())
         return [str(parse_requirement(text if isinstance(text, str) else text["requirement"])) for text in entries]
+
+    def environments(self) -> list[Marker]:
+        """Return the markers to which the project limits its uv.lock."""
+        typed = _tool_uv(self.root).get("environments", ())
+        return list(map(Marker, [typed] if isinstance(typed, str) else typed))
 
     def overrides(self) -> dict[str, list[Requirement]]:
         """Return what replaces other packages' requirements for each name. An excluded name has an empty list."""
@@ -191,7 +197,7 @@ def reading_tool_uv() -> Iterator[None]:
     """Turn the faults that a malformed [tool.uv] causes into bad input."""
     try:
         yield
-    except (TypeError, AttributeError, KeyError, NotImplementedError, InvalidRequirement) as error:
+    except (TypeError, AttributeError, KeyError, NotImplementedError, InvalidMarker, InvalidRequirement) as error:
         message = f"Its [tool.uv] has a value of the wrong kind ({str(error).splitlines()[0]})."
         raise InvalidValue(message, "Correct it: `uv lock` says where it is.") from None
 
