@@ -64,6 +64,16 @@ def test_packages_that_need_only_the_driver_are_skipped(builder, cpu):
     assert (report["ok"], found["status"], "needs the GPU's driver" in found["message"]) == (True, "skip", True), found
 
 
+@pytest.mark.parametrize(
+    ("release", "status", "says"), [("0.51.0", "pass", "which runs on 8.0, 9.0"), ("0.45.5", "fail", "libcudart.so.12")]
+)
+def test_a_wheel_with_a_library_for_each_cuda_release(builder, cuda, release, status, says):
+    """The older bitsandbytes has code for both archs, but no library for CUDA 13."""
+    named = f"""FROM {after_pip(builder, cuda, f"bitsandbytes=={release}")}\nLABEL opbake.packages='["bitsandbytes"]'"""
+    found = checks(verify(builder, build_image(builder, named).id, "--op", "fused_adam"))["device-code bitsandbytes"]
+    assert (found["status"], says in found["message"]) == (status, True), found
+
+
 def test_a_transformers_too_old_for_peft_and_accelerate(builder, tmp_path):
     """Their metadata allows all of it."""
     report = refused(builder, tmp_path, "old-transformers", ["transformers==4.36.2", "peft==0.17.1", "accelerate>=1"])

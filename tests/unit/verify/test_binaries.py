@@ -63,6 +63,9 @@ def test_cudas_rules(code, card, fit):
         ("gfx90a:xnack-", "gfx90a", Fit.NATIVE),
         ("gfx90a:xnack-", "gfx90a:xnack+", Fit.NONE),
         ("gfx90a", "gfx942", Fit.NONE),
+        ("gfx9-4-generic", "gfx950", Fit.NATIVE),
+        ("gfx9-4-generic:xnack-", "gfx942:xnack+", Fit.NONE),
+        ("gfx9-generic", "gfx90a", Fit.NONE),
     ],
 )
 def test_rocms_rules(code, card, fit):

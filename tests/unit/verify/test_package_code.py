@@ -43,6 +43,8 @@ def libraries(tmp_path_factory):
     made = {code: cuda_library(folder(), code) for code in ("sm_80", "sm_90a", "compute_80")}
     return made | {
         "for-cuda-12": needing(made["sm_90a"], "libcudart.so.12"),
+        "for-a-driver": needing(made["sm_90a"], "libcuda.so.1"),
+        "for-tensorrt": needing(made["sm_90a"], "libnvinfer.so.10"),
         "cpu": cpu_library(folder()),
         "gfx942": library_with(folder(), ".hip_fatbin", compressed(bundle("gfx942"))),
         "unknown": library_with(folder(), ".hip_fatbin", b"CCOB\x09\0\1\0" + bytes(64)),
@@ -74,6 +76,9 @@ def checks_of_p(evidence):
         ("sm_80 compute_80", CUDA, "9.0", "warn", "must compile its PTX"),
         ("sm_80 for-cuda-12", CUDA, "8.0", "pass", "It holds sm_80,"),
         ("sm_80 for-cuda-12", CUDA, "9.0", "fail", "none of that runs on 9.0"),
+        ("sm_80 for-a-driver", CUDA, "9.0", "pass", "sm_90a"),
+        ("sm_80 for-tensorrt", CUDA, "9.0", "fail", "none of that runs on 9.0"),
+        ("for-tensorrt", CUDA, "9.0", "pass", "sm_90a"),
         ("cpu for-cuda-12", CUDA, "9.0", "fail", "needs libcudart.so.12"),
         ("sm_80", replace(CUDA, packages=None), "9.0", "warn", "none of that runs on 9.0"),
         ("sm_80 gfx942", ROCM, "gfx942", "pass", "gfx942"),

@@ -99,17 +99,17 @@ def loading_fault(name: str, examined: Examined) -> Finding | None:
         if _DOES_NOT_LINK.search(error) or _BUILT_FOR_ANOTHER_NUMPY.search(error):
             errors[module] = error
     # One module may come in several builds, as mpi4py's does for each MPI. One that links is enough.
-    linked = {file.module for file in examined.libraries if file.module and not _beyond_the_driver(file.missing)}
-    lacking = [file for file in examined.libraries if _beyond_the_driver(file.missing) and file.module not in linked]
+    linked = {file.module for file in examined.libraries if file.module and not beyond_the_driver(file.missing)}
+    lacking = [file for file in examined.libraries if beyond_the_driver(file.missing) and file.module not in linked]
     modules = [file for file in examined.libraries if file.module] or examined.libraries
     # A package may ship plugins, or one library for each of several CUDA releases, and load only what it can.
     needed = lacking if all(file in lacking for file in modules) else []
-    missing = _beyond_the_driver(library for file in lacking if file.module or needed for library in file.missing)
+    missing = beyond_the_driver(library for file in lacking if file.module or needed for library in file.missing)
     for module, error in errors.items():
         unopened = _UNOPENED.findall(error)
-        needs_device = _NEEDS_A_CARD.search(error) or (unopened and not _beyond_the_driver(unopened))
+        needs_device = _NEEDS_A_CARD.search(error) or (unopened and not beyond_the_driver(unopened))
         if not needs_device:
-            absent = _beyond_the_driver([*unopened, *missing]) if unopened else []
+            absent = beyond_the_driver([*unopened, *missing]) if unopened else []
             return failed(f"{name}: `import {module}` fails: {_brief(error)}.", _fix_for(name, error, absent))
     if needed:
         return failed(f"{name}: {needed[0].path} needs {', '.join(missing)}.", _fix_for(name, "", missing))
@@ -125,7 +125,7 @@ def _brief(error: str) -> str:
     return textwrap.shorten(error, _LONGEST_ERROR, placeholder=" [...]").rstrip(".")
 
 
-def _beyond_the_driver(libraries: Iterable[str]) -> list[str]:
+def beyond_the_driver(libraries: Iterable[str]) -> list[str]:
     return [name for name in dict.fromkeys(libraries) if not DRIVER_LIBRARY.fullmatch(name)]
 
 

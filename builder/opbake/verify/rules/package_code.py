@@ -11,6 +11,7 @@ from opbake.model.checks import Finding, Status, failed, skipped, warned
 from opbake.verify.facts import NativeLibrary
 from opbake.verify.observations import Evidence
 from opbake.verify.rules.machine_code import coverage
+from opbake.verify.rules.other_packages import beyond_the_driver
 
 _RUNTIME = re.compile(r"lib(?:cudart|cublas|amdhip64)\.so\.(\d+).*")
 
@@ -39,7 +40,9 @@ def _judge(evidence: Evidence, name: str, libraries: list[NativeLibrary], archs:
     accelerator = evidence.accelerator
     toolkit = f"{accelerator.name} {evidence.toolkit}".strip()
     fix = f"Choose a build of {name} for {toolkit} that has the arch, build it under extensions:, or drop the arch."
-    usable = [library for library in libraries if not _other_runtimes(evidence, library)]
+    # Where none links, the cause may be a system library, which the `packages` check reports.
+    linked = [library for library in libraries if not beyond_the_driver(library.missing)]
+    usable = linked or [library for library in libraries if not _other_runtimes(evidence, library)]
     if not usable:
         needed = sorted({runtime for library in libraries for runtime in _other_runtimes(evidence, library)})
         message = f"All of its GPU code is for another toolkit than {toolkit}, and needs {', '.join(needed)}."
