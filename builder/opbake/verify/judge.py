@@ -84,18 +84,18 @@ def judge(evidence: Evidence) -> Verdict:
     proof = {}
     for op in evidence.ops:
         own = _apply(_OP_RULES, op.name, evidence, op)
-        proof[op.name] = _level(evidence, op, binding + own)
+        proof[op.name] = _level(binding + own, Proof.VENDOR if evidence.uses_vendor_kernel(op) else Proof.LOADED)
         checks += own
     shortfalls = list(_shortfalls(proof, evidence.expected.required))
     for extension in evidence.expected.extensions:
         own = _apply(_EXTENSION_RULES, extension.name, evidence, extension)
-        proof[extension.name] = _package_level(own, is_loaded=own[0].status is not Status.SKIP)
+        proof[extension.name] = _level(own, Proof.NONE if own[0].status is Status.SKIP else Proof.LOADED)
         checks += own
     built = {extension.name for extension in evidence.expected.extensions}
     for name in sorted({*evidence.facts.examined, *layer_checks.to_compare(evidence)} - built):
         own = _apply(_PACKAGE_RULES, name, evidence, name)
         if any(check.id == "numerics" for check in own):
-            proof[name] = _package_level(own, is_loaded=other_packages.is_loaded(evidence, name))
+            proof[name] = _level(own, Proof.LOADED if other_packages.is_loaded(evidence, name) else Proof.NONE)
         checks += own
     checks += _apply(_TRAINING_RULES, None, evidence)
     checks += config_checks.configs(evidence)
@@ -110,26 +110,15 @@ def _apply(rules: _Rules, subject: str | None, *arguments: object) -> list[Check
     return [Check.of(id, subject, finding) for id, finding in findings.items() if finding]
 
 
-def _level(evidence: Evidence, op: Op, checks: list[Check]) -> Proof:
-    statuses = {check.id: check.status for check in checks}
-    numerics = statuses.pop("numerics")
-    if Status.FAIL in statuses.values():
-        return Proof.NONE
-    if statuses.get("soak") is Status.PASS and numerics is Status.PASS:
-        return Proof.SOAKED
-    if numerics is Status.PASS:
-        return Proof.COMPUTED
-    return Proof.VENDOR if evidence.uses_vendor_kernel(op) else Proof.LOADED
-
-
-def _package_level(checks: list[Check], *, is_loaded: bool) -> Proof:
+def _level(checks: list[Check], uncompared: Proof) -> Proof:
+    """Work out how far its checks prove an op or a package. `uncompared` is its level if no results matched."""
     statuses = {check.id: check.status for check in checks}
     numerics = statuses.pop("numerics", None)
     if Status.FAIL in statuses.values():
         return Proof.NONE
-    if numerics is Status.PASS:
-        return Proof.COMPUTED
-    return Proof.LOADED if is_loaded else Proof.NONE
+    if numerics is not Status.PASS:
+        return uncompared
+    return Proof.SOAKED if statuses.get("soak") is Status.PASS else Proof.COMPUTED
 
 
 def _shortfalls(proof: dict[str, Proof], required: Required) -> Iterator[Check]:

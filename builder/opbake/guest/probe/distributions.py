@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
-from ..protocol import BASE_PACKAGES, FIXED_TIME, canonical_name
+from ..protocol import BASE_PACKAGES, FIXED_TIME, canonical_name, name_in
 from .device_code import has_device_code
 from .elf import unresolved
 
@@ -74,7 +74,7 @@ class Distribution:
     @cached_property
     def required_names(self) -> set[str]:
         """The packages that it requires, with any extra."""
-        return set(map(_required_name, self.requires))
+        return set(map(name_in, self.requires))
 
     @property
     def is_installed_by_opbake(self) -> bool:
@@ -98,10 +98,6 @@ class Distribution:
 
     def libraries(self) -> list[PurePosixPath]:
         return [file for file in self.files if _LIBRARY.fullmatch(file.name)]
-
-
-def _required_name(requirement: str) -> str:
-    return canonical_name(re.split(r"[^\w.-]", requirement)[0])
 
 
 def _is_module(file: PurePosixPath) -> bool:
@@ -128,7 +124,7 @@ def _unasked(installed: dict[str, Distribution], known: set[str]) -> Iterator[st
     """List the packages that somebody installed for their own sake, as nothing requires them."""
     requirements = [text for package in installed.values() for text in package.requires]
     without_extras = [text for text in requirements if "extra" not in text.partition(";")[2]]
-    required = set(map(_required_name, without_extras))
+    required = set(map(name_in, without_extras))
     return (name for name in sorted(installed.keys() - required - known) if not _CHECKED_ELSEWHERE.fullmatch(name))
 
 

@@ -33,18 +33,23 @@ def packages(evidence: Evidence) -> Finding:
     if answer.value is None:
         return skipped("Not run: torch does not import.")
     findings = [*_of_requirements(answer.value, evidence), *_of_examined(answer.value, evidence)]
-    for status in (Status.FAIL, Status.WARN, Status.SKIP):
-        worst = [finding for finding in findings if finding.status is status]
-        if worst:
-            shown = worst[:_MOST_SHOWN]
-            more = f" There are {len(worst) - _MOST_SHOWN} more." if len(worst) > _MOST_SHOWN else ""
-            fixes = dict.fromkeys(finding.fix for finding in shown if finding.fix)
-            return Finding(status, " ".join(finding.message for finding in shown) + more, " ".join(fixes))
+    if findings:
+        return worst_of(findings)
     met = f"The requirements of all {len(answer.value.installed)} packages are met."
     names = list(answer.value.examined)
     imported = ", ".join(names) if len(names) <= 2 * _MOST_SHOWN else f"{len(names)} packages"
     left_out = f" Another {answer.value.left_out} were not imported." if answer.value.left_out else ""
     return passed(f"{met} These import and find their libraries: {imported}.{left_out}" if names else met)
+
+
+def worst_of(findings: list[Finding]) -> Finding:
+    """Join the findings that have the worst status."""
+    status = min((finding.status for finding in findings), key=[Status.FAIL, Status.WARN, Status.SKIP].index)
+    worst = [finding for finding in findings if finding.status is status]
+    shown = worst[:_MOST_SHOWN]
+    more = f" There are {len(worst) - _MOST_SHOWN} more." if len(worst) > _MOST_SHOWN else ""
+    fixes = dict.fromkeys(finding.fix for finding in shown if finding.fix)
+    return Finding(status, " ".join(finding.message for finding in shown) + more, " ".join(fixes))
 
 
 def _of_requirements(found: Packages, evidence: Evidence) -> Iterator[Finding]:

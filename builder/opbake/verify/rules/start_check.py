@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from opbake.guest.probe.launchers import LAUNCHERS
-from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
+from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.verify.facts import Facts
 from opbake.verify.observations import Evidence
+from opbake.verify.rules.other_packages import worst_of
 from opbake.verify.start_facts import Collisions, Fault, StartFacts
 
-_MOST_SHOWN = 5
 _AS_ROOT = "In a step under USER 0, run"
 _ADD_IT = "Correct the name, or copy or install the program."
 # For each kind of fault, what is wrong and its fix.
@@ -75,11 +75,8 @@ def start(evidence: Evidence) -> Finding | None:
         findings.append(warned(message, "End its Containerfile with a USER other than root, such as USER 10001:10001."))
     answers = (found.entrypoint, found.command, found.launchers, found.collisions)
     findings += [skipped(f"A part of it could not be examined: {answer}.") for answer in answers if answer.broke]
-    for status in (Status.FAIL, Status.WARN, Status.SKIP):
-        worst = [finding for finding in findings if finding.status is status][:_MOST_SHOWN]
-        if worst:
-            fixes = dict.fromkeys(finding.fix for finding in worst if finding.fix)
-            return Finding(status, " ".join(finding.message for finding in worst), " ".join(fixes))
+    if findings:
+        return worst_of(findings)
     launchers = ", ".join(found.launchers.value or ())
     return passed(f"Its command can start, no package is hidden or overwritten, and these launchers run: {launchers}.")
 
