@@ -1,8 +1,6 @@
 """From a Plan to an image with no tag."""
 
-import contextlib
 import os
-import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from opbake.host.settings.secrets import mounted_secrets
 from opbake.host.trees import settle_folders
 from opbake.model.errors import OpbakeError
 from opbake.model.target import Target
+from opbake.pipeline.bases import lack_of_room
 from opbake.pipeline.cache.server import CacheServer
 from opbake.pipeline.cache.store import ObjectStore
 from opbake.pipeline.log import BuildLog
@@ -41,13 +40,8 @@ class Builder:
 
     def warn_if_disk_is_low(self, target: Target, log: BuildLog) -> None:
         """Warn if a first build would not fit. It is no error, as cached layers need no more room."""
-        store = self.engine.storage_folder()
-        needed = target.accelerator.build_gigabytes
-        # A remote engine's store is not on this machine.
-        with contextlib.suppress(OSError):
-            free = shutil.disk_usage(store).free / 1e9
-            if free < needed:
-                log.note(f"warning: {store} has {free:.1f} GB free, and a first build needs {needed} GB")
+        if lack := lack_of_room(target, self.engine):
+            log.note(f"warning: {lack}")
 
     def build(self, plan: Plan, folder: Path, log: BuildLog, sharing: Sharing, hosts: Collection[str] = ()) -> Built:
         """Build the plan in a context under `folder`. Its steps get the machine's logins for `hosts`."""
