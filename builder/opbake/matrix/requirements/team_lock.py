@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from opbake.host.settings.addresses import is_public
+from opbake.host.settings.addresses import address_of, is_public
 from opbake.matrix.requirements.formats import UV_LOCK
 from opbake.matrix.requirements.lines import Wanted, parse_requirement
 from opbake.matrix.requirements.projects import local_package
@@ -73,11 +73,14 @@ class TeamLock:
         self._overrides |= root.overrides()
         self._constraints += root.listed("constraint-dependencies")
         self._build_constraints += root.listed("build-constraint-dependencies")
+        explicit = root.explicit_indexes()
         for name, entry in entries.items():
             if isinstance(entry, Path):
                 self._covered.setdefault(entry, file)
+            elif address_of(entry.index) in explicit:
+                entry = replace(entry, is_tied=True)
             if not self._is_released(name, entry):
-                self._entries[name] = _agreed(name, _tied(entry, root), self._entries.get(name))
+                self._entries[name] = _agreed(name, entry, self._entries.get(name))
         if "--no-config" not in self._switches:
             root.refuse_build_settings([name for name, entry in entries.items() if _builds_as_usual(name, entry)])
         return [self._wanted(Requirement(name)) for name in entries if self._needs_a_line(name)]
@@ -181,12 +184,6 @@ def _builds_as_usual(name: str, entry: Pinned | Path) -> bool:
     """Tell whether an isolated build may make this package's wheel. opbake sets up the other builds by itself."""
     place = entry.url if isinstance(entry, Pinned) else entry.name
     return name not in KNOWN_EXTENSIONS and not is_chosen_by_matrix(name) and not place.endswith(".whl")
-
-
-def _tied(entry: Pinned | Path, root: UvProject) -> Pinned | Path:
-    if isinstance(entry, Pinned) and entry.index and root.has_explicit_index(entry.index):
-        return replace(entry, is_tied=True)
-    return entry
 
 
 def _agreed(name: str, entry: Pinned | Path, earlier: Pinned | Path | None) -> Pinned | Path:

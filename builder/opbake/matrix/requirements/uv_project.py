@@ -101,9 +101,10 @@ class UvProject:
             found.setdefault(name_of(text), []).append(Requirement(text))
         return found
 
-    def has_explicit_index(self, url: str) -> bool:
-        explicit = (index["url"] for index in _settings(self.root).get("index", ()) if index.get("explicit"))
-        return not is_public(url) and address_of(url) in map(address_of, explicit)
+    def explicit_indexes(self) -> set[str]:
+        """Return the addresses of the private indexes that serve only the packages tied to them."""
+        urls = (index["url"] for index in _settings(self.root).get("index", ()) if index.get("explicit"))
+        return {address_of(url) for url in urls if not is_public(url)}
 
     def group(self, name: str) -> list[Requirement]:
         """Return the requirements of a dependency group."""
