@@ -59,8 +59,9 @@ class LockPolicy:
         saved = self._read(target)
         self._refuse([saved])
         lock = self._up_to_date(saved, target, note)
-        for departure in departures(target, lock) if lock else ():
-            note(f"warning: {departure}")
+        if lock:
+            for departure in departures(target, lock):
+                note(f"warning: {departure}")
         if lock and self.is_strict:
             for base in lock.unpinned_bases():
                 if will_pull(base):

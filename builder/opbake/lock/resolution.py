@@ -103,7 +103,9 @@ def resolution_of(
         server.add_placeholders(present)
         torch = present.get("torch", target.torch_build)
         for_builds, checked = [f"torch=={torch}", *target.build_constraints], [*target.pip, *projects.values()]
-        uv = replace(uv, build_constraints=for_builds, overrides=target.overrides, checked=checked)
+        # An override would take a local project from an index.
+        overrides = [line for line in target.overrides if name_in(line) not in projects]
+        uv = replace(uv, build_constraints=for_builds, overrides=overrides, checked=checked)
         yield Resolution(target, uv, layers, sources, absent, [*projects, *present])
 
 

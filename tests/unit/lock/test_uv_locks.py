@@ -18,6 +18,10 @@ from opbake.matrix import load_matrix
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput
 from opbake.pipeline.changes import changed_since
+from opbake.verify.expectation import Expectation
+from opbake.verify.facts import Facts
+from opbake.verify.observations import Evidence
+from opbake.verify.rules import other_packages
 from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all, write_files
 from tests.support.index import package_index, standin_source, standin_torch, standin_wheel
@@ -161,6 +165,9 @@ def test_a_workspace_with_members_sources_groups_and_overrides(index, team, tmp_
 
 def test_an_application_that_uv_does_not_install_gives_only_its_dependencies(team):
     team("tabulate", more="")
+    with pytest.raises(BadInput) as refusal:
+        target_with("uv.lock")
+    assert refusal.value.fix == "Write `-r uv.lock`."
     target = target_with("-r uv.lock")
     assert (target.pip, target.local_packages, target.pinned["tabulate"].version) == (("tabulate",), (), "0.8.10")
 
@@ -188,6 +195,7 @@ def test_bump_leaves_those_packages_to_uv(index, team):
     assert opbake("bump").status == 0
     packages = json.loads(Path("locks/train").read_text())["packages"]
     assert (packages["tabulate"]["version"], packages["six"]["version"]) == ("0.8.10", "2.0")
+    assert "uv lock --upgrade-package tabulate" in opbake("bump", "--only=tabulate").stderr
 
 
 @slow
@@ -313,6 +321,19 @@ def test_the_output_of_uv_export_brings_the_projects_overrides(index, team, uv):
     team("strict", more="[tool.uv]\noverride-dependencies = ['tabulate<0.9']")
     Path("requirements.txt").write_text(uv("export"))
     assert versions(lock_of(target_with("-r requirements.txt")), "tabulate") == ["0.8.10"]
+
+
+@pytest.mark.parametrize(("overridden", "status"), [("tabulate<0.9", "warn"), ("sympy", "fail")])
+def test_the_packages_check_forgives_only_what_is_overridden(team, overridden, status):
+    team("tabulate", "sympy", more=f"[tool.uv]\noverride-dependencies = ['{overridden}']")
+    held = {"tabulate": ("0.8.10", ""), "sympy": ("1.0", ""), "strict": ("1.0", "tabulate>=0.9")}
+    installed = {
+        name: {"version": version, "requires": needs, "inherited": False} for name, (version, needs) in held.items()
+    }
+    found = {"status": "ok", "value": {"installed": installed, "examined": {}, "left_out": 0}}
+    facts = Facts(machine={"python_version": PYTHON}, packages=found)
+    finding = other_packages.packages(Evidence(facts, Expectation.of_target(target_with("-r uv.lock"))))
+    assert (finding.status.value, "strict requires tabulate>=0.9" in finding.message) == (status, True)
 
 
 def test_local_wheels_and_folders_with_odd_names_are_found_with_no_python_on_the_path(team, monkeypatch):

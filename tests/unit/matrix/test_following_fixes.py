@@ -267,6 +267,7 @@ def test_a_line_that_needs_no_setting_is_accepted(bare_machine, load, text):
             "a list of conda packages",
         ),
         ("-r requirements.txt", "Package    Version\n---------- -------\nsix        1.16", "the output of `pip list`"),
+        ("./gpu.yaml", "channels:\n  - pytorch", "a conda environment"),
         ("Pipfile", "[packages]\nsix = '*'", "a Pipenv file"),
         ("-r poetry.lock", "[[package]]\nname = 'six'", "a Poetry lock file"),
         ("./setup.py", "setup()", "a project's build file"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opbake.host.files import logical_lines, read_text
 from opbake.matrix.keys import ExtensionEntry
-from opbake.matrix.requirements.formats import PYLOCK, UV_LOCK, refuse_other_format
+from opbake.matrix.requirements.formats import UV_LOCK, is_lock_file, refuse_other_format
 from opbake.matrix.requirements.index_options import without_index_options
 from opbake.matrix.requirements.lines import (
     MAX_LIST_BYTES,
@@ -107,7 +107,7 @@ class Lines:
         self._files_read.add(key)
         if len(self._files_read) > MAX_FILES:
             raise InvalidValue(f"More than {MAX_FILES} requirements files are included.", "Merge some of them.")
-        if path.name == UV_LOCK or PYLOCK.fullmatch(path.name):
+        if is_lock_file(path):
             if kind != "requirement":
                 raise InvalidValue(f"{path.name} is a lock file, and holds no constraints.", "Name it with -r.")
             self._add_lock_file(path, origin)

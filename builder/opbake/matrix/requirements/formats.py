@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from opbake.model.errors import InvalidValue
 
-PYLOCK = re.compile(r"pylock(\.[^.]+)?\.toml")
 UV_LOCK = "uv.lock"
 
 _FROM_CONDA = "Put its Python packages in a requirements file, name that with -r, and list the rest under system:."
@@ -54,6 +53,11 @@ _FORMATS = (
     _Format("the output of `pip list`", "", r"^Package +Version\b", "Make the file with `pip freeze` instead."),
     _Format("a YAML, TOML or JSON file", "", r"\A\s*([{\[]|---$|\w+: *$)", "Name a requirements file instead."),
 )
+
+
+def is_lock_file(path: PurePath) -> bool:
+    """Tell whether a file has the name of a uv.lock or a pylock.toml."""
+    return path.name == UV_LOCK or bool(re.fullmatch(r"pylock(\.[^.]+)?\.toml", path.name))
 
 
 def refuse_other_format(path: PurePath, text: str = "") -> None:

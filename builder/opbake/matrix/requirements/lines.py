@@ -11,8 +11,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from opbake.host.files import read_text
 from opbake.matrix.keys import ExtensionEntry
-from opbake.matrix.requirements.formats import refuse_other_format
+from opbake.matrix.requirements.formats import is_lock_file, refuse_other_format
 from opbake.matrix.requirements.projects import ARCHIVE_SUFFIXES, local_package
 from opbake.matrix.urls import check_url, without_secrets
 from opbake.model.errors import InvalidValue
@@ -157,10 +158,11 @@ def _wanted(text: str, folders: tuple[Path, ...], names: Mapping[str, str]) -> W
 def _refuse_file(typed: str, folders: tuple[Path, ...]) -> None:
     """Stop at the name of a file that lists packages. A package's own name may also have a dot, as ruamel.yaml has."""
     path = PurePath(typed.replace("\\", "/"))
-    is_there = any((folder / path).is_file() for folder in folders)
-    if is_there or path.suffix in (".yml", ".toml", ".lock"):
-        refuse_other_format(path)
-    if re.fullmatch(r"[\w./~-]+\.(txt|in|lock|toml)", str(path)):
+    file = next((folder / path for folder in folders if (folder / path).is_file()), None)
+    has_data = path.suffix in (".yml", ".yaml", ".toml", ".lock", ".json", ".txt", ".in")
+    if (file or has_data) and not is_lock_file(path):
+        refuse_other_format(path, read_text(file, MAX_LIST_BYTES) if file and has_data else "")
+    if (file and has_data) or re.fullmatch(r"[\w./~-]+\.(txt|in|lock|toml)", str(path)):
         raise InvalidValue("This looks like a file that lists packages, not a package.", f"Write `-r {path}`.")
 
 

@@ -28,7 +28,7 @@ _NEVER = 'sys_platform == "never"'
 
 class TeamLock:
     def __init__(self, target: Target, released: Collection[str], switches: Collection[str]) -> None:
-        """The files have no say about the packages in `released`. `switches` are the options under `pip:`."""
+        """Ignore what the files say about the packages in `released`. `switches` are the options under `pip:`."""
         self._target, self._released, self._switches = target, released, switches
         self._entries: dict[str, Pinned | Path] = {}
         self._folders: list[Path] = []
@@ -65,7 +65,8 @@ class TeamLock:
             for line in lines
             if line.name in overridden and not line.local
         }
-        self._add(root / UV_LOCK, as_taken(entries))
+        if overridden:
+            self._add(root / UV_LOCK, as_taken(entries))
 
     def _add(self, file: Path, entries: Mapping[str, Pinned | Path]) -> list[Wanted]:
         root = UvProject(file.parent, file.parent)
