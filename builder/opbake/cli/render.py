@@ -29,6 +29,7 @@ def run(
     from opbake.cli.output.terminal import print_note
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
+    from opbake.lock.machine import private_files
     from opbake.lock.policy import LockPolicy
     from opbake.pipeline.render import plan_build, refresh_time
     from opbake.pipeline.render.output import write_rendering
@@ -48,7 +49,8 @@ def run(
         if left_out := left_out_note(one):
             note(one.id, left_out)
         revision = revision_of(choice.target, partial(note, one.id))
-        contexts[one.id] = plan_build(choice.target, choice.lock, refreshed=refreshed, revision=revision).files
+        plan = plan_build(choice.target, choice.lock, refreshed=refreshed, revision=revision)
+        contexts[one.id] = {**plan.files, **private_files(choice.target, choice.lock, locks.settings)}
     bake = write_rendering(output, contexts)
     if json:
         print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})

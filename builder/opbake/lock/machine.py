@@ -1,13 +1,15 @@
 """What the machine's settings add to a target: constraints, uv's options, and files that only its disk has."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from opbake.guest.indexes.choosing import Indexes
-from opbake.guest.indexes.pages import PackageFile
+from opbake.guest.indexes.pages import PackageFile, package_file
 from opbake.guest.indexes.refusals import unbuilt_package
 from opbake.guest.indexes.serving import serving
 from opbake.guest.protocol import StepError, name_in
@@ -15,7 +17,7 @@ from opbake.host import wheelhouse
 from opbake.host.settings import Settings
 from opbake.lock.format import Lock
 from opbake.lock.indexes import indexes_for
-from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS
+from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS, extension_requirement, urls
 from opbake.lock.local_projects import require_indexes
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import build_requirements, read_build_requirements, read_source
@@ -24,6 +26,7 @@ from opbake.model.errors import BadInput, Unavailable
 from opbake.model.packages import applies
 from opbake.model.stack import FROM_BASE
 from opbake.model.target import Target
+from opbake.model.torch_family import VENDOR_ONLY, is_chosen_by_matrix
 
 
 def obeying(target: Target, lock: Lock | None, settings: Settings) -> Target:
@@ -74,29 +77,68 @@ def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[s
         uv = Uv(settings, server, target.python)
         for wanted in _tool_lists(target, lock):
             needed += uv.resolve(wanted, without=["torch"], prefer={})
-        while needed:
-            found = [file for file in _only_on_disk(indexes, needed.pop(0), target) if file not in files]
-            files += found
-            if found and found[0].project != "deepspeed" and not any(file.is_wheel for file in found):
-                # The image builds this package, perhaps with a private tool that has a public namesake.
-                wanted = read_build_requirements(found[0], target.python, settings)
-                needed += uv.resolve(wanted, without=["torch"], prefer={})
+        # The list grows on the way, as a package's build tools may have to be built too.
+        for line in needed:
+            files += _only_on_disk(indexes, line, target)
+            source = _source_to_build(indexes, line, target)
+            if source:
+                # Its build may need a private tool that has a public namesake.
+                wanted = read_build_requirements(source, target.python, settings)
+                needed += [tool for tool in uv.resolve(wanted, without=["torch"], prefer={}) if tool not in needed]
     return wheelhouse.placed(files) | linked
 
 
+def private_files(target: Target, lock: Lock | None, settings: Settings) -> dict[str, Path]:
+    """Return those of the local files that are the team's own. A build without them could take a public namesake."""
+    indexes = indexes_for(target, settings)
+
+    def is_private(path: Path) -> bool:
+        file = package_file(path.absolute().as_uri())
+        if not file or re.fullmatch(VENDOR_ONLY, file.project):
+            return False
+        try:
+            return bool(indexes.teams_own(file.project))
+        except StepError:
+            return True
+
+    return {place: path for place, path in local_files(target, lock, settings).items() if is_private(path)}
+
+
+def _fitting(files: Iterable[PackageFile], line: str, target: Target) -> list[PackageFile]:
+    """Keep the files that the target could install for a requirement, which has one version or none."""
+    version = canonicalize_version(line.partition("==")[2])
+    of_version = (file for file in files if not version or canonicalize_version(file.version) == version)
+    return [file for file in of_version if wheelhouse.suits(file, target)]
+
+
 def _only_on_disk(indexes: Indexes, line: str, target: Target) -> list[PackageFile]:
-    name, version = name_in(line), line.partition("==")[2]
-
-    def is_needed(file: PackageFile) -> bool:
-        is_that_version = not version or canonicalize_version(version) == canonicalize_version(file.version)
-        return file.is_local and is_that_version and wheelhouse.suits(file, target)
-
-    on_disk = list(filter(is_needed, indexes.local_files(name)))
+    on_disk = _fitting(indexes.local_files(name_in(line)), line, target)
     try:
-        return on_disk and list(filter(is_needed, indexes.files(name)))
+        return on_disk and [file for file in _fitting(indexes.files(name_in(line)), line, target) if file.is_local]
     except StepError:
         # The build may not reach that index either.
         return on_disk
+
+
+def _source_to_build(indexes: Indexes, line: str, target: Target) -> str:
+    """Return the requirement for a package's source, if the image will fetch and build it."""
+    name = name_in(line)
+    if is_chosen_by_matrix(name) or name in (project.name for project in target.local_sources):
+        return ""
+    url = urls(target).get(name)
+    if url:
+        return "" if urlsplit(url).path.endswith(".whl") else f"{name} @ {url}"
+    for extension in target.extensions:
+        if extension.name == name:
+            return line if "==" in line else extension_requirement(extension, target)
+    try:
+        files = _fitting(indexes.files(name), line, target)
+    except StepError:
+        files = _fitting(indexes.local_files(name), line, target)
+    options = {option.replace("_", "-").lower() for option in target.pip_options}
+    wheels = [file for file in files if file.is_wheel]
+    takes_wheel = wheels and options.isdisjoint(("--no-binary=:all:", f"--no-binary={name}"))
+    return line if len(wheels) < len(files) and not takes_wheel else ""
 
 
 def _resolve_as_the_build_will(target: Target, settings: Settings) -> list[str]:

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from opbake.guest.indexes.pages import PackageFile
-from opbake.guest.protocol import ERROR_MARK, FETCHED_MARK, DownloadRequest, SourceRequest, StepError
+from opbake.guest.protocol import ERROR_MARK, FETCHED_MARK, DownloadRequest, SourceRequest, StepError, name_in
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
 from opbake.host.settings import Settings
@@ -43,11 +42,10 @@ def read_extension(extension: Extension, line: str, python: str, settings: Setti
         return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))
 
 
-def read_build_requirements(archive: PackageFile, python: str, settings: Settings) -> list[str]:
-    """Unpack a source archive from an index, and return the requirements that build it."""
-    request = DownloadRequest(f"{archive.project}=={archive.version}", python, into="")
-    with _fetched("sources", request, archive.filename, settings) as (_, folder):
-        return build_requirements(folder)
+def read_build_requirements(line: str, python: str, settings: Settings) -> list[str]:
+    """Fetch the source that a requirement names, and return the requirements that build it."""
+    with _fetched("sources", DownloadRequest(line, python, into=""), name_in(line), settings) as (_, folder):
+        return build_requirements(project_folder(line, folder))
 
 
 def build_requirements(project: Path) -> list[str]:

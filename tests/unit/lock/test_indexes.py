@@ -11,12 +11,13 @@ import pytest
 
 from opbake.host.settings import Settings
 from opbake.lock.bump.planning import Releases
+from opbake.lock.indexes import indexes_for
 from opbake.lock.machine import local_files, obeying
 from opbake.lock.resolver import Resolver
 from opbake.matrix import load_matrix
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError, Unavailable
-from tests.support.cli import write_matrix
+from tests.support.cli import opbake, write_matrix
 from tests.support.index import (
     disk_index,
     package_index,
@@ -99,6 +100,18 @@ def test_sources_tools_and_releases_come_from_the_private_index_too(index, priva
     assert list(map(str, Releases(Settings.of_machine()).of("deepspeed", target))) == ["0.20.2"]
 
 
+@pytest.mark.parametrize(("has_torch", "version"), [(False, "0.1"), (True, "1.0")])
+def test_an_index_that_is_named_like_a_channel_is_one_only_if_it_has_torch(
+    index, private, monkeypatch, has_torch, version
+):
+    standin_wheel(private.folder / "whl/cu126", "kernels", "0.1")
+    standin_wheel(index.folder, "kernels", "1.0")
+    if has_torch:
+        standin_torch(private.folder / "whl/cu126", "2.12.0+cu126")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{private.url}/whl/cu126")
+    assert [file.version for file in indexes_for(target_with(), Settings.of_machine()).files("kernels")] == [version]
+
+
 def test_a_private_index_that_refuses_is_not_passed_over(private):
     private.authorization = "another"
     with pytest.raises(Unavailable, match="status 401"):
@@ -129,15 +142,30 @@ def test_only_what_no_remote_index_has_is_taken_from_a_disk_index(index, tmp_pat
         assert list(local_files(target, lock, Settings.of_machine()).values()) == [own]
 
 
-def test_a_source_package_on_a_disk_index_gets_its_private_build_tools(index, build, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_source_package_gets_its_private_build_tools_from_a_disk_index(
+    index, build, is_remote, tmp_path, monkeypatch
+):
     wheel = standin_wheel(tmp_path / "built", "ops", "1.0")
     backend = f"import shutil\ndef build_wheel(into, *_): shutil.copy('{wheel}', into); return '{wheel.name}'"
     private_tool = standin_wheel(tmp_path, "maker", "0.0.1", files={"maker.py": backend})
     standin_wheel(index.folder, "maker", "9.0", files={"maker.py": "raise SystemExit('a public namesake')"})
     system = "build-system = {requires = ['maker'], build-backend = 'maker'}"
-    source = standin_source(tmp_path, "ops", "1.0", {"pyproject.toml": system})
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", disk_index(tmp_path / "simple", private_tool, source))
+    source = standin_source(index.folder if is_remote else tmp_path, "ops", "1.0", {"pyproject.toml": system})
+    on_disk = [private_tool] if is_remote else [private_tool, source]
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", disk_index(tmp_path / "simple", *on_disk))
     assert installed(build(target_with("ops")), "ops") == ["1.0"]
+
+
+def test_a_rendered_context_holds_the_teams_own_packages_and_no_copies(index, tmp_path, monkeypatch):
+    own = standin_wheel(tmp_path, "tabulate", "0.0.1")
+    standin_wheel(index.folder, "tabulate", "0.10.0")
+    for public in (standin_wheel(index.folder, "six", "1.0"), *index.folder.glob("cpu/torch-*")):
+        shutil.copy(public, tmp_path)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    target_with("tabulate", "six")
+    assert opbake("render", "-o", "out").status == 0
+    assert [path.name for path in Path("out/train/find-links/packages").glob("*.whl")] == [own.name]
 
 
 def test_a_private_wheel_for_another_python_is_not_replaced_by_a_namesake(index, build, tmp_path, monkeypatch):

@@ -48,3 +48,12 @@ def test_a_folder_with_the_empty_mark_of_an_earlier_release_is_rendered_again(tm
     files = files_in(tmp_path / "cpu")
     del files[".opbake-output"]
     assert files == CONTEXTS["cpu"] | {"notes": "mine"}
+
+
+def test_a_rendered_wheel_replaces_the_earlier_one_and_may_be_there_already(tmp_path):
+    write_files(tmp_path, {"own-1.whl": "one", "own-2.whl": "two"})
+    links = tmp_path / "out/cpu/find-links/packages"
+    write_rendering(tmp_path / "out", {"cpu": {"find-links/packages/own-2.whl": tmp_path / "own-2.whl"}})
+    write_files(links, {"own-1.whl": "one"})
+    write_rendering(tmp_path / "out", {"cpu": {"find-links/packages/own-1.whl": tmp_path / "own-1.whl"}})
+    assert [path.name for path in links.iterdir()] == ["own-1.whl"]

@@ -64,12 +64,23 @@ class Indexes:
         listed = list(dict.fromkeys(_listed_indexes(environment)))
         mirror = environment.get("OPBAKE_TORCH_MIRROR", "")
         # A channel of torch's also holds old copies of common packages, so it never serves as an ordinary index.
-        self._channels = [index for index in listed if is_channel(index, mirror or TORCH_CHANNELS)]
+        self._channels = [index for index in listed if self._is_torchs(index, mirror or TORCH_CHANNELS)]
         ordinary = [index for index in listed if index not in self._channels] or listed
         self._indexes = sorted(ordinary, key=lambda index: urlsplit(index).hostname == "pypi.org")
         self.remote = [index for index in self._indexes if not index.startswith("file:")]
         mounted = [FIND_LINKS.as_uri()] if FIND_LINKS.is_dir() else []
         self._links = [*mounted, *environment.get("OPBAKE_FIND_LINKS", "").split()]
+
+    def _is_torchs(self, index: str, mirror: str) -> bool:
+        """Tell a channel of torch's from another project's index, which may also be called /whl/cu126."""
+        if not is_channel(index, mirror):
+            return False
+        try:
+            is_named_so = "pytorch" in index or index.startswith(mirror)
+            return is_named_so or bool(self._reader.project(index, "torch", _ABSENT_FROM_BUCKET))
+        except StepError:
+            # As an ordinary index, it stops the first look-up with the reason.
+            return False
 
     def files(self, name: str) -> list[PackageFile]:
         """List the files that may be installed for a package."""
@@ -83,7 +94,7 @@ class Indexes:
         for index in self.environment.get(EXPLICIT_INDEXES, "").split():
             if f"{name}={index_key(index)}" in self._routes.tied:
                 return self._page(index, name)
-        own = self._teams_own(name)
+        own = self.teams_own(name)
         if own:
             return own
         if re.fullmatch(self._routes.vendor_too, name) and self._routes.has_vendor and not self._on_hand("torch"):
@@ -129,7 +140,7 @@ class Indexes:
             files = [file for file in files if _channel_of(file) == self._routes.channel]
         return self._allowed(name, files)
 
-    def _teams_own(self, name: str) -> list[PackageFile]:
+    def teams_own(self, name: str) -> list[PackageFile]:
         """List a package's files in folders and on pages of links, unless those only mirror a remote index."""
         ahead: list[str] = []
         for location in (*self._links, *self._indexes):

@@ -1,5 +1,6 @@
 """Writing rendered contexts, and the bake file that lists them, into a folder that may hold the team's own files."""
 
+import filecmp
 import os
 import shutil
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from opbake.host.outputs import BAKE_FILE, bake_file, is_own_bake_file, marked_in, write_mark
 from opbake.host.trees import copy_files
+from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.model.errors import BadInput
 from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 
@@ -38,7 +40,7 @@ def _in_the_way(folder: Path, files: Files) -> list[Path]:
         return [folder]
     ours = {folder / name for name in marked}
     copied = [path for name in (STEPS_CONTEXT, LOCAL_PACKAGES) for path in (folder / name).rglob("*")]
-    at_stake = {*copied, *(folder / name for name in files)}
+    at_stake = {*copied, *(folder / name for name, content in files.items() if not _is_copy(folder / name, content))}
     present = [path for path in sorted(at_stake) if path.is_symlink() or path.is_file()]
     return [path for path in present if ours.isdisjoint((path, *path.parents))]
 
@@ -51,9 +53,17 @@ def write_context(folder: Path, files: Files) -> None:
     # A file that the team has deleted since an earlier render must not stay in the image.
     for name in (STEPS_CONTEXT, LOCAL_PACKAGES):
         shutil.rmtree(folder / name, ignore_errors=True)
+    for name in earlier:
+        if name.startswith((PACKAGE_LINKS, SOURCE_LINKS)):
+            (folder / name).unlink(missing_ok=True)
     kept = [name for name in earlier if name not in files and (folder / name).is_file()]
     write_mark(folder, [*written, *kept])
     copy_files(folder, files)
+
+
+def _is_copy(path: Path, content: str | Path) -> bool:
+    """Tell whether the team has put this very file there, as it may have with a wheel."""
+    return isinstance(content, Path) and path.is_file() and filecmp.cmp(path, content, shallow=False)
 
 
 def _is_file(content: str | Path) -> bool:
