@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from opbake.bisect.ends import End
 from opbake.lock.layers import provided_names
-from opbake.model.packages import name_of
+from opbake.model.packages import applies, name_of
 
 BASE_KEYS = ("base", "build_base")
 
@@ -67,8 +67,8 @@ def _base_change(good: End, bad: End, key: str) -> Change:
 
 
 def lines_for(name: str, end: End) -> list[str]:
-    """List the `pip:` requirements that name a package."""
-    return [line for line in end.target.pip if name_of(line) == name]
+    """List the `pip:` requirements that name a package, and apply to the image."""
+    return [line for line in end.target.pip if name_of(line) == name and applies(Requirement(line), end.target.python)]
 
 
 def is_from_index(name: str, end: End) -> bool:

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbake.host.files import read_text
 from opbake.host.git import repository_of, try_git
 from opbake.host.settings import Settings
 from opbake.lock import Lock, LockFolder
 from opbake.lock.policy import LockPolicy
 from opbake.matrix import Matrix, load_matrix
+from opbake.matrix.requirements.projects import ARCHIVE_SUFFIXES
 from opbake.model.errors import BadInput
 from opbake.model.target import Target
 from opbake.pipeline.changes import Commit
 
+_LARGEST_SOURCE = 64 << 20
 _NAME_ANOTHER = "Name a commit that has it with --good."
 
 
@@ -39,10 +40,15 @@ def read_ends(
 
     commit = _find_commit(matrix.folder, ref)
     bad = end(target, LockFolder.of(matrix), "in the working tree", "Run `opbake lock`.")
-    with commit.files(lambda path, size: True) as copy:
-        folder = copy / matrix.folder.resolve().relative_to(commit.root)
-        earlier = _same_target(target, matrix, _earlier_matrix(matrix, folder / matrix.path.name, ref), ref)
-        yield end(earlier, LockFolder(folder / "locks"), f"at {ref}", _NAME_ANOTHER), bad
+    with commit.files(_may_be_source) as copy:
+        earlier = _earlier_matrix(matrix, commit, copy, ref)
+        yield end(_same_target(target, matrix, earlier, ref), LockFolder.of(earlier), f"at {ref}", _NAME_ANOTHER), bad
+
+
+def _may_be_source(path: Path, size: int) -> bool:
+    """Leave out weights and data. git knows only the size of a pointer for those that Git LFS holds."""
+    size_here = path.stat().st_size if path.is_file() else 0
+    return max(size, size_here) <= _LARGEST_SOURCE or path.name.endswith(ARCHIVE_SUFFIXES)
 
 
 def _find_commit(folder: Path, ref: str) -> Commit:
@@ -57,16 +63,30 @@ def _find_commit(folder: Path, ref: str) -> Commit:
     return Commit(root, named.stdout.decode().strip())
 
 
-def _earlier_matrix(matrix: Matrix, file: Path, ref: str) -> Matrix:
+def _earlier_matrix(matrix: Matrix, commit: Commit, copy: Path, ref: str) -> Matrix:
+    file = copy / matrix.folder.resolve().relative_to(commit.root) / matrix.path.name
     if not file.exists():
         raise BadInput("no-matrix", f"{matrix.path} does not exist at {ref}.", _NAME_ANOTHER)
     with contextlib.suppress(BadInput):
         return load_matrix(file)
+    # It may name a file that git ignores, or one that was left out for its size.
+    _link_missing(commit.root, copy)
     try:
-        # It may name a file that git ignores, and that only the working tree has.
-        return load_matrix(matrix.path, read_text(file))
+        return load_matrix(file)
     except BadInput as error:
         raise BadInput(error.code, f"At {ref}: {error.message}", "Name another commit with --good.") from None
+
+
+def _link_missing(folder: Path, copy: Path) -> None:
+    """Link to whatever a folder of the working tree has, and its copy lacks."""
+    for entry in folder.iterdir():
+        copied = copy / entry.name
+        if entry.name == ".git" or copied.is_symlink():
+            continue
+        if not copied.exists():
+            copied.symlink_to(entry)
+        elif entry.is_dir() and copied.is_dir():
+            _link_missing(entry, copied)
 
 
 def _same_target(target: Target, matrix: Matrix, earlier: Matrix, ref: str) -> Target:

@@ -60,7 +60,11 @@ def _key(mixer: Mixer, name: str) -> list[Hold]:
 def _excluding_lines(mixer: Mixer, name: str) -> list[str]:
     """List the team's requirements that rule the good version out."""
     pin, target = mixer.good.lock.packages.get(name), mixer.bad.target
-    lines = [*target.pip, *target.constraints, *(extension.requirement for extension in target.extensions)]
+    lines = [
+        *lines_for(name, mixer.bad),
+        *target.constraints,
+        *(extension.requirement for extension in target.extensions),
+    ]
     own = [line for line in lines if name_of(line) == name]
     return [line for line in own if not (pin and Requirement(line).specifier.contains(pin.version, prereleases=True))]
 
@@ -76,12 +80,13 @@ def _package(mixer: Mixer, name: str) -> Hold:
     line = asked[0] if asked else Requirement(name)
     if not line.url:
         line.specifier = SpecifierSet(f"=={mixer.good.lock.packages[name].version}")
+    replaced = _excluding_lines(mixer, name) or [text for text in lines_for(name, mixer.bad) if Requirement(text).url]
+    if replaced:
+        then = f", and make {pinned.source} again" if pinned else ""
+        return Hold(f"Write this in place of {replaced[0]}{then}", str(line))
     if pinned and pinned.source == "uv.lock":
         where = "In pyproject.toml under [tool.uv], add this line, and run `uv lock`"
         return Hold(where, f"constraint-dependencies = {json.dumps([f'{name}{line.specifier}'])}")
     if pinned:
         return Hold(f"Make {pinned.source} again, with", str(line))
-    replaced = _excluding_lines(mixer, name) or [text for text in lines_for(name, mixer.bad) if Requirement(text).url]
-    if replaced:
-        return Hold(f"In place of {replaced[0]}, write", str(line))
     return Hold(f"Under {'extensions' if built else 'pip'}:, or in a requirements file, add", str(line))

@@ -1,12 +1,16 @@
 """Which changes there are, which locks lie between the ends, and how a change is held back."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from tests.support.cli import write_matrix
-from tests.support.git import commit_all
+from tests.support.git import commit_all, git, write_files
 from tests.support.index import standin_deepspeed, standin_wheel
 
 BASE = "docker.io/library/debian:bookworm-slim"
@@ -129,6 +133,29 @@ def test_a_target_that_a_bump_renamed_is_found_at_the_good_commit(team):
     commit_all(Path())
     ran = team.bisect(lambda image: image["deepspeed"] == "0.20.3", "--target=cpu-ds0.20.3", "--good=HEAD~", "--json")
     assert ran.json["culprits"] == [{"name": "deepspeed", "good": "0.20.2", "bad": "0.20.3"}]
+
+
+@pytest.mark.slow
+def test_a_uv_lock_s_versions_are_mixed_and_its_line_is_for_uv(team):
+    def uv_lock(*options):
+        env = os.environ | {"UV_DEFAULT_INDEX": team.index.url, "UV_PYTHON": sys.executable, "UV_NO_CONFIG": "0"}
+        subprocess.run([find_uv_bin(), "lock", *options], env=env, check=True)
+        team.lock(pip=["./"], configs=["ignored.json"])
+
+    project = "[build-system]\nrequires=['setuptools']\n[project]\nname='app'\nversion='1'\ndependencies=['a', 'b']\n"
+    write_files(Path(), {"pyproject.toml": project, ".gitignore": "*.json", "ignored.json": '{"train_batch_size": 2}'})
+    team.publish("1.0", a=[], b=["deep"], deep=[])
+    uv_lock()
+    for arguments in (["init"], ["add", "."], ["commit", "--message=Lock"]):
+        git(Path(), *arguments)
+    team.publish("2.0", a=[], deep=[])
+    uv_lock("--upgrade")
+    assert team.culprits(lambda image: image["deep"] == "2.0") == {"deep": ("1.0", "2.0")}
+    (line,) = hold_lines(team)
+    Path("pyproject.toml").write_text(f"{project}[tool.uv]\n{line}\n")
+    uv_lock()
+    versions = json.loads(Path("locks/cpu").read_text())["packages"]
+    assert (versions["a"]["version"], versions["deep"]["version"]) == ("2.0", "1.0")
 
 
 def test_bad_input_is_refused_before_any_build(team):

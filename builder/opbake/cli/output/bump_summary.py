@@ -31,7 +31,7 @@ def _moved_packages(plan: Plan) -> list[_Row]:
 def _other_lock_changes(plan: Plan) -> Iterator[_Row]:
     listed = {(target, f"{name} {old} to {new}") for name, target, old, new in _moved_packages(plan)}
     for result in plan.relocked.values():
-        rows = [(result.target.id, line) for line in result.describe_changes()]
+        rows = [(result.target.id, line) for line in (*result.describe_changes(), *result.warnings)]
         yield from (row for row in rows if row not in listed)
 
 
