@@ -286,6 +286,42 @@ def test_a_line_or_a_python_that_the_uv_lock_rules_out_is_refused(team):
     assert target_with("./", "tabulate>=0.8")
 
 
+CONFLICT = "[dependency-groups]\na = []\nb = []\n[tool.uv]\nconflicts = [[{group = 'a'}, {group = 'b'}]]"
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused", "words", "cured"),
+    [
+        (CONFLICT, ["--group a", "--group b"], "that go together", ["--group a"]),
+        ("[tool.uv.extra-build-variables]\ntabulate.A = '1'", ["./"], "`--no-config`", ["./", "--no-config"]),
+        ("", ["./", "tabulate>=0.9"], "Remove this line", ["./"]),
+    ],
+)
+def test_the_fix_for_a_refusal_about_a_uv_lock_ends_it(team, settings, refused, words, cured):
+    team("tabulate", more=settings)
+    with pytest.raises(BadInput) as refusal:
+        target_with(*refused)
+    assert words in refusal.value.fix
+    assert target_with(*cured).locked_folders
+
+
+def test_a_uv_lock_that_is_absent_for_another_platform_or_ahead_of_its_submodule(team, uv):
+    def fix():
+        with pytest.raises(BadInput) as refusal:
+            target_with("-r uv.lock")
+        return refusal.value.fix
+
+    assert "`uv lock`" in fix()
+    sources, files = "[tool.uv]\nsources.lib.path = 'lib'\n", {"lib/pyproject.toml": project("lib")}
+    team("lib", more=sources + "environments = [\"sys_platform == 'darwin'\"]", files=files)
+    assert "for Linux" in fix()
+    team("lib", more=sources)
+    Path("lib").rename("elsewhere")
+    assert "git submodule update" in fix()
+    Path("elsewhere").rename("lib")
+    assert target_with("-r uv.lock").local_packages
+
+
 def test_two_uv_locks_must_agree_unless_one_covers_both(team, uv):
     team("tabulate")
     write_files(Path(), {"lib/pyproject.toml": project("lib", "tabulate")})

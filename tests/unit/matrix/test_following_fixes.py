@@ -143,6 +143,18 @@ WHEN_READ = [
     (State(["./"], {"team/pyproject.toml": PROJECT}), "own folder", State(["./team"])),
     (State(["./"], {"setup.py": "setup(name=compute())"}), "`NAME @ ./PATH`", State(["team @ ./"])),
     (State(["other @ ./"], {"pyproject.toml": PROJECT}), "Correct the name", State(["team @ ./"])),
+    (State(["x-1.tar.gz.zip"], {"x-1.tar.gz.zip": ""}), "as it was built", State(["x-1.tar.gz"], {"x-1.tar.gz": ""})),
+    (
+        State(["-r 0.txt"], {f"{number}.txt": f"-r {number + 1}.txt" for number in range(100)}),
+        "Merge some",
+        State(files={"98.txt": "six"}),
+    ),
+    (project("tool.uv.sources = 3"), "Correct it", project("")),
+    (
+        State(["./"], {"pyproject.toml": PROJECT.replace("six", "six>>1")}),
+        "in the project's metadata",
+        project(""),
+    ),
     (State(["./[gpu]"], {"pyproject.toml": PROJECT}), "remove the brackets", State(["./"])),
     (project("[broken"), "Correct that file", project("")),
     (
@@ -228,6 +240,13 @@ def test_a_branch_in_a_file_is_pinned_by_a_line_in_the_matrix(follow_lock, tmp_p
     git(tmp_path, "branch", "trunk")
     pinned = State([FILE, f"plugin @ {url}@{commit}"])
     assert follow_lock(line(f"{url}@trunk#egg=plugin"), commit, pinned).packages["plugin"].commit == commit
+
+
+@pytest.mark.slow
+def test_a_url_that_only_another_package_names_is_listed(index, follow_lock, tmp_path):
+    inner = f"inner @ {standin_wheel(tmp_path, 'inner', '1.0').as_uri()}"
+    standin_wheel(index.folder, "outer", "1.0", inner)
+    assert "outer" in follow_lock(State(["outer"]), "with its URL, under pip:", State(["outer", inner])).packages
 
 
 @pytest.mark.slow
