@@ -55,7 +55,7 @@ def test_every_command_and_option_is_documented():
 
 def test_every_key_and_known_extension_is_documented():
     assert Entry.model_fields.keys() - code_words("docs/matrix.md") == set()
-    written = {word.replace("_", "-") for word in code_words("docs/packages.md")}
+    written = {word.replace("_", "-") for word in code_words("docs/packages.md") | code_words("docs/extensions.md")}
     names = (*ExtensionEntry.model_fields, *CheckEntry.model_fields, *KNOWN_EXTENSIONS)
     assert {name.replace("_", "-") for name in names} - written == set()
 
