@@ -58,7 +58,8 @@ def _is_plain(extension: Any) -> bool:
 
 
 def _build_together(command: Any, usual: Callable[[Any], None]) -> None:
-    compiler, links = command.compiler, []
+    compiler = command.compiler
+    links: list[Callable[[], None]] = []
     compile_files, link = compiler.compile, compiler.link_shared_object
     with tempfile.TemporaryDirectory() as notes:
 
