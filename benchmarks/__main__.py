@@ -1,7 +1,19 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import chart, cold, explain, extensions, fresh, reproducible, scale, stepping, warm, whole_image
+from benchmarks import (
+    bisecting,
+    chart,
+    cold,
+    explain,
+    extensions,
+    fresh,
+    reproducible,
+    scale,
+    stepping,
+    warm,
+    whole_image,
+)
 from benchmarks.common import Figure
 
 CASES = {
@@ -18,6 +30,7 @@ CASES = {
     "causal-conv1d": extensions.causal_conv1d,
     "flash-attn": extensions.flash_attn,
     "fresh-extension": fresh.releases_with_an_extension,
+    "bisect": bisecting.one_among_twenty,
     "reproducible": reproducible.same_wheel,
     "stepping": stepping.cpu_adam,
 }

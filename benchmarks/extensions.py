@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from benchmarks import workshop
@@ -37,17 +37,18 @@ def _run(name: str, prepare: str, recipe: str) -> tuple[float, str]:
 
 
 def _compare(
-    name: str, at_least: float | None, archs: list[str] = STACK["archs"], prepare: str = ":"
+    name: str, at_least: float | None, archs: Sequence[str] = STACK["archs"], prepare: str = ":"
 ) -> Iterator[Figure]:
     target = replace(workshop.target_with(["fused_adam"]), archs=tuple(archs), extensions=(Extension(name, name),))
     request = step_requests(target, None, {})[f"extension-{name}"]
     assert isinstance(request, ExtensionRequest)
+    assert request.extension
+    variables = shlex.join(f"{variable}={value}" for variable, value in request.extension.variables.items())
     request = replace(request, pins={}, local=(LocalSource(name, f"peers/{name}", {}),))
     step = f"cd /opt/opbake; echo {shlex.quote(request.to_json())} > x.json; python3 -u -m guest.steps.extension x.json"
     own, own_sass = _run(name, prepare, step)
     yield Figure(f"{name}: opbake", own, "s")
 
-    variables = shlex.join(f"{variable}={value}" for variable, value in request.extension.variables.items())
     pip = f"env {variables} pip wheel --no-build-isolation --no-deps --no-cache-dir --wheel-dir /opt/opbake/built ."
     peer, peer_sass = _run(name, f"{prepare}; {_EVEN_THE_ODDS}; {workshop.PEER_ENVIRONMENT} MAX_JOBS=$(nproc)", pip)
     yield Figure(f"{name}: pip", peer, "s")

@@ -51,7 +51,9 @@ def _fetch_extensions(folder: Path) -> None:
     shutil.copytree(Path(__file__).parents[1] / "tests/projects/scale", folder / "scale")
     finder = PackageFinder(no_binary=[":all:"])
     for name, version in _EXTENSIONS.items():
-        finder.download_and_unpack(finder.find_best_match(f"{name}=={version}").best.link, folder / name)
+        release = finder.find_best_match(f"{name}=={version}").best
+        assert release
+        finder.download_and_unpack(release.link, folder / name)
 
 
 @functools.cache

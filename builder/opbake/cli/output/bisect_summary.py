@@ -54,7 +54,7 @@ def print_answer(bisection: Bisection, answer: Answer) -> None:
 
 
 def bisect_markdown(bisection: Bisection, answer: Answer | None, error: OpbakeError | None) -> str:
-    blocks = []
+    blocks: list[str] = []
     if answer:
         blocks += _answer_blocks(bisection, answer)
     if error:

@@ -19,7 +19,7 @@ def _merged(rows: Iterable[_Row], column: int) -> list[_Row]:
 
 def _moved_packages(plan: Plan) -> list[_Row]:
     """List the moved packages that the matrix asks for. What they require is listed with the locks."""
-    rows = []
+    rows: list[_Row] = []
     for result in plan.relocked.values():
         asked = set(map(name_of, result.target.requested_packages))
         rows += [
