@@ -1,0 +1,3 @@
+version: 1
+targets:
+  cpu: {opz: [fused_adam]}
