@@ -72,7 +72,7 @@ def test_a_lock_is_current_and_opens_whole(path):
     matrix = load_matrix(path.parents[1] / "matrix.yaml").select([], [path.name])
     lock = LockFolder.of(matrix).read(matrix.targets[0])
     assert lock.drift(matrix.targets[0]) == []
-    assert json.loads(lock.text()) | {"recipe": lock.recipe} == saved(path)
+    assert json.loads(lock.text()) | {"recipe": lock.recipe} == {"recipe": ""} | saved(path)
 
 
 @each_release("*report.json")
