@@ -101,7 +101,12 @@ def private_files(target: Target, lock: Lock | None, settings: Settings) -> dict
         except StepError:
             return True
 
-    return {place: path for place, path in local_files(target, lock, settings).items() if is_private(path)}
+    if target.pip or target.extensions or target.local_packages:
+        files = local_files(target, lock, settings)
+    else:
+        # Finding every file takes a resolution, which is too slow for a matrix of many plain targets.
+        files = wheelhouse.placed(_only_on_disk(indexes, "deepspeed", target))
+    return {place: path for place, path in files.items() if is_private(path)}
 
 
 def _fitting(files: Iterable[PackageFile], line: str, target: Target) -> list[PackageFile]:
