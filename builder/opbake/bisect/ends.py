@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbake.host.git import repository_of, try_git
 from opbake.host.settings import Settings
 from opbake.lock import Lock, LockFolder
 from opbake.lock.policy import LockPolicy
@@ -38,7 +37,7 @@ def read_ends(
         assert lock
         return End(target, lock)
 
-    commit = _find_commit(matrix.folder, ref)
+    commit = Commit.named(matrix.folder, ref, "Run this in a clone, which has the earlier lock.")
     bad = end(target, LockFolder.of(matrix), "in the working tree", "Run `opbake lock`.")
     with commit.files(_may_be_source) as copy:
         earlier = _earlier_matrix(matrix, commit, copy, ref)
@@ -49,18 +48,6 @@ def _may_be_source(path: Path, size: int) -> bool:
     """Leave out weights and data. git knows only the size of a pointer for those that Git LFS holds."""
     size_here = path.stat().st_size if path.is_file() else 0
     return max(size, size_here) <= _LARGEST_SOURCE or path.name.endswith(ARCHIVE_SUFFIXES)
-
-
-def _find_commit(folder: Path, ref: str) -> Commit:
-    root = repository_of(folder)
-    if not root:
-        message = f"{folder.absolute()} is not in a git repository, so there is no earlier lock."
-        raise BadInput("not-a-repository", message, "Run this in a clone.")
-    named = try_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-    if not named.ok:
-        fix = "Check the name. A shallow clone must fetch it first."
-        raise BadInput("unknown-ref", f"The repository has no commit {ref!r}.", fix)
-    return Commit(root, named.stdout.decode().strip())
 
 
 def _earlier_matrix(matrix: Matrix, commit: Commit, copy: Path, ref: str) -> Matrix:

@@ -43,18 +43,24 @@ class Commit:
     name: str
 
     @classmethod
-    def find(cls, folder: Path, ref: str) -> "Commit":
-        """Find where the branch left `ref`, so that later work on `ref` selects nothing."""
+    def named(cls, folder: Path, ref: str, without_git: str) -> "Commit":
+        """Find the commit that `ref` names. `without_git` is the fix for a folder that is in no repository."""
         root = repository_of(folder)
         if not root:
             message = f"{folder.absolute()} is not in a git repository."
-            raise BadInput("not-a-repository", message, "Run this in a clone, or leave out --changed-since.")
+            raise BadInput("not-a-repository", message, without_git)
         named = try_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
         if not named.ok:
             fix = "Check the name. A shallow clone must fetch it first: in GitHub Actions, set fetch-depth: 0."
             raise BadInput("unknown-ref", f"The repository has no commit {ref!r}.", fix)
-        fork = try_git(root, "merge-base", "HEAD", named.stdout.decode().strip()).stdout or named.stdout
-        return cls(root, fork.decode().strip())
+        return cls(root, named.stdout.decode().strip())
+
+    @classmethod
+    def find(cls, folder: Path, ref: str) -> "Commit":
+        """Find where the branch left `ref`, so that later work on `ref` selects nothing."""
+        named = cls.named(folder, ref, "Run this in a clone, or leave out --changed-since.")
+        fork = try_git(named.root, "merge-base", "HEAD", named.name).stdout.decode().strip()
+        return cls(named.root, fork or named.name)
 
     def differs_in(self, *paths: str, lines: str = "") -> bool:
         """Tell whether these paths have changed since. With `lines`, only lines that match that pattern count."""
