@@ -5,11 +5,12 @@ defaults:
   deepspeed: "0.20.3"
   python: "3.11"
   ops: [fused_adam, cpu_adam]
-  cpu_baseline: x86-64-v3 # the oldest CPU that the image must run on
+  cpu_baseline: [x86-64-v3, armv8-a] # the oldest CPU that the image must run on
 
 targets:
   cuda:
     accelerator: cuda
+    platform: [linux/amd64, linux/arm64] # the second image is cuda-arm64, for GH200 and GB200
     base: docker.io/library/debian:bookworm-slim
     torch: "2.14.1"
     cuda: "13.0"

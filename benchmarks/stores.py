@@ -15,6 +15,7 @@ from opbake.cli.output.progress import Progress
 from opbake.host.engines import ENGINES
 from opbake.host.registry import Repository
 from opbake.model.choices import Pull
+from opbake.model.platforms import find_platform
 from opbake.model.references import Reference
 from opbake.pipeline.bases import acquire
 from opbake.pipeline.log import BuildLog
@@ -64,7 +65,7 @@ def _wait_for(port: int) -> None:
 def _push_base(name: str) -> None:
     engine, pull = ENGINES["podman"](), Pull(os.getenv("OPBAKE_PULL", "missing"))
     with BuildLog(Path(os.devnull), Progress("base"), str) as log:
-        base = acquire("docker.io/library/debian:bookworm-slim", engine, pull, log)
+        base = acquire("docker.io/library/debian:bookworm-slim", find_platform(engine.architecture), engine, pull, log)
     if not (pushed := engine.push(base, name)).ok:
         raise SystemExit(pushed.error_line)
 

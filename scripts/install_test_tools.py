@@ -1,5 +1,6 @@
 """Install the programs that the tests run. This runs before pytest, which has no terminal to ask on."""
 
+import os
 import shutil
 import sys
 
@@ -20,6 +21,12 @@ PACKAGES = {
     "openssl": ("openssl", "openssl"),
     "redis-server": ("redis-server", "redis"),
 }
+# Libraries of both platforms are read.
+_OTHER_MACHINE = "x86_64" if os.uname().machine == "aarch64" else "aarch64"
+PACKAGES[f"{_OTHER_MACHINE}-linux-gnu-gcc"] = (
+    f"gcc-{_OTHER_MACHINE.replace('_', '-')}-linux-gnu",
+    f"gcc-{_OTHER_MACHINE}-linux-gnu",
+)
 
 if __name__ == "__main__":
     column = 0 if shutil.which("apt-get") else 1

@@ -39,7 +39,10 @@ jobs:
     needs: select
     if: needs.select.outputs.ids
     # A fork's code never runs on your own runner.
-    runs-on: ${{ !github.event.pull_request.head.repo.fork && vars.BUILD_RUNNER || 'ubuntu-24.04' }}
+    runs-on: >-
+      ${{ matrix.platform == 'linux/arm64'
+      && (!github.event.pull_request.head.repo.fork && vars.BUILD_RUNNER_ARM64 || 'ubuntu-24.04-arm')
+      || !github.event.pull_request.head.repo.fork && vars.BUILD_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 360
     permissions:
       contents: read
@@ -49,6 +52,7 @@ jobs:
       matrix: ${{ fromJSON(needs.select.outputs.matrix) }}
     env:
       TARGET: ${{ matrix.id }}
+      PLATFORM: ${{ matrix.platform }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -65,7 +69,7 @@ jobs:
       # flash-attn takes hours. The build is stopped before the job is, which leaves time to save what it has compiled.
       - id: build
         run: |
-          timeout 330m opbake build --target "$TARGET" ${REPOSITORY:+--cache-from "$REPOSITORY"} \
+          timeout 330m opbake build --target "$TARGET" --platform "$PLATFORM" ${REPOSITORY:+--cache-from "$REPOSITORY"} \
             --summary "$GITHUB_STEP_SUMMARY" || { echo "status=$?" >> "$GITHUB_OUTPUT"; exit 1; }
       - if: failure() && steps.build.outputs.status == '124'
         run: echo "::error::The build ran out of time. Run this job again, and it goes on from what it has compiled."

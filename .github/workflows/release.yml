@@ -6,8 +6,10 @@
 # AWS_ROLE             with AWS_REGION, for ECR, whose password lasts only 12 hours: the ARN of a role that may push
 # SIGN                 optional: keyless, a KMS URI, or env://COSIGN_PRIVATE_KEY with that secret and COSIGN_PASSWORD
 # BUILD_RUNNER         optional: the label of a larger runner. ROCm needs one with 60 GB free.
+# BUILD_RUNNER_ARM64   optional: the label of a runner for arm64 targets (ubuntu-24.04-arm)
 # BUILD_TARGETS        optional: the only targets to build, such as cuda,cpu
 # DEVICE_RUNNERS       optional: accelerators, such as cuda,rocm, that have self-hosted runners with that label
+# DEVICE_PLATFORMS     optional: linux/amd64 or linux/arm64, if those runners are all of one platform
 # SOAK                 optional: how long each image trains there (10m)
 # ATTEST               optional: true or false. By default, only a public repository attests its images.
 name: Release
@@ -64,14 +66,17 @@ jobs:
         env:
           SINCE: ${{ steps.last.outputs.commit }}
           ACCELERATORS: ${{ vars.DEVICE_RUNNERS }}
+          PLATFORMS: ${{ vars.DEVICE_PLATFORMS }}
         run: |
-          opbake list --target "$TARGETS" --with-lock --changed-since "$SINCE" --accel "$ACCELERATORS" --github \
-            >> "$GITHUB_OUTPUT"
+          opbake list --target "$TARGETS" --with-lock --changed-since "$SINCE" --accel "$ACCELERATORS" \
+            --platform "$PLATFORMS" --github >> "$GITHUB_OUTPUT"
 
   build:
     needs: select
     if: needs.select.outputs.ids
-    runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-24.04' }}
+    runs-on: >-
+      ${{ matrix.platform == 'linux/arm64' && (vars.BUILD_RUNNER_ARM64 || 'ubuntu-24.04-arm')
+      || vars.BUILD_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 360
     permissions:
       artifact-metadata: write
@@ -84,6 +89,7 @@ jobs:
       matrix: ${{ fromJSON(needs.select.outputs.matrix) }}
     env:
       TARGET: ${{ matrix.id }}
+      PLATFORM: ${{ matrix.platform }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -103,8 +109,8 @@ jobs:
       # flash-attn takes hours. The build is stopped before the job is, which leaves time to save what it has compiled.
       - id: build
         run: |
-          timeout 330m opbake build --target "$TARGET" --locked --refresh --push "$REPOSITORY" --promote none \
-            --summary "$GITHUB_STEP_SUMMARY" || { echo "status=$?" >> "$GITHUB_OUTPUT"; exit 1; }
+          timeout 330m opbake build --target "$TARGET" --platform "$PLATFORM" --locked --refresh --push "$REPOSITORY" \
+            --promote none --summary "$GITHUB_STEP_SUMMARY" || { echo "status=$?" >> "$GITHUB_OUTPUT"; exit 1; }
       - if: failure() && steps.build.outputs.status == '124'
         run: echo "::error::The build ran out of time. Run this job again, and it goes on from what it has compiled."
       - if: always()
@@ -155,7 +161,7 @@ jobs:
   device:
     needs: [select, build]
     if: needs.select.outputs.device-ids
-    runs-on: [self-hosted, "${{ matrix.accelerator }}"]
+    runs-on: [self-hosted, "${{ matrix.accelerator }}", "${{ matrix.platform == 'linux/arm64' && 'ARM64' || 'X64' }}"]
     timeout-minutes: 120
     permissions:
       contents: read

@@ -12,6 +12,7 @@ from opbake.host.process import LineWatcher
 from opbake.model.choices import Pull
 from opbake.model.errors import Unavailable
 from opbake.pipeline.render.quoting import assignments
+from tests.support.cli import NATIVE
 from tests.support.images import build_image, shell
 from tests.support.processes import containers_of
 
@@ -76,7 +77,7 @@ def test_the_strict_sandbox_is_locked_down(engine, base):
 
 
 def test_the_default_seccomp_profile_applies_unless_the_call_of_a_stock_async_io_is_asked_for(engine, base):
-    io_pgetevents = "perl -e 'syscall(333, 0, 0, 0, 0, 0, 0); print $!'"
+    io_pgetevents = f"perl -e 'syscall({NATIVE.io_pgetevents}, 0, 0, 0, 0, 0, 0); print $!'"
     assert shell(engine, base, io_pgetevents, allow_pgetevents=True) == "Invalid argument"
     assert shell(engine, base, "grep ^Seccomp: /proc/self/status", allow_pgetevents=True).split()[1] == "2"
     if engine.name == "podman":

@@ -18,6 +18,7 @@ from opbake.model.choices import Pull
 from opbake.model.errors import Unavailable
 from opbake.model.references import Reference
 from opbake.release.upload import upload
+from tests.support.cli import NATIVE
 from tests.support.releases import index_of
 from tests.support.throttle import throttled
 from tests.support.token_service import IDENTITY_TOKEN
@@ -34,7 +35,7 @@ def imported(engine, unique, tmp_path):
             member = tarfile.TarInfo(uuid.uuid4().hex)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-        engine.import_rootfs(tmp_path / "rootfs.tar", f"localhost/opbake:{unique}")
+        engine.import_rootfs(tmp_path / "rootfs.tar", f"localhost/opbake:{unique}", NATIVE)
         return engine.inspect(f"localhost/opbake:{unique}")
 
     return image
@@ -96,7 +97,7 @@ def test_a_push_that_the_registry_refuses_is_not_retried(engine, registry, impor
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platforms", [["amd64"], ["arm64", "amd64"]], ids="+".join)
+@pytest.mark.parametrize("platforms", [[NATIVE.architecture], ["s390x", NATIVE.architecture]], ids="+".join)
 def test_an_image_that_was_pulled_as_an_index_is_released(engine, hosted, imported, platforms):
     hosted.log_in(engine)
     staging, children = Reference(hosted.host, "staging"), {}
@@ -110,7 +111,7 @@ def test_an_image_that_was_pulled_as_an_index_is_released(engine, hosted, import
 
     image = ensure_image(str(replace(staging, tag="cpu")), engine, Pull.ALWAYS)
     release = upload(engine, image, "cpu", Reference(hosted.host, "team"))
-    assert release.digest in (index.digest, children["amd64"].digest)
+    assert release.digest in (index.digest, children[NATIVE.architecture].digest)
     assert upload(engine, image, "cpu", Reference(hosted.host, "team")) == release
     # The fixed tag may also hold the whole index already.
     repository.set_tag(release.fixed_tag, index)

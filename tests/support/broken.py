@@ -1,11 +1,11 @@
 """Breaking a sound image in one way, and verifying the result."""
 
 from tests.support.builds import verify
-from tests.support.cli import checks
+from tests.support.cli import NATIVE, checks
 from tests.support.images import build_image, leftovers
 
 PACKAGES = "/opt/opbake/venv/lib/python3.11/site-packages"
-CPU_ADAM = f"{PACKAGES}/deepspeed/ops/adam/cpu_adam_op.cpython-311-x86_64-linux-gnu.so"
+CPU_ADAM = f"{PACKAGES}/deepspeed/ops/adam/cpu_adam_op.cpython-311-{NATIVE.machine}-linux-gnu.so"
 CHATTER = "import atexit; print(end='no newline', flush=True); atexit.register(print, 'goodbye', end='')"
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from unearth import PackageFinder
 
-from tests.support.cli import opbake, write_matrix
+from tests.support.cli import NATIVE, opbake, write_matrix
 from tests.support.images import ONLINE, build_image
 
-CPU = {"accelerator": "cpu", "torch": "2.13.0"}
-CUDA = {"accelerator": "cuda", "torch": "2.14.1", "cuda": "13.0", "archs": ["8.0", "9.0+PTX"]}
+CPU = {"accelerator": "cpu", "torch": "2.13.0", "platform": str(NATIVE)}
+CUDA = {"accelerator": "cuda", "torch": "2.14.1", "cuda": "13.0", "archs": ["8.0", "9.0+PTX"], "platform": str(NATIVE)}
 BASES = Path(__file__).parents[1] / "bases"
 
 

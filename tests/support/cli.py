@@ -1,11 +1,16 @@
 """Running opbake as a user does."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
 
+from opbake.model.platforms import find_platform
+
 COMMAND = [sys.executable, "-m", "opbake"]
+# A target that is really built has this platform, so that the tests run on an arm64 machine too.
+NATIVE = find_platform(os.uname().machine)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Real libraries from real compilers. nvcc and cuobjdump come from NVIDIA's wheels."""
 
+import os
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -26,9 +27,15 @@ def cuda_library(folder, *gencodes_per_file, flags=()):
     return folder / "cuda.so"
 
 
-def cpu_library(folder, *flags):
-    (folder / "loop.c").write_text(LOOP)
-    subprocess.run(["cc", "-shared", "-fPIC", "-O3", *flags, folder / "loop.c", "-o", folder / "cpu.so"], check=True)
+def compiler_for(machine):
+    return "cc" if machine == os.uname().machine else f"{machine}-linux-gnu-gcc"
+
+
+def cpu_library(folder, *flags, machine="x86_64", source=LOOP):
+    """It is linked with no C library, which a cross compiler may lack."""
+    (folder / "loop.c").write_text(source)
+    command = [compiler_for(machine), "-shared", "-fPIC", "-O3", "-nostdlib", *flags, folder / "loop.c", "-lgcc"]
+    subprocess.run([*command, "-o", folder / "cpu.so"], check=True)
     return folder / "cpu.so"
 
 

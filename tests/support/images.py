@@ -11,6 +11,7 @@ from opbake.host.leases import is_abandoned
 from opbake.host.settings import Settings
 from opbake.host.settings.secrets import mounted_secrets
 from opbake.model.choices import Pull
+from opbake.model.platforms import find_platform
 from opbake.pipeline.bases import acquire
 from opbake.pipeline.log import BuildLog
 
@@ -21,15 +22,17 @@ ONLINE = f"RUN {SECRETS} . /run/secrets/settings && export SSL_CERT_FILE=/run/se
 
 def debian(engine, suite):
     with BuildLog(Path(os.devnull), Progress("base"), str) as log:
-        return acquire(f"docker.io/library/debian:{suite}-slim", engine, Pull.NEVER, log)
+        return acquire(
+            f"docker.io/library/debian:{suite}-slim", find_platform(engine.architecture), engine, Pull.NEVER, log
+        )
 
 
-def build_image(engine, containerfile, files=None, tag=None):
+def build_image(engine, containerfile, files=None, tag=None, platform=None):
     lines = []
     with tempfile.TemporaryDirectory() as scratch, mounted_secrets(Settings.of_machine()) as secrets:
         for name, content in {"Containerfile": containerfile, **(files or {})}.items():
             Path(scratch, name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        image = engine.build(Path(scratch), secrets, lines.append)
+        image = engine.build(Path(scratch), secrets, lines.append, platform=platform)
     assert image, "\n".join(lines[-40:])
     if tag:
         engine.tag(image.id, tag)

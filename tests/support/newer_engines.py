@@ -17,11 +17,10 @@ import pytest
 from opbake.host import packages
 from opbake.pipeline.cache.store import ObjectStore
 from tests.support.daemon import private_dockerd
-from tests.support.installing import from_conda_forge, installed_once
+from tests.support.installing import from_conda_forge, from_debian
 
 CHECKOUT = Path(__file__).parents[2]
 NOBODY = 65534
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 @dataclass
@@ -40,19 +39,6 @@ class Machine:
         return done.stdout
 
 
-def _unpack_docker_from_sid(folder):
-    """With package lists of its own, so that the machine's apt never learns of Debian unstable."""
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "lists/partial").mkdir(parents=True)
-        Path(scratch, "sid.list").write_text(f"deb [signed-by={_KEYRING}] http://deb.debian.org/debian sid main\n")
-        places = {"Etc::SourceList": "sid.list", "Etc::SourceParts": "none", "State::Lists": "lists", "Cache": ""}
-        apt = ["apt-get", "-qq", *(f"-oDir::{name}={scratch}/{place}" for name, place in places.items())]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", "docker.io", "docker-cli", "containerd"], cwd=scratch, check=True)
-        for package in Path(scratch).glob("*.deb"):
-            subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
-
-
 @contextlib.contextmanager
 def _scratch():
     folder = Path(tempfile.mkdtemp(prefix="engine-", dir="/var/tmp"))
@@ -64,9 +50,9 @@ def _scratch():
 
 @contextlib.contextmanager
 def docker_with_containerd_store():
-    if os.geteuid() or not _KEYRING.exists():
-        pytest.skip("A newer Docker daemon needs root, and Debian's archive keyring.")
-    programs = installed_once("docker", _unpack_docker_from_sid)
+    if os.geteuid():
+        pytest.skip("A newer Docker daemon needs root.")
+    programs = from_debian("docker", "sid", "docker.io", "docker-cli", "containerd")
     # The last release whose --iidfile is wrong on this store.
     buildx = from_conda_forge("buildx", "docker-buildx<0.36")
     path = f"{programs}/usr/bin:{programs}/usr/sbin:{buildx}/bin:{os.environ['PATH']}"

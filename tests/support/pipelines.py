@@ -102,7 +102,7 @@ class GitLabPipeline:
         shutil.rmtree(checkout, ignore_errors=True)
         subprocess.run(["git", "clone", "--quiet", f"--branch={self.branch}", self.repository, checkout], check=True)
         inherited = {}
-        for earlier in job.get("dependencies", self.finished):
+        for earlier in filter(self.finished.get, job.get("dependencies", self.finished)):
             shutil.copytree(self.artifacts(earlier), checkout, dirs_exist_ok=True)
             inherited |= self.finished[earlier].outputs
         own = {key: value.replace("$CI_PROJECT_DIR", str(checkout)) for key, value in job["variables"].items()}

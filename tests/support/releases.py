@@ -14,10 +14,10 @@ from opbake.pipeline.evidence.folder import EvidenceFolder
 from opbake.pipeline.evidence.report import Report
 from opbake.pipeline.result import BuildResult
 from opbake.release.publishing import publish
-from tests.support.cli import write_matrix
+from tests.support.cli import NATIVE, write_matrix
 from tests.support.images import build_image
 
-CPU = {"accelerator": "cpu", "torch": "2.13.0"}
+CPU = {"accelerator": "cpu", "torch": "2.13.0", "platform": str(NATIVE)}
 # For a test of what happens after the upload, in which the engine has no part.
 on_one_engine = pytest.mark.parametrize("engine", ["podman"], indirect=True)
 
@@ -26,12 +26,15 @@ on_one_engine = pytest.mark.parametrize("engine", ["podman"], indirect=True)
 def built(engine, tmp_path):
     """Stands in for two targets that have passed their checks."""
 
-    def results(folder="dist", payload=b""):
+    def results(folder="dist", payload=b"", **targets):
         made = []
-        for target in load_matrix(write_matrix(tmp_path, one=CPU, two=CPU)).targets:
-            image = build_image(engine, "FROM scratch\nCOPY data /", {"data": uuid.uuid4().bytes + payload})
+        for target in load_matrix(write_matrix(tmp_path, **(targets or {"one": CPU, "two": CPU}))).targets:
+            files = {"data": uuid.uuid4().bytes + payload}
+            image = build_image(engine, "FROM scratch\nCOPY data /", files, platform=target.platform)
             (tmp_path / folder / target.id).mkdir(parents=True)
-            report = Report(ok=True, proof={}, id=target.id, image=target.image, image_id=image.id, digest=image.id)
+            report = Report(
+                ok=True, proof={}, **target.as_json(), image=target.image, image_id=image.id, digest=image.id
+            )
             made.append(BuildResult(target, EvidenceFolder(tmp_path / folder / target.id), report, image))
             made[-1].evidence.write("sbom.cdx.json", json.dumps({"bomFormat": "CycloneDX", "serialNumber": image.id}))
             made[-1].save()

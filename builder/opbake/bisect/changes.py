@@ -68,7 +68,7 @@ def _base_change(good: End, bad: End, key: str) -> Change:
 
 def lines_for(name: str, end: End) -> list[str]:
     """List the `pip:` requirements that name a package, and apply to the image."""
-    return [line for line in end.target.pip if name_of(line) == name and applies(Requirement(line), end.target.python)]
+    return [line for line in end.target.pip if name_of(line) == name and applies(Requirement(line), end.target.markers)]
 
 
 def is_from_index(name: str, end: End) -> bool:

@@ -85,7 +85,7 @@ def _same_target(target: Target, matrix: Matrix, earlier: Matrix, ref: str) -> T
         same = list(before.values())[now.index(target.id)]
     if not same:
         raise BadInput("empty-selection", f"The matrix has no target {target.id} at {ref}.", _NAME_ANOTHER)
-    if (same.python, same.accelerator) != (target.python, target.accelerator):
-        message = f"{target.id} has another Python or accelerator at {ref}, so the two locks cannot be mixed."
+    if (same.python, same.accelerator, same.platform) != (target.python, target.accelerator, target.platform):
+        message = f"{target.id} has another Python, accelerator or platform at {ref}, so the locks cannot be mixed."
         raise BadInput("incomparable-locks", message, "Commit that change by itself, and name that commit with --good.")
     return same

@@ -164,7 +164,7 @@ class Mixer:
         # Only a project's own requirements tie it to the versions that it was changed for.
         changed = self.of_kind(Kind.MOVED, Kind.NAMED).difference(provided_names(target))
         for project in target.local_sources:
-            requires = requirements_of(project.name, project.requires or (), project.extras, target.python)
+            requires = requirements_of(project.name, project.requires or (), project.extras, target.markers)
             pip += [str(line) for line in requires if name_of(line.name) in changed]
         lifted = {name: replace(pin, version="", hashes=()) for name, pin in target.pinned.items()}
         target = replace(target, pip=tuple(pip), constraints=tuple(within), pinned=lifted)

@@ -54,6 +54,7 @@ def run(
     from opbake.cli.output.progress import Progress
     from opbake.cli.output.terminal import print_error
     from opbake.host.engines import pick_engine
+    from opbake.host.engines.emulation import require_platform
     from opbake.host.outputs import mark_output
     from opbake.host.settings import Settings
     from opbake.lock import LockFolder
@@ -82,6 +83,7 @@ def run(
             message = f"The lock of {chosen.id} has the same pins at {good} as in the working tree."
             raise BadInput("no-changes", message, "If the bump is committed, name the commit before it with --good.")
         builder = Builder(pick_engine(engine, to_build=True), settings, ObjectStore.at(cache_dir))
+        require_platform(builder.engine, chosen.platform)
         mark_output(dist / chosen.id, "*")
         bisection = Bisection(mixer, Pipeline(builder, dist, options, Progress), dist / chosen.id / "bisect", progress)
         try:

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +12,12 @@ from opbake.cli.options import (
     JsonOption,
     LockedOption,
     MatrixOption,
+    PlatformOption,
     PullOption,
     RefreshOption,
     RequireOption,
     TargetOption,
+    platforms_named,
     print_json,
     selected,
 )
@@ -35,6 +37,7 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
+    platform: PlatformOption = None,
     locked: LockedOption = False,
     refresh: RefreshOption = False,
     push: Annotated[str | None, Option(metavar="REPO", help="Publish the verified images to this repository.")] = None,
@@ -91,9 +94,14 @@ def run(
     destination, staging = _repository(push, "--push"), _repository(prebuilt, "--prebuilt")
     caches = dict.fromkeys(filter(None, [destination, _repository(cache_from, "--cache-from")]))
     on_device = device_options(device, soak, ranks, stall, require)
-    chosen = selected(matrix, accel, target)
+    chosen = selected(matrix, accel, target, platform)
     if destination:
         chosen.refuse_if_packaged("--push")
+    # Finding an engine may install one, so it waits until the input has been checked, if it can.
+    find_engine = cache(partial(pick_engine, engine, to_build=not staging))
+    may_emulate = bool(platforms_named(platform))
+    if not may_emulate and len({one.platform for one in chosen.targets}) > 1:
+        chosen = _native_targets(chosen, find_engine())
     settings = Settings.of_machine(*chosen.targets)
     locks = LockPolicy(LockFolder.of(chosen), settings, locked, bool(destination), bool(staging), pull)
     sharing, apptainer = Sharing(tuple(caches), destination), Apptainer() if sif else None
@@ -101,7 +109,10 @@ def run(
     _refuse_hopeless(chosen, options)
     signer = None if sign is None else Signer(sign)
 
-    used_engine = pick_engine(engine, to_build=not staging)
+    used_engine = find_engine()
+    if not may_emulate:
+        chosen = _native_targets(chosen, used_engine)
+    _require_emulation(chosen, options, used_engine)
     results = built = _build(chosen, options, used_engine, jobs, cache_dir)
     if destination:
         results = publish(built, used_engine, destination, promote or Promote.ALL, Progress, signer)
@@ -124,6 +135,21 @@ def _repository(typed: str | None, option: str) -> "Reference | None":
     return None if typed is None else repository_named(typed, option)
 
 
+def _native_targets(matrix: "Matrix", engine: "Engine") -> "Matrix":
+    """Keep the targets that the engine runs with no emulation, and say which are left out."""
+    from opbake.cli.output.terminal import print_note
+    from opbake.model.platforms import find_platform
+
+    native = find_platform(engine.architecture)
+    others = [target for target in matrix.targets if target.platform is not native]
+    if not others:
+        return matrix
+    remedy = f"{engine.name} is on {native}. `--platform {others[0].platform}` builds under emulation."
+    kept = matrix.on_platforms([native], f"{remedy} For a native image, add {native} under platform:.")
+    print_note(f"Left out: {', '.join(target.id for target in others)}, as {remedy}")
+    return kept
+
+
 def _refuse_hopeless(matrix: "Matrix", options: "BuildOptions") -> None:
     """Stop before anything is built if a target cannot pass with these options."""
     from opbake.verify.judge import unreachable_without_device
@@ -137,6 +163,18 @@ def _refuse_hopeless(matrix: "Matrix", options: "BuildOptions") -> None:
             raise BadInput("bad-option", message, "Add --device on a machine with a card, or leave out --require.")
         if options.device_options.soak_seconds:
             check_soak_configs(target.configs)
+
+
+def _require_emulation(matrix: "Matrix", options: "BuildOptions", engine: "Engine") -> None:
+    """Stop before anything is built if the engine cannot run a target as these options need."""
+    from opbake.host.engines.emulation import is_emulated, require_platform
+    from opbake.verify.cards import refuse_emulated_card
+
+    for target in matrix.targets:
+        if options.device_options.uses_device and is_emulated(engine, target.platform.architecture):
+            refuse_emulated_card(target.accelerator)
+    for platform in {target.platform for target in matrix.targets}:
+        require_platform(engine, platform)
 
 
 def _build(

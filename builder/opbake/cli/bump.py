@@ -2,7 +2,16 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import AccelOption, JsonOption, MatrixOption, PullOption, TargetOption, print_json, selected
+from opbake.cli.options import (
+    AccelOption,
+    JsonOption,
+    MatrixOption,
+    PlatformOption,
+    PullOption,
+    TargetOption,
+    print_json,
+    selected,
+)
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, Unavailable
 
@@ -11,6 +20,7 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
+    platform: PlatformOption = None,
     only: Annotated[
         str | None, Option(metavar="NAME", help="Move only this one: deepspeed, torch, or a package under pip:.")
     ] = None,
@@ -36,7 +46,7 @@ def run(
     settings = Settings.of_machine(*whole.targets)
     whole.refuse_if_packaged("`opbake bump`")
     LockPolicy(LockFolder.of(whole), settings).refuse_unusable(whole.targets)
-    targets, name = selected(matrix, accel, target).targets, only and canonicalize_name(only.strip())
+    targets, name = selected(matrix, accel, target, platform).targets, only and canonicalize_name(only.strip())
     pins = [one.pinned[name] for one in targets if name and name in one.pinned and name not in BUMPED_KEYS]
     if len(pins) == len(targets):
         fix = f"Run `uv lock --upgrade-package {name}`, or make that file again, and then `opbake lock`."

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from opbake.cli.options import EngineOption, JsonOption, PullOption, print_json
+from opbake.cli.options import EngineOption, ImagePlatformOption, JsonOption, PullOption, print_json
 from opbake.model.choices import EngineName, Pull
 from opbake.model.errors import BadInput
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def run(
     good: Annotated[str, Argument(metavar="A", help="The image or SIF that works, its saved report, or a lock.")],
     bad: Annotated[str, Argument(metavar="B", help="The image that does not, its saved report, or a lock.")],
+    platform: ImagePlatformOption = None,
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")] = False,
@@ -26,7 +27,7 @@ def run(
 
     if markdown and json:
         raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
-    before, after = _read(good, engine, pull), _read(bad, engine, pull)
+    before, after = _read(good, engine, pull, platform), _read(bad, engine, pull, platform)
     if type(before) is not type(after):
         raise BadInput("bad-option", "A lock can be compared only with another lock.", "Name two locks, or none.")
     found = differences(before, after)
@@ -40,8 +41,8 @@ def run(
         print_table(plain_console(), ("kind", "name", "A", "B"), [difference.row for difference in found])
 
 
-def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock":
-    from opbake.cli.output.progress import pull_with_progress
+def _read(typed: str, engine: EngineName | None, pull: Pull, platform: str | None) -> "Contents | Lock":
+    from opbake.cli.output.progress import runnable_image
     from opbake.host.apptainer import Apptainer, is_sif
     from opbake.host.engines import pick_engine
     from opbake.verify.inventory import read_contents
@@ -53,7 +54,7 @@ def _read(typed: str, engine: EngineName | None, pull: Pull) -> "Contents | Lock
     if typed.endswith(".json") or path.parent.name == "locks" or path.is_file() or (path / "report.json").is_file():
         return _of_file(path)
     holder = pick_engine(engine, to_build=False, holding=typed)
-    return read_contents(holder, pull_with_progress(typed, holder, pull))
+    return read_contents(holder, runnable_image(typed, holder, pull, platform))
 
 
 def _of_file(path: Path) -> "Contents | Lock":

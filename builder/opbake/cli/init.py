@@ -1,10 +1,11 @@
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import JsonOption, print_json, separate
+from opbake.cli.options import JsonOption, platforms_named, print_json, separate
 from opbake.model.choices import CiService
 from opbake.model.errors import BadInput
 
@@ -14,6 +15,9 @@ def run(
     accel: Annotated[
         list[str] | None, Option(metavar="NAME", help="Write only the target for cuda, rocm, gaudi or cpu.")
     ] = None,
+    platform: Annotated[
+        list[str] | None, Option(metavar="NAME", help="linux/amd64, linux/arm64 or both. Default: this machine's.")
+    ] = None,
     ci: Annotated[CiService | None, Option(case_sensitive=False, help="Also write workflows for this service.")] = None,
     json: JsonOption = False,
 ) -> None:
@@ -21,6 +25,7 @@ def run(
     from opbake.cli.starter import GITLAB_INCLUDE, ci_files, ignore_dist, project_name, starter_matrix
     from opbake.matrix import MATRIX_NAMES, find_matrix, matrix_in
     from opbake.model.accelerators import find_accelerator
+    from opbake.model.platforms import DEFAULT_PLATFORM, known_platform
 
     # Workflows are for the project that we are in. Without them, a subfolder may start a project of its own.
     existing = find_matrix() if ci else matrix_in(Path())
@@ -31,7 +36,10 @@ def run(
         message = f"The workflows read matrix.yaml at the root of the repository, not {path.name}."
         raise BadInput("bad-option", message, "Rename the matrix, or leave out --matrix.")
     accelerators = [find_accelerator(name).name for name in separate(accel)]
-    files = {path: starter_matrix(project_name(path.parent), accelerators)}
+    platforms = list(dict.fromkeys(platforms_named(platform))) or [
+        known_platform(os.uname().machine) or DEFAULT_PLATFORM
+    ]
+    files = {path: starter_matrix(project_name(path.parent), accelerators, platforms)}
     if ci:
         files |= ci_files(ci, path.parent)
     kept = [file for file in files if file.exists() or file.is_symlink()]

@@ -2,7 +2,16 @@ from typing import Annotated
 
 from typer import Option
 
-from opbake.cli.options import AccelOption, JsonOption, MatrixOption, PullOption, TargetOption, print_json, selected
+from opbake.cli.options import (
+    AccelOption,
+    JsonOption,
+    MatrixOption,
+    PlatformOption,
+    PullOption,
+    TargetOption,
+    print_json,
+    selected,
+)
 from opbake.model.choices import Pull
 
 
@@ -10,6 +19,7 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
+    platform: PlatformOption = None,
     upgrade: Annotated[
         bool, Option("--upgrade", help="Upgrade every package and base image to its newest version.")
     ] = False,
@@ -23,7 +33,7 @@ def run(
     from opbake.lock.format import unpinned_warning
     from opbake.lock.resolver import Resolver, relock
 
-    chosen, console = selected(matrix, accel, target), plain_console()
+    chosen, console = selected(matrix, accel, target, platform), plain_console()
     resolver = Resolver(Settings.of_machine(*chosen.targets), pull, print_note)
     locks, results = LockFolder.of(chosen), []
     for selection in chosen.targets:

@@ -14,6 +14,7 @@ from opbake.model.release import json_text
 
 if TYPE_CHECKING:
     from opbake.matrix import Matrix
+    from opbake.model.platforms import Platform
 
 MatrixOption = Annotated[
     Path | None,
@@ -24,6 +25,13 @@ AccelOption = Annotated[
 ]
 TargetOption = Annotated[
     list[str] | None, Option("--target", metavar="GLOB", help="Only targets whose id or name matches.")
+]
+PlatformOption = Annotated[
+    list[str] | None, Option("--platform", metavar="NAME", help="Only targets for linux/amd64 or linux/arm64.")
+]
+ImagePlatformOption = Annotated[
+    str | None,
+    Option("--platform", metavar="NAME", help="Which image of a multi-platform tag to take. Default: the engine's."),
 ]
 EngineOption = Annotated[
     EngineName | None,
@@ -65,7 +73,15 @@ def interpreter(typed: str) -> Path:
     return Path(python).absolute()
 
 
-def selected(path: Path | None, accelerators: list[str] | None, globs: list[str] | None) -> "Matrix":
+def platforms_named(typed: list[str] | None) -> "list[Platform]":
+    from opbake.model.platforms import find_platform
+
+    return list(map(find_platform, separate(typed)))
+
+
+def selected(
+    path: Path | None, accelerators: list[str] | None, globs: list[str] | None, platforms: list[str] | None = None
+) -> "Matrix":
     """Load the matrix, and keep the targets that the options choose."""
     from opbake.matrix import load_matrix
     from opbake.model.accelerators import find_accelerator
@@ -75,6 +91,7 @@ def selected(path: Path | None, accelerators: list[str] | None, globs: list[str]
     if matrix.is_packaged:
         print("No matrix.yaml was found, so the packaged matrix is in use. `opbake init` writes one.", file=sys.stderr)
     chosen = matrix.select(wanted, [glob for typed in globs or () for glob in typed.split(",")])
+    chosen = chosen.on_platforms(platforms_named(platforms))
     chosen.refuse_missing_sources()
     return chosen
 

@@ -24,28 +24,32 @@ def run(
     """Move release tags to images that have passed. To roll back, name an earlier release."""
     from opbake.cli.output.terminal import plain_console, print_table
     from opbake.release.promotion import promote
-    from opbake.release.reports import releases_in, reports_named, sign_reported
+    from opbake.release.reports import groups_in, reports_named, sign_reported
+    from opbake.release.shared_tags import release_of
     from opbake.release.signing import Signer
 
     signer = None if sign is None else Signer(sign)
     reports = [report for typed in releases for report in reports_named(typed)]
-    chosen = releases_in(reports, separate(expect))
+    groups = groups_in(reports, separate(expect))
     if signer:
         for report in reports:
             sign_reported(report, signer)
-    revisions = {report.digest: report.revision for report in reports}
+    chosen = [release_of(group, signer) for group in groups]
     targets = [
         {
             "id": move.tag,
             "image": move.name,
             "digest": move.manifest.digest,
             "previous": move.previous.digest if move.previous else None,
-            "revision": revisions.get(move.manifest.digest),
+            "revision": group[0].revision,
+            "fixed_tag": release.fixed_tag,
+            "platforms": {report.platform: report.uploaded.digest for report in group},
         }
-        for move in promote(chosen)
+        for move, release, group in zip(promote(chosen), chosen, groups, strict=True)
     ]
     if json:
         print_json({"ok": True, "targets": targets})
     else:
-        rows = [[target[key] or "-" for key in ("image", "digest", "previous", "revision")] for target in targets]
-        print_table(plain_console(), ("release", "now", "was", "commit"), rows)
+        keys = ("image", "digest", "previous", "revision", "fixed_tag")
+        rows = [[str(target[key] or "-") for key in keys] for target in targets]
+        print_table(plain_console(), ("release", "now", "was", "commit", "fixed tag"), rows)

@@ -9,6 +9,7 @@ from opbake.cli.options import (
     JsonOption,
     LockedOption,
     MatrixOption,
+    PlatformOption,
     RefreshOption,
     TargetOption,
     print_json,
@@ -21,6 +22,7 @@ def run(
     matrix: MatrixOption = None,
     accel: AccelOption = None,
     target: TargetOption = None,
+    platform: PlatformOption = None,
     locked: LockedOption = False,
     refresh: RefreshOption = False,
     json: JsonOption = False,
@@ -39,7 +41,7 @@ def run(
     def note(target_id: str, text: str) -> None:
         print_note(f"{target_id}: {text}")
 
-    chosen = selected(matrix, accel, target)
+    chosen = selected(matrix, accel, target, platform)
     locks = LockPolicy(LockFolder.of(chosen), Settings.of_machine(*chosen.targets), locked)
     locks.refuse_unusable(chosen.targets)
     refreshed = refresh_time() if refresh else ""
@@ -51,7 +53,7 @@ def run(
         revision = revision_of(choice.target, partial(note, one.id))
         plan = plan_build(choice.target, choice.lock, refreshed=refreshed, revision=revision)
         contexts[one.id] = {**plan.files, **private_files(choice.target, choice.lock, locks.settings)}
-    bake = write_rendering(output, contexts)
+    bake = write_rendering(output, contexts, {one.id: str(one.platform) for one in chosen.targets})
     if json:
         print_json({"targets": [{"id": name, "context": str(output / name)} for name in contexts], "bake": str(bake)})
     else:

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import tomllib
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from wheel.wheelfile import WheelFile  # type: ignore[import-untyped]
@@ -20,6 +20,7 @@ from opbake.matrix import PACKAGED_MATRIX, folders_up_to_root
 from opbake.matrix.urls import without_secrets
 from opbake.model.choices import CiService
 from opbake.model.errors import BadInput
+from opbake.model.platforms import DEFAULT_PLATFORM, Platform
 
 _WORKFLOWS = Path(__file__).with_name("workflows")
 _GITLAB = Path(".gitlab/opbake")
@@ -39,16 +40,28 @@ def project_name(folder: Path) -> str:
     return "-".join(words)
 
 
-def starter_matrix(name: str, accelerators: Collection[str]) -> bytes:
-    """Give the packaged matrix a name, and keep the targets for these accelerators, or all if none is chosen."""
+def starter_matrix(name: str, accelerators: Collection[str], platforms: Sequence[Platform]) -> bytes:
+    """Give the packaged matrix a name, and keep the targets for these accelerators, or all that the platforms have."""
     head, _, body = PACKAGED_MATRIX.read_text(encoding="utf-8").partition("targets:\n")
     # YAML would read `null` as no name.
     typed = f'"{name}"' if name == "null" else name
     head = head.replace("version: 1\n", f"version: 1\nname: {typed} # the images are localhost/<name>:<id>\n")
-    targets = body.strip("\n").split("\n\n")
-    if accelerators:
-        targets = [target for target in targets if target.split(":")[0].strip() in accelerators]
+    head = re.sub(r"(?<=cpu_baseline: )\[.*\]", _as_yaml([one.default_baseline.name for one in platforms]), head)
+    targets = []
+    for target in re.sub(r" +platform: .*\n", "", body).strip("\n").split("\n\n"):
+        accelerator = target.split(":")[0].strip()
+        own = [str(platform) for platform in platforms if accelerator in platform.accelerators]
+        if accelerator in accelerators and not own:
+            message = f"There are no {accelerator} images for {platforms[0]}."
+            raise BadInput("bad-option", message, f"Add --platform {DEFAULT_PLATFORM}.")
+        if own and (accelerator in accelerators or not accelerators):
+            line = "" if own == [str(DEFAULT_PLATFORM)] else f"    platform: {_as_yaml(own)}\n"
+            targets.append(target.replace("    base: ", f"{line}    base: "))
     return (f"{head}targets:\n" + "\n\n".join(targets) + "\n").encode()
+
+
+def _as_yaml(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"[{', '.join(words)}]"
 
 
 def ignore_dist(folder: Path) -> list[Path]:

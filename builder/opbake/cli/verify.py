@@ -14,7 +14,16 @@ from opbake.cli.device_flags import (
     check_nodes,
     device_options,
 )
-from opbake.cli.options import EngineOption, JsonOption, PullOption, RequireOption, interpreter, print_json, separate
+from opbake.cli.options import (
+    EngineOption,
+    ImagePlatformOption,
+    JsonOption,
+    PullOption,
+    RequireOption,
+    interpreter,
+    print_json,
+    separate,
+)
 from opbake.model.choices import Pull, Required
 from opbake.model.errors import BadInput, Failed
 
@@ -52,19 +61,20 @@ def run(
     ] = None,
     require: RequireOption = Required.LOADED,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the checks as JUnit XML.")] = None,
+    platform: ImagePlatformOption = None,
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
     json: JsonOption = False,
 ) -> int:
     """Check that an image or a Python environment is ready to train."""
     from opbake.cli.output.causes import print_causes
-    from opbake.cli.output.progress import pull_with_progress
+    from opbake.cli.output.progress import runnable_image
     from opbake.cli.output.terminal import plain_console, print_checks, print_table
     from opbake.host.apptainer import Apptainer, is_sif
     from opbake.host.engines import pick_engine
     from opbake.model.accelerators import find_accelerator
-    from opbake.model.baselines import find_baseline
     from opbake.model.ops import find_op
+    from opbake.model.platforms import find_baseline
     from opbake.pipeline.evidence.report import Report
     from opbake.verify import verify_image, verify_python
     from opbake.verify.device_options import DeviceRun
@@ -96,7 +106,7 @@ def run(
         contents = _contents(apptainer, found, python or expected.interpreter, verdict) if json else None
     elif image:
         holder = pick_engine(engine, to_build=False, holding=image)
-        found = pull_with_progress(image, holder, pull)
+        found = runnable_image(image, holder, pull, platform)
         expected = Expectation.of_labels(found.labels).with_options(options)
         verdict = verify_image(holder, found, python, expected, device_run)
         contents = _contents(holder, found, python or expected.interpreter, verdict) if json else None

@@ -28,8 +28,11 @@ def run(
         str | None, Option(metavar="VERSION", help="The release. Default: the installed one, else the newest known.")
     ] = None,
     cpu_baseline: Annotated[
-        str, Option(metavar="LEVEL", help="The oldest CPU that the ops must run on.")
-    ] = "x86-64-v3",
+        str | None,
+        Option(
+            metavar="LEVEL", help="The oldest CPU that the ops must run on. Default: x86-64-v3, or armv8-a on arm64."
+        ),
+    ] = None,
     output: Annotated[
         Path, Option("--output", "-o", metavar="DIR", help="Where the wheel and the build's log go.")
     ] = Path("dist/wheel"),
@@ -43,7 +46,7 @@ def run(
     from opbake.cli.output.progress import Progress
     from opbake.host.outputs import mark_output
     from opbake.host.settings import Settings
-    from opbake.model.baselines import find_baseline
+    from opbake.model.platforms import find_baseline
     from opbake.pipeline.cache.store import ObjectStore
     from opbake.pipeline.evidence.report import Report
     from opbake.pipeline.log import BuildLog
@@ -57,7 +60,7 @@ def run(
         configs=tuple(config or ()),
         archs=tuple(separate(arch)),
         deepspeed=deepspeed or "",
-        cpu_baseline=find_baseline(cpu_baseline),
+        cpu_baseline=find_baseline(cpu_baseline) if cpu_baseline else None,
     )
     settings = Settings.of_machine()
     with tempfile.TemporaryDirectory(prefix="opbake-wheel-") as scratch, Progress("wheel") as progress:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -13,12 +14,14 @@ from opbake.host.engines import Image, Sandbox
 from opbake.host.engines.image import TRANSFER_SECONDS
 from opbake.host.process import Finished, Watcher, capture
 from opbake.model.errors import BadInput, Unavailable
+from opbake.model.platforms import known_platform
 
 # With these, the host's settings would reach the container in spite of --cleanenv and --no-mount.
 _FROM_THE_HOST = re.compile(r"(APPTAINER|SINGULARITY)(ENV_.*|_BIND|_BINDPATH|_MOUNT|_OVERLAY|_OVERLAYIMAGE|_HOME)")
 # In the order to try them. Root may lack a capability that Apptainer asks for, and a user may not be able to mount.
 _WAYS_TO_START = ((), ("--userns",), ("--userns", "--unsquash"))
 _FAST_COMPRESSION = "-comp zstd -Xcompression-level 1"
+_ROOT_PARTITION = re.compile(r"\*System/(\w+)")
 _JSON_OBJECT = re.compile(r"^\s*(\d+)\s*\|.*\|JSON", re.MULTILINE)
 
 
@@ -39,13 +42,20 @@ class Apptainer:
         self._start_flags: dict[str, Sequence[str]] = {}
         self._workdirs: dict[str, str] = {}
 
+    @property
+    def architecture(self) -> str:
+        own = known_platform(platform.machine())
+        return own.architecture if own else platform.machine()
+
     def environment(self) -> dict[str, str]:
         """Return this process's environment, without what Apptainer would pass on into a container."""
         return {name: value for name, value in os.environ.items() if not _FROM_THE_HOST.fullmatch(name)}
 
-    def convert(self, archive: Path, sif: Path) -> None:
+    def convert(self, archive: Path, sif: Path, architecture: str) -> None:
         """Make a SIF from the archive that an engine's `save` wrote. The archive's folder takes the scratch files."""
         options = ["--disable-cache", f"--tmpdir={archive.parent}", f"--mksquashfs-args={_FAST_COMPRESSION}"]
+        if architecture != self.architecture:
+            options.append(f"--arch={architecture}")
         built = self._call("build", *options, str(sif), f"docker-archive:{archive}")
         if not built.ok:
             fix = f"Check that {archive.parent.parent} has room for three times the image, and use Apptainer 1.4."
@@ -59,11 +69,13 @@ class Apptainer:
             fix = "Check the path. `opbake build --sif` writes dist/<id>/<id>.sif."
             raise BadInput("invalid-sif", f"{sif} is not a readable SIF: {inspected.error_line}", fix)
         labels = json.loads(inspected.stdout)["data"]["attributes"].get("labels")
+        listing = self._call("sif", "list", path).stdout.decode(errors="replace")
+        architectures = _ROOT_PARTITION.findall(listing)
         # A SIF that was made from an image keeps that image's configuration among its JSON objects.
-        listed = _JSON_OBJECT.findall(self._call("sif", "list", path).stdout.decode(errors="replace"))
+        listed = _JSON_OBJECT.findall(listing)
         objects = [json.loads(self._call("sif", "dump", number, path).stdout or "{}") for number in listed]
         config: dict[str, object] = next((found for found in objects if "Env" in found), {})
-        image = Image.from_config(path, sif.stat().st_size, config | {"Labels": labels})
+        image = Image.from_config(path, sif.stat().st_size, config | {"Labels": labels}, "".join(architectures[:1]))
         self._workdirs[path] = image.workdir
         return image
 

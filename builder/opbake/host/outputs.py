@@ -1,9 +1,11 @@
 """Knowing what opbake itself has written, so that it never becomes an input and nothing else is replaced."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from opbake.model.platforms import DEFAULT_PLATFORM
 
 OUTPUT_MARK = ".opbake-output"
 """Lists, one to a line, the paths or patterns that opbake writes in its folder."""
@@ -63,16 +65,17 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def bake_file(ids: Iterable[str]) -> str:
-    """Return the bake file for these targets. It tags for a staging repository, as nothing has checked the images."""
+def bake_file(platforms: Mapping[str, str]) -> str:
+    """Return the bake file, given each target's platform by id. It tags for staging, as no image is checked yet."""
     builds = {
         target_id.replace(".", "_"): {
             "context": target_id,
             "dockerfile": "Containerfile",
             "network": "${NETWORK}",
+            "platforms": [platform],
             "tags": [f"${{STAGING}}:{target_id}"],
         }
-        for target_id in ids
+        for target_id, platform in platforms.items()
     }
     variables = {"STAGING": {"default": "localhost/opbake-unverified"}, "NETWORK": {"default": "default"}}
     bake = {"variable": variables, "group": {"default": {"targets": list(builds)}}, "target": builds}
@@ -85,6 +88,10 @@ def is_own_bake_file(path: Path) -> bool:
         return False
     try:
         bake = json.loads(path.read_bytes())
-        return bool(bake == json.loads(bake_file(build["context"] for build in bake["target"].values())))
+        builds = bake["target"].values()
+        for build in builds:
+            # Up to 0.4.0, it named no platform.
+            build.setdefault("platforms", [str(DEFAULT_PLATFORM)])
+        return bool(bake == json.loads(bake_file({build["context"]: build["platforms"][0] for build in builds})))
     except (ValueError, LookupError, TypeError, AttributeError):
         return False

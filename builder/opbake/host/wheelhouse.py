@@ -60,6 +60,6 @@ def suits(file: PackageFile, target: Target) -> bool:
     python = "cp" + target.python.replace(".", "")
     return any(
         (tag.interpreter == python or tag.abi in ("none", "abi3"))
-        and (tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith("x86_64")))
+        and (tag.platform == "any" or ("linux" in tag.platform and tag.platform.endswith(target.platform.machine)))
         for tag in tags
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from packaging.requirements import Requirement
 from pydantic import BaseModel, ConfigDict, Field
 
+from opbake.model.platforms import DEFAULT_PLATFORM
 from opbake.model.references import Reference
 from opbake.model.target import Target
 from opbake.model.versions import full_version
@@ -34,6 +35,7 @@ class Requested(_Part):
     bases: list[str]
     toolchain: list[str]
     pip: list[str]
+    platform: str = str(DEFAULT_PLATFORM)
 
     @classmethod
     def by(cls, target: Target) -> "Requested":
@@ -44,6 +46,7 @@ class Requested(_Part):
             bases=list(target.bases),
             toolchain=list(target.toolchain_requirements),
             pip=sorted(_pip_entries(target)),
+            platform=str(target.platform),
         )
 
 

@@ -23,7 +23,7 @@ def routes(target: Target) -> Routes:
     if not target.base_brings_torch:
         return Routes(target.torch_channel, toolkit_index, VENDOR_ONLY, VENDOR_TOO, tied)
     # torchvision and torchaudio come from the channel that this torch would. Gaudi's torch is a build for the CPU.
-    usual = target.accelerator.default_torch_index(target.torch, target.toolkit, base="")
+    usual = target.accelerator.default_torch_index(target.torch, target.toolkit, "", target.platform)
     return Routes({DEFAULT_INDEX: "", FROM_BASE: "cpu"}.get(usual, usual), toolkit_index, VENDOR_ONLY, tied=tied)
 
 
@@ -45,5 +45,7 @@ def companion_constraints(target: Target) -> tuple[str, ...]:
 def foreign_requirements(target: Target) -> tuple[str, ...]:
     """List the `pip:` entries that look like part of another build of torch, as a `pip freeze` from there has them."""
     declared = {name_of(line) for project in target.local_sources for line in project.requires or ()}
-    asked = [line for line in target.pip if name_of(line) not in declared and applies(Requirement(line), target.python)]
+    asked = [
+        line for line in target.pip if name_of(line) not in declared and applies(Requirement(line), target.markers)
+    ]
     return tuple(line for line in asked if is_foreign(line, target))

@@ -45,7 +45,7 @@ def extension_requirement(extension: Extension, target: Target) -> str:
     """Apply the constraints to an extension, whose source is chosen without uv."""
     wanted = Requirement(extension.requirement)
     for constraint in map(Requirement, (*target.constraints, *as_constraints(pinned_versions(target)))):
-        is_its_own = canonicalize_name(constraint.name) == extension.name and applies(constraint, target.python)
+        is_its_own = canonicalize_name(constraint.name) == extension.name and applies(constraint, target.markers)
         if is_its_own and not wanted.url:
             wanted.specifier &= constraint.specifier
     wanted.marker = None

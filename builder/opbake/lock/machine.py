@@ -38,7 +38,7 @@ def obeying(target: Target, lock: Lock | None, settings: Settings) -> Target:
     for requirement, source in settings.constraints:
         name = canonicalize_name(requirement.name)
         version = fixed.get(name) or pinned.get(name)
-        if not applies(requirement, target.python):
+        if not applies(requirement, target.markers):
             continue
         if version and not requirement.specifier.contains(version, prereleases=True):
             remedy = f"Change the matrix's {name}: key" if name in fixed else "Run `opbake lock`"
@@ -74,7 +74,7 @@ def local_files(target: Target, lock: Lock | None, settings: Settings) -> dict[s
         needed = _resolve_as_the_build_will(target, settings)
     files: list[PackageFile] = []
     with serving(indexes) as server:
-        uv = Uv(settings, server, target.python)
+        uv = Uv(settings, server, target.python, target.platform)
         for wanted in _tool_lists(target, lock):
             needed += uv.resolve(wanted, without=["torch"], prefer={})
         # The list grows on the way, as a package's build tools may have to be built too.

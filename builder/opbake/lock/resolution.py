@@ -94,7 +94,7 @@ def resolution_of(
         of_extensions = [line for source in sources.values() for line in source.requires]
         layers["extras"] = [*target.pip, *of_extensions, *projects.values()]
         layers["extras"] += [name for name, pin in target.pinned.items() if pin.is_wanted and not pin.url]
-        uv = Uv(settings, server, target.python, target.pip_options, backend_variables(target))
+        uv = Uv(settings, server, target.python, target.platform, target.pip_options, backend_variables(target))
         absent = ["deepspeed", *(name for name in provided_names(target) if name not in projects)]
         if target.base_brings_torch and target.accelerator.torch_toolkit == "hip":
             # The base's torch brings AMD's Triton, of a version that only the image knows.
@@ -126,4 +126,4 @@ def _read_extension(extension: Extension, target: Target, prefer: Mapping[str, P
     line = str(wanted)
     if pin and not wanted.url and wanted.specifier.contains(pin.version, prereleases=True):
         line = f"{extension.name}=={pin.version}"
-    return read_extension(extension, line, target.python, settings)
+    return read_extension(extension, line, target, settings)

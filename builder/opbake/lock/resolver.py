@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from opbake.guest.indexes.serving import serving
-from opbake.host.registry import Repository
+from opbake.host.registry import Manifest, Repository
 from opbake.host.settings import Settings
 from opbake.lock.format import Lock, Package, Pin, Requested
 from opbake.lock.indexes import indexes_for
@@ -18,6 +18,7 @@ from opbake.lock.team_pins import departures
 from opbake.lock.uv_resolver import Uv
 from opbake.model.choices import Pull
 from opbake.model.errors import BadInput, OpbakeError
+from opbake.model.platforms import DEFAULT_PLATFORM, Platform
 from opbake.model.references import Reference
 from opbake.model.target import Target
 
@@ -29,7 +30,7 @@ class Resolver:
         self._settings = settings
         self._pull = pull
         self._note = note
-        self._digests: dict[str, str | None] = {}
+        self._manifests: dict[str, Manifest | None] = {}
 
     def lock(self, target: Target, earlier: Lock | None, *, upgrade: bool = False, move: Collection[str] = ()) -> Lock:
         """Lock a target. A pin of `earlier` stays, unless it no longer fits, `move` names it, or `upgrade` is set."""
@@ -40,7 +41,8 @@ class Resolver:
         kept = None if upgrade else earlier
         packages = self._packages(target, source.requires, kept.packages if kept else {}, move)
         tools = self._tools(target, kept.tools if kept else {})
-        if kept and kept.asked.python == asked.python:
+        is_same_platform = earlier is not None and earlier.asked.platform == asked.platform
+        if kept and is_same_platform and kept.asked.python == asked.python:
             elsewhere = {
                 *urls(target),
                 *(project.name for project in target.local_sources),
@@ -48,12 +50,12 @@ class Resolver:
             }
             from_index = {name: pin for name, pin in kept.packages.items() if name not in elsewhere}
             packages, tools = _keeping_hashes(packages, from_index), _keeping_hashes(tools, kept.tools)
-        known = earlier.bases if earlier else {}
+        known = earlier.bases if earlier and is_same_platform else {}
         renew = upgrade or self._pull is Pull.ALWAYS
         return Lock(
             version=1,
             asked=asked,
-            bases={name: self._base(name, known.get(name), renew) for name in target.bases},
+            bases={name: self._base(name, target.platform, known.get(name), renew) for name in target.bases},
             deepspeed=source.pin,
             tools=tools,
             packages=_within_given_hashes(packages, target),
@@ -76,26 +78,37 @@ class Resolver:
 
     def _tools(self, target: Target, kept: Mapping[str, Pin]) -> dict[str, Pin]:
         with serving(indexes_for(target, self._settings)) as server:
-            uv = Uv(self._settings, server, target.python)
+            uv = Uv(self._settings, server, target.python, target.platform)
             return uv.pins(BUILD_TOOLS, without=(), within=uv.resolve(BUILD_TOOLS, without=(), prefer=kept))
 
-    def _base(self, base: str, known: str | None, renew: bool) -> str | None:
-        return known if known and not renew else self._digest(base) or known
+    def _base(self, base: str, platform: Platform, known: str | None, renew: bool) -> str | None:
+        return known if known and not renew else self._digest(base, platform) or known
 
-    def _digest(self, base: str) -> str | None:
+    def _digest(self, base: str, platform: Platform) -> str | None:
         reference = Reference.parse(base)
         if reference.digest or reference.is_local or self._pull is Pull.NEVER:
             return reference.digest or None
-        if base not in self._digests:
+        manifest = self._manifest(reference)
+        if not manifest:
+            return None
+        own = manifest.digest_for(platform)
+        if not own:
+            fix = f"Choose a base that has one, or take {platform} out of platform:."
+            raise BadInput("wrong-platform", f"The base {base} has no image for {platform}.", fix)
+        # An engine keeps one image under each digest, so only one platform can be pinned by the whole index's.
+        return manifest.digest if platform is DEFAULT_PLATFORM else own
+
+    def _manifest(self, reference: Reference) -> Manifest | None:
+        if str(reference) not in self._manifests:
             try:
                 manifest = Repository(reference, attempts=1).manifest(reference.tag or "latest")
                 reason = "the registry has no such image"
             except OpbakeError as error:
                 manifest, reason = None, error.message.rstrip(".")
-            self._digests[base] = manifest.digest if manifest else None
+            self._manifests[str(reference)] = manifest
             if not manifest:
-                self._note(f"The digest of {base} cannot be read: {reason}")
-        return self._digests[base]
+                self._note(f"The digest of {reference} cannot be read: {reason}")
+        return self._manifests[str(reference)]
 
 
 def _given_hashes(target: Target, packages: Mapping[str, Package]) -> dict[str, tuple[str, ...]]:

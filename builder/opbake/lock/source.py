@@ -20,7 +20,7 @@ from opbake.lock.uv_resolver import as_host_errors
 from opbake.matrix.requirements.projects import declared_by, read_toml, requirements_of
 from opbake.model.errors import Unavailable
 from opbake.model.packages import Extension
-from opbake.model.target import DeepSpeed
+from opbake.model.target import DeepSpeed, Target
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,12 @@ def read_source(deepspeed: DeepSpeed, earlier: Pin | None, settings: Settings) -
         return Source(pin, _requirements(folder))
 
 
-def read_extension(extension: Extension, line: str, python: str, settings: Settings) -> Source:
+def read_extension(extension: Extension, line: str, target: Target, settings: Settings) -> Source:
     """Fetch an extension's source, and read the requirements that it declares. Its setup.py would import torch."""
-    with _fetched("sources", DownloadRequest(line, python, into=""), extension.name, settings) as (pin, folder):
+    with _fetched("sources", DownloadRequest(line, target.python, into=""), extension.name, settings) as (pin, folder):
         declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
-        return Source(pin, tuple(map(str, requirements_of(extension.name, declared.requires or (), extras, python))))
+        requires = requirements_of(extension.name, declared.requires or (), extras, target.markers)
+        return Source(pin, tuple(map(str, requires)))
 
 
 def read_build_requirements(line: str, python: str, settings: Settings) -> list[str]:

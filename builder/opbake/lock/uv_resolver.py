@@ -25,9 +25,10 @@ from opbake.host.process import capture
 from opbake.host.settings import Settings
 from opbake.lock.format import Pin
 from opbake.model.errors import BadInput, OpbakeError, Unavailable
+from opbake.model.platforms import Platform
 
 # UBI 9's glibc. Where a base has an older one, the installer takes another of the locked files.
-_PLATFORM = "x86_64-manylinux_2_34"
+_MANYLINUX = "manylinux_2_34"
 _UNREACHABLE = re.compile(r"Failed to (fetch|download(?! and build))|Request failed|could not be queried|Git operation")
 _PYTHON_ERROR = re.compile(r"^\s+((?:[\w.]*(?:Error|Exception)|error): .*)", re.MULTILINE)
 _LONGEST_CAUSE = 400
@@ -50,6 +51,7 @@ class Uv:
     settings: Settings
     server: IndexServer
     python: str
+    platform: Platform
     options: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     build_constraints: Sequence[str] = ()
@@ -74,7 +76,8 @@ class Uv:
 
     def _compile(self, wanted: Iterable[str], lists: Mapping[str, Iterable[str]], *flags: str) -> str:
         command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--color=never", "--no-python-downloads"]
-        command += [f"--python-version={self.python}", f"--python-platform={_PLATFORM}", *self.options, *flags]
+        command += [f"--python-version={self.python}", f"--python-platform={self.platform.machine}-{_MANYLINUX}"]
+        command += [*self.options, *flags]
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
             always = {"--build-constraints": self.build_constraints, "--overrides": self.overrides}
             for option, lines in {**lists, **always}.items():

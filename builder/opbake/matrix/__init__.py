@@ -13,6 +13,7 @@ from opbake.matrix.sections import read_image_name, read_sections
 from opbake.matrix.yaml_document import parse_yaml
 from opbake.model.accelerators import Accelerator
 from opbake.model.errors import BadInput
+from opbake.model.platforms import Platform
 from opbake.model.problems import Problems
 from opbake.model.target import Target
 from opbake.model.text import suggest
@@ -64,6 +65,15 @@ class Matrix:
             among = f" among {', '.join(globs)}" if globs else ""
             message = f"{self.path} has no {wanted} target{among}."
             raise BadInput("empty-selection", message, f"Add one, or choose from: {', '.join(ids)}.")
+        return replace(self, targets=chosen)
+
+    def on_platforms(self, platforms: Sequence[Platform], fix: str = "") -> "Matrix":
+        """Keep the targets of these platforms, or all if none is given."""
+        chosen = tuple(target for target in self.targets if not platforms or target.platform in platforms)
+        if not chosen:
+            ids = ", ".join(target.id for target in self.targets)
+            message = f"No selected target is for {platforms[0]}, only for {self.targets[0].platform}: {ids}."
+            raise BadInput("empty-selection", message, fix or "Add it under platform:, or give --platform another.")
         return replace(self, targets=chosen)
 
 

@@ -6,8 +6,8 @@ from opbake.matrix.keys import Entry
 from opbake.matrix.sections import FORMAT_VERSION
 from opbake.matrix.values import IMAGE_NAME
 from opbake.model.accelerators import ACCELERATORS
-from opbake.model.baselines import BASELINES
 from opbake.model.ops import OPS
+from opbake.model.platforms import BASELINES, PLATFORMS
 
 
 def matrix_schema() -> dict[str, Any]:
@@ -15,6 +15,7 @@ def matrix_schema() -> dict[str, Any]:
     definitions = entry.pop("$defs")
     # Examples give an editor its completions, and leave the other spellings valid.
     entry["properties"]["accelerator"]["examples"] = list(ACCELERATORS)
+    entry["properties"]["platform"]["examples"] = list(map(str, PLATFORMS))
     entry["properties"]["cpu_baseline"]["examples"] = [baseline.name for baseline in BASELINES]
     listed_ops = next(shape for shape in entry["properties"]["ops"]["anyOf"] if "items" in shape)
     listed_ops["items"]["examples"] = [op.name for op in OPS.values() if not op.refused]

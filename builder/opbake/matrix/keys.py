@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Pla
 
 from opbake.matrix import values
 from opbake.model.ops import DEFAULT_OPS
+from opbake.model.platforms import Platform, find_platform
 from opbake.model.target import DeepSpeed
 
 AXES = {"deepspeed": "ds", "torch": "torch", "python": "py"}
@@ -43,6 +44,9 @@ _Line = Annotated[str, _typed_as(str, values.one_line)]
 _Boolean = Annotated[bool, _typed_as(bool | str, values.boolean)]
 _Packages = Annotated[list[Annotated[str, BeforeValidator(values.system_package)]], _Words]
 _Variable = Annotated[str, BeforeValidator(values.variable_name)]
+_Platforms = Annotated[
+    list[Annotated[Platform, PlainValidator(find_platform)]], _typed_as(str | list[str], values.words)
+]
 _Label = Annotated[str, BeforeValidator(values.label_name)]
 
 
@@ -52,6 +56,7 @@ class Exclusion(_Keys):
     deepspeed: Annotated[list[_DeepSpeed], _Sources] = []
     torch: Annotated[list[_Torch], _Numbers] = []
     python: Annotated[list[_Python], _Numbers] = []
+    platform: _Platforms = []
 
 
 class ExtensionEntry(_Keys):
@@ -91,6 +96,8 @@ class CheckEntry(_Keys):
 class Entry(_Keys):
     accelerator: _Line = ""
     """What the image runs on. Default: the target's name, if that is an accelerator."""
+    platform: _Platforms = []
+    """linux/amd64 or linux/arm64. A list gives an image for each, under one release tag. Default: linux/amd64."""
     base: _Image = ""
     """The final image's base, with apt, dnf or microdnf."""
     build_base: _Image = ""
@@ -122,8 +129,8 @@ class Entry(_Keys):
     """The ops to precompile, or `all` for every op that the target can have."""
     configs: Annotated[list[_Line], _Texts] = []
     """DeepSpeed or Accelerate configs, as paths or globs relative to the matrix. The ops that they need are added."""
-    cpu_baseline: _Line = ""
-    """The oldest CPU that the image must run on. Default: x86-64-v3."""
+    cpu_baseline: Annotated[list[str], _typed_as(str | list[str], values.words)] = []
+    """The oldest CPU that the image must run on, with one level for each platform. Default: x86-64-v3 and armv8-a."""
     pip: Annotated[list[_Line], _Texts] = []
     """More Python packages: requirements, `-r FILE`, `-c FILE`, local projects and local wheels."""
     extensions: Annotated[

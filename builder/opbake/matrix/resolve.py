@@ -15,11 +15,11 @@ from opbake.matrix.requirements.reading import PackageReader
 from opbake.matrix.sections import Section
 from opbake.matrix.values import words
 from opbake.model.accelerators import ACCELERATORS, Accelerator, find_accelerator
-from opbake.model.baselines import DEFAULT_BASELINE, find_baseline
 from opbake.model.containerfile import Containerfile
 from opbake.model.errors import BadInput, InvalidValue
-from opbake.model.ops import OPS, Op, available_ops, find_op
+from opbake.model.ops import OPS, Op, available_ops, find_op, why_not_on
 from opbake.model.packages import UserCheck
+from opbake.model.platforms import DEFAULT_PLATFORM, Baseline, Platform, find_baseline
 from opbake.model.problems import Problems
 from opbake.model.stack import DEFAULT_INDEX, FROM_BASE
 from opbake.model.target import DeepSpeed, Target
@@ -39,14 +39,15 @@ T = TypeVar("T")
 class TargetFactory:
     """Makes the targets of one entry. `section` has the defaults applied; `own` does not."""
 
-    def __init__(self, section: Section, own: Section, folder: Path, problems: Problems) -> None:
+    def __init__(self, section: Section, own: Section, defaults: Section, folder: Path, problems: Problems) -> None:
         self._section = section
         self._entry = section.entry
         self._problems = problems
         self._lines: dict[tuple[str, str], int] = {}
         self._check_required()
         self._accelerator = self._find_accelerator()
-        self._baseline = self._parse("cpu_baseline", find_baseline) or DEFAULT_BASELINE
+        self._baselines = self._read_baselines(defaults) | self._read_baselines(own)
+        self._check_own_baselines(own)
         self._ops = self._read_ops()
         self._config_files = self._find_configs(folder)
         self._configs = list(self._read_configs())
@@ -57,15 +58,22 @@ class TargetFactory:
             self._check_foreign_keys(self._accelerator, own)
             self._archs = self._read_archs(self._accelerator)
 
-    def target(self, id: str, deepspeed: DeepSpeed, torch: str, python: str) -> Target | None:
+    def target(
+        self, id: str, listed: tuple[Platform, ...], deepspeed: DeepSpeed, torch: str, python: str, platform: Platform
+    ) -> Target | None:
         accelerator, entry = self._accelerator, self._entry
         if accelerator is None:
             return None
-        ops = self._ops_for(accelerator, deepspeed.release)
+        if accelerator.name not in platform.accelerators:
+            message = f"There are no {accelerator.name} images for {platform}."
+            hint = f"Write platform: {DEFAULT_PLATFORM} in target {self._section.name}."
+            self._report(InvalidValue(message, hint, key="platform"))
+            return None
+        ops = self._ops_for(accelerator, platform, deepspeed.release)
         if not torch or self._section.broken & {"torch_index", accelerator.name}:
             return None
         toolkit = getattr(entry, accelerator.name, "") or accelerator.default_toolkit(torch)
-        usual_index = accelerator.default_torch_index(torch, toolkit, entry.base)
+        usual_index = accelerator.default_torch_index(torch, toolkit, entry.base, platform)
         # With a vendor's own torch, `pypi` says no more than "no channel".
         typed_index = "" if (usual_index, entry.torch_index) == (FROM_BASE, DEFAULT_INDEX) else entry.torch_index
         target = Target(
@@ -82,7 +90,9 @@ class TargetFactory:
             archs=self._archs,
             deepspeed=deepspeed,
             ops=ops,
-            cpu_baseline=self._baseline,
+            platform=platform,
+            listed_platforms=listed,
+            cpu_baseline=self._baselines.get(platform, platform.default_baseline),
             pip=(),
             system=tuple(entry.system),
             env=entry.env,
@@ -150,6 +160,27 @@ class TargetFactory:
             message = f"{accelerator.name} has no toolchain {own.entry.toolchain!r}."
             self._report(InvalidValue(message, "Remove it.", key="toolchain"))
 
+    def _read_baselines(self, section: Section) -> dict[Platform, Baseline]:
+        baselines: dict[Platform, Baseline] = {}
+        for item in section.items("cpu_baseline"):
+            for word in words(item.value):
+                baseline = self._parse_at(item.line, word, find_baseline)
+                if baseline and baselines.setdefault(baseline.platform, baseline) != baseline:
+                    message = f"cpu_baseline: has two levels for {baseline.platform.title}."
+                    self._problems.add(item.line, message, "Keep the older one.")
+        return baselines
+
+    def _check_own_baselines(self, own: Section) -> None:
+        """Refuse a target's own level for a platform that it lacks. A default may be meant for other targets."""
+        if "platform" in self._section.broken:
+            return
+        for platform, baseline in self._read_baselines(own).items():
+            if platform not in (self._entry.platform or [DEFAULT_PLATFORM]):
+                message = f"{baseline.name} is a level of {platform}, which target {own.name} is not built for."
+                self._report(
+                    InvalidValue(message, f"Remove it, or add {platform} under platform:.", key="cpu_baseline")
+                )
+
     def _read_archs(self, accelerator: Accelerator) -> tuple[str, ...]:
         if "archs" not in accelerator.matrix_keys:
             return ()
@@ -206,10 +237,10 @@ class TargetFactory:
                 self._lines.setdefault(("ops", name), line)
             yield needs
 
-    def _ops_for(self, accelerator: Accelerator, release: Version | None) -> tuple[Op, ...]:
+    def _ops_for(self, accelerator: Accelerator, platform: Platform, release: Version | None) -> tuple[Op, ...]:
         named = [OPS[name] for name in self._ops if name != ALL_OPS]
         ops, refusals = ops_to_build(named, self._configs, accelerator.name, release)
-        for invalid in refusals:
+        for invalid in [*refusals, *filter(None, (why_not_on(platform, op, release) for op in ops))]:
             self._report(invalid)
         if not ops and not self._entry.ops and self._configs:
             self._report(InvalidValue("The configs need no op.", "List at least one under ops:.", key="ops"))

@@ -3,6 +3,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from opbake.model.platforms import DEFAULT_PLATFORM
+
 
 class OsPackage(BaseModel, frozen=True):
     kind: Literal["deb", "rpm"]
@@ -54,5 +56,6 @@ class Contents(Software, frozen=True):
     env: dict[str, str]
     labels: dict[str, str]
     size_bytes: int
+    architecture: str = DEFAULT_PLATFORM.architecture
     layers: list[Layer] = []
     """Unpacked, and the oldest first. Only a build's report has them."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from opbake.model.errors import InvalidValue
+from opbake.model.platforms import Platform
 from opbake.model.text import suggest
 
 OLDEST_DEEPSPEED = "0.15.2"
@@ -201,6 +202,14 @@ def with_companions(ops: Iterable[Op], accelerator: str, deepspeed: Version | No
     wanted = list(ops)
     companions = [OPS[op.companion] for op in wanted if op.companion and deepspeed]
     return tuple(dict.fromkeys(wanted + [op for op in companions if op.exists(accelerator, deepspeed)]))
+
+
+def why_not_on(platform: Platform, op: Op, deepspeed: Version | None) -> InvalidValue | None:
+    first = platform.ops_since.get(op.name)
+    if not (first and deepspeed and deepspeed < Version(first)):
+        return None
+    message = f"DeepSpeed {deepspeed} cannot compile {op.name} for {platform.title}."
+    return InvalidValue(message, f"Use DeepSpeed {first} or later.", key="deepspeed")
 
 
 def why_unavailable(op: Op, accelerator: str, deepspeed: Version | None) -> InvalidValue | None:

@@ -7,6 +7,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from opbake.model.platforms import Platform
+
+Markers = dict[str, str]
+
 
 def name_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
@@ -18,7 +22,7 @@ def exact_version(requirement: Requirement) -> str:
     return next((part.version for part in exact), "")
 
 
-def marker_environment(python: str) -> dict[str, str]:
+def marker_environment(python: str, platform: Platform) -> Markers:
     """Return what markers are evaluated against: the image, not this machine."""
     short = ".".join(python.split(".")[:2])
     return {
@@ -29,13 +33,13 @@ def marker_environment(python: str) -> dict[str, str]:
         "os_name": "posix",
         "sys_platform": "linux",
         "platform_system": "Linux",
-        "platform_machine": "x86_64",
+        "platform_machine": platform.machine,
     }
 
 
-def applies(requirement: Requirement, python: str, extras: frozenset[str] = frozenset()) -> bool:
+def applies(requirement: Requirement, markers: Markers, extras: frozenset[str] = frozenset()) -> bool:
     marker = requirement.marker
-    return not marker or any(marker.evaluate(marker_environment(python) | {"extra": name}) for name in {"", *extras})
+    return not marker or any(marker.evaluate(markers | {"extra": name}) for name in {"", *extras})
 
 
 @dataclass(frozen=True)

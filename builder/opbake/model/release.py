@@ -11,6 +11,10 @@ def json_text(fields: Mapping[str, object]) -> str:
     return json.dumps({"schema": SCHEMA_VERSION, **fields}, indent=2)
 
 
+def fixed_tag_of(name: str, digest: str) -> str:
+    return f"{name}-{digest.removeprefix('sha256:')[:12]}"
+
+
 @dataclass(frozen=True)
 class Release:
     """An image in a registry. `tag` moves from release to release; `fixed_tag` never does."""
@@ -21,6 +25,10 @@ class Release:
     digest: str
     promoted: bool = False
     signed: bool = False
+    platforms: tuple[str, ...] = ()
+    """Those whose images share `tag`, if there are several."""
+    index: str = ""
+    """The fixed tag of the index that lists those images. It is made when they are promoted."""
 
     @property
     def fixed_name(self) -> str:

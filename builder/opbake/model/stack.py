@@ -1,8 +1,9 @@
 """The part of a target that an accelerator has rules about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opbake.model.ops import Op
+from opbake.model.platforms import DEFAULT_PLATFORM, Platform
 from opbake.model.versions import full_version
 
 DEFAULT_INDEX = "pypi"
@@ -19,6 +20,7 @@ class Stack:
     toolchain: str
     archs: tuple[str, ...]
     ops: tuple[Op, ...]
+    platform: Platform = field(default=DEFAULT_PLATFORM, kw_only=True)
 
     @property
     def base_brings_torch(self) -> bool:

@@ -8,10 +8,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from opbake.model.accelerators import Accelerator
-from opbake.model.baselines import Baseline
 from opbake.model.containerfile import Containerfile
 from opbake.model.ops import Op
-from opbake.model.packages import Extension, LocalPackage, Pinned, UserCheck, name_of
+from opbake.model.packages import Extension, LocalPackage, Markers, Pinned, UserCheck, marker_environment, name_of
+from opbake.model.platforms import Baseline, Platform
 from opbake.model.stack import Stack
 
 VENV = "/opt/opbake/venv"
@@ -80,6 +80,16 @@ class Target(Stack):
     """The matrix's folder, where `dist/` is."""
     image_name: str = DEFAULT_IMAGE_NAME
     """The matrix's `name`."""
+    listed_platforms: tuple[Platform, ...] = ()
+    """Those of a list under `platform:`. Their images share one release tag."""
+
+    @property
+    def release_tag(self) -> str:
+        return self.id.removesuffix(self.platform.id_suffix) if self.listed_platforms else self.id
+
+    @property
+    def markers(self) -> Markers:
+        return marker_environment(self.python, self.platform)
 
     @property
     def image(self) -> str:
@@ -118,6 +128,7 @@ class Target(Stack):
     def settings(self) -> object:
         """Return every value of the matrix that shapes the image, as JSON."""
         values = vars(self) | self.as_json() | {"deepspeed": self.deepspeed}
+        values["listed_platforms"] = list(map(str, self.listed_platforms))
         del values["image_name"]
         return _plain(values)
 
@@ -125,6 +136,7 @@ class Target(Stack):
         return {
             "id": self.id,
             "accelerator": self.accelerator.name,
+            "platform": str(self.platform),
             "deepspeed": str(self.deepspeed),
             "torch": self.torch,
             "python": self.python,

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from opbake.host import packages
 from opbake.host.engines import Engine, Image
-from opbake.host.engines.pulling import ensure_image
+from opbake.host.engines.pulling import ensure_image, is_for, name_to_pull
 from opbake.host.process import stream
 from opbake.lock import Lock
 from opbake.model.choices import Pull
 from opbake.model.errors import Unavailable
 from opbake.model.labels import recorded_in
+from opbake.model.platforms import Platform
 from opbake.model.target import Target
 from opbake.pipeline.log import BuildLog
 
 _SUITES = {"12": "bookworm", "13": "trixie"}
 _DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
-_SUBSTITUTE = "localhost/opbake-debian:{}"
+_SUBSTITUTE = "localhost/opbake-debian:{}{}"
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _RULE = "--locked and --push need the real base image, not one that opbake bootstrapped from Debian's packages."
 _REMEDY = "Make sure that the base can be pulled, or push your own base to a registry and name it under base:."
@@ -45,14 +46,17 @@ def acquire_bases(
     """Return the local image to use for each one that the target names."""
     log.stage("getting the base image")
     pinned = {name: lock.pinned(name) if lock else name for name in target.bases}
-    if pull is not Pull.NEVER and not all(_is_at_hand(name, pinned[name], engine) for name in target.bases):
+    platform = target.platform
+    wanted = {name: name_to_pull(pinned[name], engine, pull, platform) for name in target.bases}
+    if pull is not Pull.NEVER and not all(_is_at_hand(name, wanted[name], platform, engine) for name in wanted):
         _refuse_small_disk(target, engine)
-    return {name: acquire(name, engine, pull, log, pinned=pinned[name], exact=exact) for name in target.bases}
+    return {name: acquire(name, platform, engine, pull, log, pinned=wanted[name], exact=exact) for name in wanted}
 
 
-def _is_at_hand(base: str, pinned: str, engine: Engine) -> bool:
+def _is_at_hand(base: str, pinned: str, platform: Platform, engine: Engine) -> bool:
     suite = debian_suite(base)
-    return bool(engine.inspect(pinned) or (suite and engine.inspect(_SUBSTITUTE.format(suite))))
+    names = [pinned, _SUBSTITUTE.format(suite, platform.id_suffix)] if suite else [pinned]
+    return any(is_for(engine.inspect(name), platform) for name in names)
 
 
 def lack_of_room(target: Target, engine: Engine) -> str:
@@ -84,6 +88,7 @@ def refuse_bootstrapped(image: Image) -> None:
 
 def acquire(
     reference: str,
+    platform: Platform,
     engine: Engine,
     pull: Pull,
     log: BuildLog,
@@ -93,34 +98,37 @@ def acquire(
 ) -> str:
     wanted = pinned or reference
     try:
-        ensure_image(wanted, engine, pull, log.transfer)
+        ensure_image(wanted, engine, pull, log.transfer, platform)
     except Unavailable as unavailable:
         suite = debian_suite(reference)
-        if not suite or engine.inspect(wanted):
+        if not suite or is_for(engine.inspect(wanted), platform):
             raise
         if exact:
             raise Unavailable("bootstrapped-base", f"{unavailable.message} {_RULE}", _REMEDY) from None
         log.write(unavailable.message)
     else:
         return wanted
-    substitute = _SUBSTITUTE.format(suite)
+    substitute = _SUBSTITUTE.format(suite, platform.id_suffix)
     log.note(f"{reference} is not local and could not be pulled, so {substitute} is bootstrapped and used instead")
     if engine.inspect(substitute) is None:
         log.stage(f"bootstrapping Debian {suite}")
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
             archive = Path(scratch, "rootfs.tar")
-            _bootstrap(suite, archive, log)
-            engine.import_rootfs(archive, substitute)
+            _bootstrap(suite, platform, archive, log)
+            engine.import_rootfs(archive, substitute, platform)
     return substitute
 
 
-def _bootstrap(suite: str, archive: Path, log: BuildLog) -> None:
+def _bootstrap(suite: str, platform: Platform, archive: Path, log: BuildLog) -> None:
     if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists()):
         with log.paused():
             packages.install(["mmdebstrap", "debian-archive-keyring"], "Bootstrapping Debian needs mmdebstrap")
     command = [
         "mmdebstrap",
         "--variant=minbase",
+        f"--arch={platform.architecture}",
+        # That check wants an emulator from Debian's own packages.
+        "--skip=check/qemu",
         "--include=ca-certificates",
         f"--keyring={_DEBIAN_KEYRING}",
         *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "info", "locale")),

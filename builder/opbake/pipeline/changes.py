@@ -119,7 +119,10 @@ def changed_since(matrix: Matrix, ref: str) -> dict[str, list[str]]:
         if has_new_opbake:
             inputs = replace(inputs, opbake="another version")
         changes[target.id] = inputs.differences(before[target.id])
-    return {target_id: parts for target_id, parts in changes.items() if parts}
+    # A release tag moves only with an image for each of its platforms.
+    changed_tags = {target.release_tag for target in matrix.targets if changes[target.id]}
+    selected = [target.id for target in matrix.targets if target.release_tag in changed_tags]
+    return {target_id: changes[target_id] or ["other platform"] for target_id in selected}
 
 
 def _has_new_opbake(commit: Commit) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opbake import __version__
 from opbake.explain import explain_file
+from opbake.host.engines.emulation import is_emulated
 from opbake.host.files import sha256_of
 from opbake.lock import Lock
 from opbake.model.errors import OpbakeError, as_opbake_error
@@ -126,6 +127,7 @@ class Pipeline:
     ) -> BuildResult:
         """Describe the build, however far it got."""
         verdict = done.verdict or Verdict({op.name: Proof.NONE for op in target.ops}, ())
+        verdict = replace(verdict, emulated=is_emulated(self.builder.engine, target.platform.architecture))
         if error and error.code in _FROM_TOOLS:
             verdict = replace(verdict, causes=tuple(explain_file(evidence.path / LOG)))
 

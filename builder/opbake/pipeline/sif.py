@@ -21,7 +21,7 @@ def write_sif(apptainer: Apptainer, engine: Engine, image: Image, path: Path, lo
     with tempfile.TemporaryDirectory(prefix=CONTEXT_PREFIX, dir=path.parent.absolute()) as scratch:
         archive, candidate = Path(scratch, "image.tar"), Path(scratch, path.name)
         engine.save(image.id, archive)
-        apptainer.convert(archive, candidate)
+        apptainer.convert(archive, candidate, image.architecture)
         archive.unlink()
         log.stage("verifying the SIF")
         converted = apptainer.inspect(candidate)

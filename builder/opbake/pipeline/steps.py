@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opbake.host.engines import Engine, Image
-from opbake.host.engines.pulling import ensure_image
+from opbake.host.engines.emulation import is_emulated
+from opbake.host.engines.pulling import ensure_image, is_for
 from opbake.lock import Lock
 from opbake.lock.machine import local_files, obeying
 from opbake.lock.policy import ChosenLock
 from opbake.model.choices import Pull
 from opbake.model.contents import Contents, Layer
-from opbake.model.errors import Failed
+from opbake.model.errors import Failed, Unavailable
 from opbake.model.labels import REVISION_LABEL, recorded_in
 from opbake.model.target import Target
 from opbake.pipeline.bases import acquire_bases, refuse_bootstrapped
@@ -146,14 +147,14 @@ class Steps:
     def _will_pull(self, base: str) -> bool:
         if self.options.prebuilt or self.options.pull is Pull.NEVER:
             return False
-        return self.options.pull is Pull.ALWAYS or self.engine.inspect(base) is None
+        return self.options.pull is Pull.ALWAYS or not is_for(self.engine.inspect(base), self.target.platform)
 
     def _pull_prebuilt(self, chosen: ChosenLock) -> Built:
         name = f"{self.options.prebuilt}:{self.target.id}"
         self.log.stage(f"getting {name}")
         # A staging tag moves with every build, so a local copy may be an old one.
         pull = Pull.NEVER if self.options.pull is Pull.NEVER else Pull.ALWAYS
-        image = ensure_image(name, self.engine, pull, self.log.transfer)
+        image = ensure_image(name, self.engine, pull, self.log.transfer, self.target.platform)
         if self.options.locks.is_strict:
             refuse_bootstrapped(image)
         differing = Inputs.of(chosen.target, chosen.lock).differences(Inputs.of_labels(image.labels))
@@ -175,11 +176,21 @@ class Steps:
         """Hash the inputs, and everything else that a proof depends on."""
         images = [self.engine.inspect(name) for name in bases.values()]
         if self.target.containerfile:
-            for name in self.target.containerfile.images:
-                images.append(ensure_image(name, self.engine, self.options.pull, self.log.transfer))
+            images += map(self._team_image, self.target.containerfile.images)
         ids = [image.id for image in images if image]
-        parts = [inputs.label, ids, self.options.required, refreshed, source_repository()]
+        parts = [inputs.label, ids, self.options.required, refreshed, source_repository(), self.engine.architecture]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    def _team_image(self, name: str) -> Image:
+        """Get an image that the team's steps start or copy from. One that holds only data may be for any platform."""
+        try:
+            return ensure_image(name, self.engine, self.options.pull, self.log.transfer, self.target.platform)
+        except Unavailable:
+            image = self.engine.inspect(name)
+            if image is None or is_for(image, self.target.platform):
+                raise
+        self.log.note(f"warning: {name} is for {image.architecture}, so its programs cannot run in this image")
+        return image
 
     def _reusable_report(self, fingerprint: str) -> Report | None:
         # What a device or a soak shows depends on the machine and the day.
@@ -198,7 +209,7 @@ class Steps:
         return sharing
 
     def _verify(self, image: Image) -> Verdict:
-        self.log.stage("verifying")
+        self.log.stage("verifying under emulation" if is_emulated(self.engine, image.architecture) else "verifying")
         self.evidence.set_aside()
         shutil.rmtree(self.evidence.path / SOAK, ignore_errors=True)
         device_run = DeviceRun(self.options.device_options, self.evidence.path / SOAK, on_stage=self.log.stage)

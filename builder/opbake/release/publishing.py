@@ -13,6 +13,7 @@ from opbake.pipeline.reporter import Progress, StartProgress
 from opbake.pipeline.result import BuildResult
 from opbake.pipeline.stages.registry_cache import RegistryCache
 from opbake.release.promotion import promote
+from opbake.release.shared_tags import by_tag, missing_platforms, release_of
 from opbake.release.signing import SIGNING_FAILED, Signer
 from opbake.release.stored import store_evidence
 from opbake.release.upload import upload
@@ -42,13 +43,17 @@ def publish(
     if when is Promote.NONE or is_cancelled():
         return results
     try:
-        promote([result.report.release for result in results if result.report.release], engine.name)
+        groups = by_tag(result.report for result in results if result.report.release)
+        releases = [release_of(group, signer, engine.name) for group in groups if not missing_platforms(group)]
+        promote(releases, engine.name)
     except OpbakeError as error:
         # The saved reports still pass, and so can be promoted later.
         return [result.failed_with(error) if result.report.release else result for result in results]
+    indexes = {release.tag: release.index for release in releases}
     for index, result in enumerate(results):
-        if result.report.release:
-            promoted = replace(result.report.release, promoted=True)
+        release = result.report.release
+        if release and release.tag in indexes:
+            promoted = replace(release, promoted=True, index=indexes[release.tag])
             results[index] = replace(result, report=result.report.released_as(promoted))
             results[index].save()
     return results
@@ -60,7 +65,10 @@ def _upload(
     assert result.image
     progress.stage(f"pushing to {destination}")
     try:
-        release = upload(engine, result.image, result.target.id, destination, progress.transfer)
+        target = result.target
+        release = upload(engine, result.image, target.id, destination, progress.transfer)
+        shared = tuple(map(str, target.listed_platforms)) if len(target.listed_platforms) > 1 else ()
+        release = replace(release, tag=target.release_tag, platforms=shared)
         repository = Repository(destination, engine=engine.name, to_push=True)
         if signer:
             progress.stage("signing")

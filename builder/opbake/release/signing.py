@@ -34,8 +34,8 @@ class Signer:
             fix = "Name the private key, and set COSIGN_PASSWORD to its password."
             raise BadInput("unusable-key", f"cosign cannot use the key for --sign: {opened.error_line}", fix)
 
-    def sign(self, repository: Repository, release: Release, sbom: bytes) -> None:
-        """Sign the release's digest, and attach the SBOM as a signed attestation."""
+    def sign(self, repository: Repository, release: Release, *sboms: bytes) -> None:
+        """Sign the release's digest, and attach each SBOM as a signed attestation."""
         # This also finds the login that the registry accepts.
         uploaded_manifest(repository, release)
         image, reference = release.image, Reference.parse(release.image)
@@ -43,11 +43,12 @@ class Signer:
         with tempfile.TemporaryDirectory(prefix="opbake-") as scratch:
             # cosign reads only one file of logins, which need not be the one that the engine wrote.
             Path(scratch, "config.json").write_text(docker_config(reference, repository.login), encoding="utf-8")
-            sbom_file = Path(scratch, "sbom.json")
-            sbom_file.write_bytes(sbom)
             env = {**os.environ, "DOCKER_CONFIG": scratch, "SSL_CERT_DIR": _trust(reference, Path(scratch, "certs"))}
+            sbom_file = Path(scratch, "sbom.json")
+            for sbom in sboms:
+                sbom_file.write_bytes(sbom)
+                self._run(["attest", "--type=cyclonedx", f"--predicate={sbom_file}", *flags], image, env)
             # The signature comes last, so that no signed image lacks its SBOM.
-            self._run(["attest", "--type=cyclonedx", f"--predicate={sbom_file}", *flags], image, env)
             self._run(["sign", *flags], image, env)
 
     def _key_flags(self) -> list[str]:

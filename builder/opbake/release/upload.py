@@ -6,8 +6,9 @@ from opbake.host.engines import Engine, Image, OnProgress
 from opbake.host.registry import Manifest, Repository, push_error
 from opbake.host.registry.retrying import retrying
 from opbake.model.errors import Failed
+from opbake.model.platforms import known_platform
 from opbake.model.references import Reference
-from opbake.model.release import Release
+from opbake.model.release import Release, fixed_tag_of
 
 
 def upload(
@@ -15,7 +16,7 @@ def upload(
 ) -> Release:
     """Push the image, and read its tag back to check that the registry has this very image."""
     repository = Repository(destination, attempts=1, engine=engine.name, to_push=True)
-    fixed = replace(destination, tag=f"{target_id}-{image.id.removeprefix('sha256:')[:12]}")
+    fixed = replace(destination, tag=fixed_tag_of(target_id, image.id))
 
     def push_unless_there() -> Manifest | None:
         # A push that seemed to fail may have set the tag, and a registry with immutable tags refuses a second one.
@@ -37,9 +38,11 @@ def _describes(manifest: Manifest, image: Image, repository: Repository) -> bool
     """Tell whether a manifest is this image's.
 
     An image's id is the digest of its configuration or, in the containerd store, of its manifest or index.
-    Docker pushes only the x86-64 manifest of an index whose other parts it does not have.
+    Docker pushes only the image's own manifest of an index whose other parts it does not have.
     """
-    if manifest.digest in (image.id, image.amd64_digest) or manifest.config_digest == image.id:
+    if manifest.digest in (image.id, image.manifest_digest) or manifest.config_digest == image.id:
         return True
-    child = repository.manifest(manifest.amd64_digest) if manifest.amd64_digest else None
+    platform = known_platform(image.architecture)
+    digest = manifest.digest_for(platform) if platform and manifest.is_index else None
+    child = repository.manifest(digest) if digest else None
     return child is not None and _describes(child, image, repository)

@@ -1,11 +1,13 @@
 """Judging an image or a Python environment."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from opbake.host.engines import Image, Runtime, Sandbox
-from opbake.model.checks import Check, failed
-from opbake.model.errors import Failed
+from opbake.host.engines.emulation import EMULATOR_CRASHED, USE_ANOTHER_EMULATOR, is_emulated
+from opbake.model.checks import Check, Status, failed
+from opbake.model.errors import Failed, Unavailable
 from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
@@ -15,11 +17,27 @@ from opbake.verify.runners import ImageRunner, LocalRunner
 from opbake.verify.user_checks import run_user_checks
 from opbake.verify.verdict import Proof, Verdict
 
+# An emulator's bug and a program's own look alike. An abort is left out, as a program asks for that itself.
+_CRASH = re.compile(r"SIG(SEGV|BUS|ILL|TRAP)\b|\bqemu[\w-]*: (?!uncaught target signal 6 )|(status|exited) (-11|139)\b")
+
 
 def verify_image(
     engine: Runtime, image: Image, python: str | None, expected: Expectation, device_run: DeviceRun | None = None
 ) -> Verdict:
     """Check an image against an expectation. `python` replaces the interpreter that it names."""
+    verdict = _examine_image(engine, image, python, expected, device_run)
+    if not is_emulated(engine, image.architecture):
+        return verdict
+    for check in verdict.checks:
+        if check.status is Status.FAIL and _CRASH.search(check.message):
+            message = f"A program crashed under emulation, which proves nothing about the image. {check.message}"
+            raise Unavailable(EMULATOR_CRASHED, message, USE_ANOTHER_EMULATOR)
+    return replace(verdict, emulated=True)
+
+
+def _examine_image(
+    engine: Runtime, image: Image, python: str | None, expected: Expectation, device_run: DeviceRun | None
+) -> Verdict:
     try:
         python = python or expected.interpreter or find_python(engine, image)
     except Failed as error:
@@ -46,6 +64,8 @@ def verify_image(
         user_checks={} if start.setup else run_user_checks(runner, expected.checks),
         hanging_ops=hanging_ops,
         start=start,
+        architecture=image.architecture,
+        emulated=runner.is_emulated,
     )
     return conclude(runner, evidence, device_run)
 

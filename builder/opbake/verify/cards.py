@@ -35,9 +35,10 @@ def device_of(accelerator: Accelerator) -> Device:
     )
 
 
-def device_request(accelerator: Accelerator, ops: Sequence[str] = ()) -> tuple[DeviceRequest, int]:
+def device_request(runner: Runner, accelerator: Accelerator, ops: Sequence[str] = ()) -> tuple[DeviceRequest, int]:
     """Return a request about the cards, with its time limit."""
-    return DeviceRequest(device_of(accelerator), probe_timeout(), tuple(ops)), probe_timeout() * (2 + len(ops))
+    seconds = probe_timeout(runner)
+    return DeviceRequest(device_of(accelerator), seconds, tuple(ops)), seconds * (2 + len(ops))
 
 
 def ops_to_compare(evidence: Evidence) -> list[str]:
@@ -47,7 +48,7 @@ def ops_to_compare(evidence: Evidence) -> list[str]:
 
 def probe_device(runner: Runner, accelerator: Accelerator, ops: Sequence[str] = ()) -> DeviceFacts:
     """Ask about the driver and the cards, and run these ops on the first card."""
-    finished = runner.run("probe.on_device:main", *device_request(accelerator, ops))
+    finished = runner.run("probe.on_device:main", *device_request(runner, accelerator, ops))
     return DeviceFacts.parse(finished.stdout, finished.error_line)
 
 
@@ -63,7 +64,7 @@ def examine_device(runner: Runner, evidence: Evidence) -> tuple[Runner, DeviceFa
     if accelerator.device_nodes:
         require_card(facts, evidence)
     if facts.cards.value and evidence.facts.frameworks.versions:
-        facts = with_frameworks(facts, runner.run("probe.frameworks:on_device", *device_request(accelerator)))
+        facts = with_frameworks(facts, runner.run("probe.frameworks:on_device", *device_request(runner, accelerator)))
     return runner, facts
 
 
@@ -74,6 +75,14 @@ def with_frameworks(facts: DeviceFacts, finished: Finished) -> DeviceFacts:
     if frameworks.result.status == "skip":
         frameworks = frameworks.model_copy(update={"result": trained.ending})
     return facts.model_copy(update={"frameworks": frameworks})
+
+
+def refuse_emulated_card(accelerator: Accelerator) -> None:
+    if accelerator.device_nodes:
+        message = f"An emulated image cannot use a {accelerator.name} card, as the driver is for this machine's CPU."
+        raise Unavailable(
+            NO_DEVICE, message, "Run this on a machine of the image's platform, or leave out --device and --soak."
+        )
 
 
 def attach_device(runner: ImageRunner, accelerator: Accelerator) -> ImageRunner:
@@ -106,7 +115,7 @@ def with_locked_memory(runner: Runner, accelerator: Accelerator) -> Runner:
 
 
 def find_nodes(runner: ImageRunner, accelerator: Accelerator) -> Finished:
-    return runner.run("probe.on_device:find_nodes", *device_request(accelerator))
+    return runner.run("probe.on_device:find_nodes", *device_request(runner, accelerator))
 
 
 def require_card(facts: DeviceFacts, evidence: Evidence) -> None:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from opbake.explain import explain_file
 from opbake.host.engines import Sandbox
+from opbake.host.engines.emulation import SLOWDOWN
 from opbake.model.checks import Check, Status
 from opbake.model.errors import Unavailable
-from opbake.verify.cards import NO_DEVICE, examine_device
+from opbake.verify.cards import NO_DEVICE, examine_device, refuse_emulated_card
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.judge import judge
 from opbake.verify.node_checks import examine_nodes
@@ -59,6 +60,10 @@ def _with_device(runner: Runner, evidence: Evidence, device_run: DeviceRun) -> E
     if evidence.facts.import_failure:
         return _without_device(evidence, device_run, "DeepSpeed does not import.")
     try:
+        if evidence.emulated:
+            refuse_emulated_card(evidence.accelerator)
+            options = replace(device_run.options, stall_seconds=device_run.options.stall_seconds * SLOWDOWN)
+            device_run = replace(device_run, options=options)
         if device_run.options.nodes and isinstance(runner, ImageRunner):
             return _on_nodes(runner, evidence, device_run)
         return _on_this_machine(runner, evidence, device_run)

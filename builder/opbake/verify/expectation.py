@@ -11,12 +11,12 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from opbake.matrix.configs import with_implied
 from opbake.model.accelerators import Accelerator, find_accelerator
-from opbake.model.baselines import Baseline, find_baseline
 from opbake.model.choices import Required
 from opbake.model.errors import BadInput
 from opbake.model.labels import recorded_in
 from opbake.model.ops import DEFAULT_OPS, OPS, Op, find_op
 from opbake.model.packages import UserCheck, name_of
+from opbake.model.platforms import Baseline, find_baseline
 from opbake.model.target import LABEL_PREFIX, DeepSpeed, Target
 from opbake.verify import record
 from opbake.verify.training_config import TrainingConfig

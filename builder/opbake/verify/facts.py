@@ -80,6 +80,8 @@ class Machine(Fact):
     python: str = ""
     python_version: str = ""
     python_full_version: str = ""
+    processor: str = ""
+    """What `uname -m` prints."""
     cpu_flags: frozenset[str] = frozenset()
     settings: dict[str, str] = {}
 
@@ -120,6 +122,8 @@ class NativeLibrary(Fact):
     """Empty unless it is an extension module."""
     missing: list[str]
     has_device_code: bool
+    processor: int = 0
+    """As ELF numbers it."""
 
 
 class Examined(Fact):

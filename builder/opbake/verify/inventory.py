@@ -15,7 +15,7 @@ class _Inventory(Software, frozen=True):
 
 def read_contents(engine: Runtime, image: Image, python: str | None = None) -> Contents:
     runner = ImageRunner(engine, image, python or find_python(engine, image), Sandbox.AS_ROOT)
-    finished = runner.run("probe.stocktaking:main", Request(), probe_timeout())
+    finished = runner.run("probe.stocktaking:main", Request(), probe_timeout(runner))
     try:
         inventory = _Inventory.model_validate(dict(told_facts(finished.stdout))["inventory"])
     except (ValueError, TypeError, KeyError):
@@ -27,4 +27,5 @@ def read_contents(engine: Runtime, image: Image, python: str | None = None) -> C
         env=dict(image.env),
         labels=dict(image.labels),
         size_bytes=image.size,
+        architecture=image.architecture or engine.architecture,
     )

@@ -34,6 +34,7 @@ _Rules = Sequence[tuple[str, Callable[..., Finding | None]]]
 # Causes come before their effects, as the first failure is the one that a summary shows.
 _IMAGE_RULES: _Rules = (
     ("labels", as_asked.labels),
+    ("platform", as_asked.platform),
     ("start", start_check.start),
     ("accelerator", op_loading.accelerator),
     ("import", running.imports),

@@ -21,13 +21,15 @@ def examine_nodes(runner: NodesRunner, evidence: Evidence, ranks: int | None) ->
     """Ask every node about its adapters and its cards, and run the ops on the first card of each."""
     accelerator = evidence.accelerator
     described = runner.run_everywhere("soak.equipment:describe", Request(), probe_timeout())
-    probed = runner.run_everywhere("probe.on_device:main", *device_request(accelerator, ops_to_compare(evidence)))
+    probed = runner.run_everywhere(
+        "probe.on_device:main", *device_request(runner, accelerator, ops_to_compare(evidence))
+    )
     devices = [DeviceFacts.parse(finished.stdout, finished.error_line) for finished in probed]
     if accelerator.device_nodes and not any(device.nodes.present for device in devices):
         message = f"No {accelerator.name} device is present on {', '.join(runner.names)}."
         raise Unavailable(NO_DEVICE, message, "Ask Slurm for cards, as with SLURM_PARTITION and SLURM_GPUS_PER_NODE.")
     if all(device.cards.value for device in devices) and evidence.facts.frameworks.versions:
-        trained = runner.run_everywhere("probe.frameworks:on_device", *device_request(accelerator))
+        trained = runner.run_everywhere("probe.frameworks:on_device", *device_request(runner, accelerator))
         devices = list(map(with_frameworks, devices, trained))
     equipment = map(_equipment, runner.names, described)
     nodes = [Node(*facts, ranks=0) for facts in zip(runner.names, equipment, devices, strict=True)]

@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from opbake.host.process import Finished
 from opbake.model.accelerators import ACCELERATORS, Accelerator
-from opbake.model.baselines import DEFAULT_BASELINE, Baseline
 from opbake.model.errors import BadInput, InvalidValue
 from opbake.model.ops import Op
 from opbake.model.packages import UserCheck
+from opbake.model.platforms import DEFAULT_PLATFORM, Baseline, Platform, known_platform
 from opbake.verify.binaries import Binary
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts, Library, OpFacts, Record
@@ -38,6 +38,9 @@ class Evidence:
     """Those that would hang under the engine's default seccomp profile."""
     start: StartFacts | None = None
     """None outside a container."""
+    architecture: str = ""
+    """The one that the image's configuration names."""
+    emulated: bool = False
     why_no_device: str = ""
     why_no_soak: str = ""
     """Each is set if that was asked for and could not be done."""
@@ -75,8 +78,14 @@ class Evidence:
         return self.facts.record or Record()
 
     @property
+    def platform(self) -> Platform:
+        """That of the image's Python."""
+        return known_platform(self.facts.machine.processor or self.architecture) or DEFAULT_PLATFORM
+
+    @property
     def baseline(self) -> Baseline:
-        return self.expected.cpu_baseline or DEFAULT_BASELINE
+        asked = self.expected.cpu_baseline
+        return asked if asked and asked.platform is self.platform else self.platform.default_baseline
 
     @cached_property
     def archs(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from opbake.host.engines import Image, Runtime, Sandbox
 from opbake.host.process import LineWatcher
 from opbake.model.accelerators import ACCELERATORS
 from opbake.model.errors import Failed
+from opbake.model.platforms import PLATFORMS
 from opbake.verify.auto_values import fill_in
 from opbake.verify.binaries import Binary
 from opbake.verify.expectation import Expectation
@@ -30,13 +31,14 @@ def probe(runner: Runner, expected: Expectation) -> Facts:
     ops = expected.ops_on(*ACCELERATORS.values())
     packages, is_image = expected.named_packages, isinstance(runner, ImageRunner)
     request = ProbeRequest(
-        seconds=probe_timeout(),
+        seconds=probe_timeout(runner),
         accelerator=expected.accelerator.deepspeed_name if expected.accelerator else None,
         ops=tuple(OpQuestion(op.name, op.kernels, op.libraries, tuple(op.vendor_kernels.values())) for op in ops),
         packages=packages,
         configs=tuple(None if config.deepspeed is None else fill_in(config.settings) for config in expected.configs),
         launchers=is_image,
         rdma=is_image and expected.rdma is not False,
+        io_pgetevents={platform.machine: platform.io_pgetevents for platform in PLATFORMS},
     )
     questions = 5 + 3 * len(ops) + len(packages) + len(request.configs)
     finished = runner.run("probe.main:main", request, request.seconds * questions)
@@ -47,7 +49,7 @@ def probe_start(runner: ImageRunner, expected: Expectation) -> StartFacts:
     """Examine the image as its own user and in its working directory, without running its entrypoint."""
     image, has_own_user = runner.image, not isinstance(runner.engine, Apptainer)
     request = StartRequest(
-        seconds=probe_timeout(),
+        seconds=probe_timeout(runner),
         user=image.user if has_own_user else "",
         workdir=image.workdir,
         # ENTRYPOINT [""] is how a Containerfile drops its base's entrypoint.
@@ -100,7 +102,7 @@ def read_libraries(runner: Runner, evidence: Evidence) -> dict[str, Binary]:
                 packages.add(name)
     receiver = _Receiver(wanted)
     if wanted:
-        runner.run("probe.sending:send", FilesRequest(wanted), probe_timeout() * len(packages), receiver)
+        runner.run("probe.sending:send", FilesRequest(wanted), probe_timeout(runner) * len(packages), receiver)
     return receiver.finished
 
 
@@ -117,7 +119,8 @@ def find_python(engine: Runtime, image: Image) -> str:
     search = (GUEST / "probe/locate.py").read_text(encoding="utf-8")
     errors = []
     for python in _first_guesses(image):
-        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=probe_timeout())
+        seconds = probe_timeout(ImageRunner(engine, image, python, Sandbox.AS_ROOT))
+        finished = engine.run(image.id, [python, "-c", search], Sandbox.AS_ROOT, timeout=seconds)
         found = re.search(f"^{re.escape(MARK)}(.+)$", finished.stdout.decode(errors="replace"), re.MULTILINE)
         if found:
             return found[1]

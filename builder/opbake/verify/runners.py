@@ -12,6 +12,7 @@ from typing import Protocol
 from opbake import guest
 from opbake.guest.protocol import Request
 from opbake.host.engines import Image, Runtime, Sandbox
+from opbake.host.engines.emulation import SLOWDOWN, is_emulated
 from opbake.host.process import Finished, Tail, Watcher, capture
 from opbake.model.errors import BadInput
 
@@ -31,12 +32,17 @@ with tempfile.NamedTemporaryFile(suffix=".zip") as bundle:
 """
 
 
-def probe_timeout() -> int:
+def probe_timeout(runner: object = None) -> int:
+    """Return the time limit for one question."""
     typed = os.environ.get("OPBAKE_PROBE_SECONDS") or "120"
     if not typed.isdecimal() or not 0 < int(typed) <= 24 * 3600:
         fix = "Set it to a whole number of seconds, up to a day."
         raise BadInput("bad-option", f"OPBAKE_PROBE_SECONDS is {typed!r}.", fix)
-    return int(typed)
+    return int(typed) * slowdown_of(runner)
+
+
+def slowdown_of(runner: object) -> int:
+    return SLOWDOWN if isinstance(runner, ImageRunner) and runner.is_emulated else 1
 
 
 @functools.cache
@@ -84,6 +90,10 @@ class ImageRunner:
     sandbox: Sandbox
     device_flags: tuple[str, ...] = ()
     allow_pgetevents: bool = False
+
+    @property
+    def is_emulated(self) -> bool:
+        return is_emulated(self.engine, self.image.architecture)
 
     def run(self, entry: str, request: Request, timeout: float, watcher: Watcher | None = None) -> Finished:
         return self.engine.run(

@@ -94,13 +94,13 @@ def count_ranks(asked: int | None, evidence: Evidence) -> int:
 def _recorder(runner: Runner, device_run: DeviceRun, log: TextIO, ranks: int, vendor_names: set[str]) -> Recorder:
     if isinstance(runner, NodesRunner):
         return Overseer(device_run, log, ranks, vendor_names, runner)
-    return Recorder(device_run, log, ranks, vendor_names, probe_timeout() + STORE_LOCK_SECONDS)
+    return Recorder(device_run, log, ranks, vendor_names, probe_timeout(runner) + STORE_LOCK_SECONDS)
 
 
 def _run(runner: Runner, request: SoakRequest, recorder: Recorder, device_run: DeviceRun) -> RunFacts:
     options = device_run.options
     # A slow run may go past its time to reach its fewest steps. The watchdog ends one that stands still.
-    timeout = options.soak_seconds + 5 * probe_timeout() + FEWEST_STEPS * options.stall_seconds
+    timeout = options.soak_seconds + 5 * probe_timeout(runner) + FEWEST_STEPS * options.stall_seconds
     finished = recorder.follow(runner, request, timeout)
     for line in finished.stderr.splitlines():
         recorder.write_log(line)

@@ -8,7 +8,7 @@ from opbake.explain import Cause, explain_stream
 from opbake.host.process import Finished, Tail
 from opbake.model.durations import MAX_SECONDS
 from opbake.model.packages import UserCheck
-from opbake.verify.runners import CommandRunner
+from opbake.verify.runners import CommandRunner, slowdown_of
 
 _KEPT_BYTES = 1 << 20
 
@@ -26,7 +26,7 @@ def _run(runner: CommandRunner, check: UserCheck) -> Finished:
         # On one stream, its last lines are in their true order.
         command = (*command[:2], f"exec 2>&1\n{command[2]}")
     output = Tail(_KEPT_BYTES)
-    finished = runner.run_as_built(command, min(check.timeout, MAX_SECONDS), output)
+    finished = runner.run_as_built(command, min(check.timeout * slowdown_of(runner), MAX_SECONDS), output)
     return replace(finished, stdout=bytes(output.kept))
 
 

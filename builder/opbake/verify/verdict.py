@@ -29,6 +29,7 @@ class Verdict:
     soak: Mapping[str, object] | None = None
     causes: tuple[Cause, ...] = ()
     """What `explain` finds in the output of a soak, or of one of `checks:`, that failed."""
+    emulated: bool = False
 
     @property
     def error(self) -> Failed | None:

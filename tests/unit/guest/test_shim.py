@@ -13,6 +13,14 @@ def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
     assert [word for word in command if word.startswith("-m")] == ["-march=x86-64-v3", "-march=x86-64-v3", "-mavx512f"]
 
 
+@pytest.mark.parametrize("compiler", ["c++", "nvcc"])
+def test_no_spelling_of_native_reaches_a_compiler(compiler):
+    given = ["-mcpu=native", "-march=native+sve", "-Xcompiler=-O3,-mcpu=native,-mtune=native", "-c", "a.cpp"]
+    command = for_target([compiler, *given], replace(SETTINGS, march="-march=armv8-a"))
+    assert "native" not in " ".join(command)
+    assert "-Xcompiler=-O3,-march=armv8-a,-mtune=generic" in command
+
+
 @pytest.mark.parametrize(
     ("given", "replace_archs", "expected"),
     [

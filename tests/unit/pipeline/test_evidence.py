@@ -33,7 +33,7 @@ CONTENTS = Contents(**json.loads((PINNED / "report.json").read_text())["contents
 class StandIn:
     """Both the builder and its engine."""
 
-    name, settings = "stand-in", Settings({}, {}, ())
+    name, architecture, settings = "stand-in", "amd64", Settings({}, {}, ())
 
     def __init__(self, folder, patch):
         self.engine, self.folder, self.dist = self, folder, folder / "dist/cpu"

@@ -20,7 +20,8 @@ ROCM, CUDA = TARGETS["rocm"], TARGETS["cuda"]
 @pytest.fixture
 def acquire(monkeypatch, tmp_path):
     def run(target, gigabytes, images=(), *, is_local=True):
-        engine = SimpleNamespace(storage_folder=lambda: tmp_path, is_local=is_local, inspect=images.__contains__)
+        engine = SimpleNamespace(storage_folder=lambda: tmp_path, is_local=is_local, architecture="amd64")
+        engine.inspect = lambda name: SimpleNamespace(architecture="amd64") if name in images else None
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=gigabytes * 1e9))
         monkeypatch.setattr(bases, "ensure_image", lambda name, *_: run.pulled.append(name))
         with BuildLog(Path(os.devnull), Progress("test"), str) as log:

@@ -57,7 +57,7 @@ def test_our_output_stays_out_and_the_teams_files_beside_it_arrive(tmp_path):
     earlier = [f"dist/removed/{name}" for name in ("SHA256SUMS", "report.json", "summary.md", "soak/soak.log")]
     earlier += ["dist/killed/running.log", "dist/wheel/build.log", "dist/verify/20260101-120000-77/soak.log"]
     write_files(tmp_path, [*earlier, "out/cpu/team/a", "out/cpu/Containerfile", "logs/soak.log", "logs/mine.log"])
-    write_files(tmp_path, {"out/cpu/.opbake-output": "", "out/docker-bake.json": bake_file(["cpu"])})
+    write_files(tmp_path, {"out/cpu/.opbake-output": "", "out/docker-bake.json": bake_file({"cpu": "linux/amd64"})})
     mark_output(tmp_path / "logs", "soak.log")
     with claimed(tmp_path / "other/dist/cpu", print):
         write_files(tmp_path, ["other/dist/cpu/anything"])

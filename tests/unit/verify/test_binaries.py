@@ -7,7 +7,8 @@ import pytest
 
 from opbake.guest.probe.sending import PART_BYTES
 from opbake.model.accelerators import ACCELERATORS, Fit
-from tests.support.compilers import CUDA_WHEELS, cpu_library, cuda_library, read_binary
+from opbake.model.platforms import ARM64
+from tests.support.compilers import CUDA_WHEELS, LOOP, compiler_for, cpu_library, cuda_library, read_binary
 
 
 @pytest.fixture(scope="module")
@@ -88,5 +89,39 @@ def test_an_instruction_is_read_whole_across_two_parts(tmp_path, instruction, ab
     tens, ones = divmod(PART_BYTES - before_the_cut, 10)
     padding = f".rept {tens}\n.short 0xb848\n.quad 0\n.endr\n.fill {ones},1,0x90"
     (tmp_path / "code.s").write_text(f"{padding}\n{instruction}\nret\n")
-    subprocess.run(["as", "code.s", "-o", "code.o"], cwd=tmp_path, check=True)
+    subprocess.run([compiler_for("x86_64"), "-c", "code.s", "-o", "code.o"], cwd=tmp_path, check=True)
     assert read_binary(tmp_path / "code.o").features_above(3) == above
+
+
+ATOMIC = "int bump(int* count) { return __atomic_fetch_add(count, 1, __ATOMIC_ACQ_REL); }\n"
+HALVES = "_Float16 sum(_Float16 a, _Float16 b) { return a + b; }\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "source", "above"),
+    [
+        (["-march=armv8-a"], LOOP, {}),
+        (["-march=armv8-a", "-moutline-atomics", "-mbranch-protection=standard"], ATOMIC + LOOP, {}),
+        (["-march=armv8.2-a"], ATOMIC, {"LSE": 2}),
+        (["-march=armv8.2-a+fp16"], HALVES, {"FullFP16": 2}),
+        (["-march=armv8.5-a+sve2"], LOOP, {"SVE": 3}),
+        (["-march=armv8-a+sve+f64mm"], 'void f(void) { asm("fmmla z0.d, z1.d, z2.d"); }', {"MatMulFP64": 4}),
+    ],
+    ids=["neon", "guarded atomics", "lse", "fp16", "sve", "above grace"],
+)
+def test_arm64_instructions_above_the_default_are_found(tmp_path, flags, source, above):
+    binary = read_binary(cpu_library(tmp_path, *flags, machine="aarch64", source=source))
+    assert (binary.platform, binary.features_above(1)) == (ARM64, above)
+
+
+@pytest.mark.parametrize("baseline", ARM64.baselines, ids=lambda baseline: baseline.name)
+def test_each_arm64_level_passes_what_is_compiled_for_it(tmp_path, baseline):
+    library = cpu_library(tmp_path, f"-march={baseline.march}", machine="aarch64", source=LOOP + ATOMIC + HALVES)
+    assert read_binary(library).features_above(baseline.level) == {}
+
+
+def test_the_guard_of_an_atomic_counts_across_two_parts(tmp_path):
+    padding = f".fill {PART_BYTES // 4 - 1},4,0xd503201f"
+    (tmp_path / "code.s").write_text(f".arch armv8.1-a\n{padding}\ncbz w16, 1f\nldadd w0, w0, [x1]\nret\n1: ret\n")
+    subprocess.run([compiler_for("aarch64"), "-c", "code.s", "-o", "code.o"], cwd=tmp_path, check=True)
+    assert read_binary(tmp_path / "code.o").features_above(1) == {}

@@ -31,6 +31,11 @@ def print_publishing_failures(built: Sequence[BuildResult], published: Sequence[
     releases = [result.report.release for result in published if result.report.release]
     if not all(result.ok for result in published) and not any(release.promoted for release in releases):
         print_note("Not every target passed and was uploaded, so nothing was released.")
+    waiting = {release.tag: release.platforms for release in releases if release.platforms and not release.promoted}
+    for tag, platforms in waiting.items():
+        print_note(
+            f"The tag {tag} has not moved. `opbake promote` moves it, given reports for {' and '.join(platforms)}."
+        )
 
 
 def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
@@ -44,8 +49,13 @@ def print_summary(results: Sequence[BuildResult], engine: Engine) -> None:
         if result.report.sif:
             words = ["apptainer", "shell", *result.target.accelerator.apptainer_flags, str(result.evidence.sif_file)]
             console.print(f"  {shlex.join(words)}")
-        if result.report.release:
-            console.print(f"Its fixed tag is {result.report.release.fixed_name}")
+        release = result.report.release
+        if release:
+            console.print(f"Its fixed tag is {release.fixed_name}")
+        if release and release.index:
+            console.print(f"That of both platforms is {release.repository}:{release.index}")
+        if result.report.emulated:
+            console.print(f"It is for {result.target.platform}, and was verified under emulation.")
         if result.report.oldest_driver:
             console.print(f"It needs driver {result.report.oldest_driver} or later.")
 

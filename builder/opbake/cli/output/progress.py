@@ -12,10 +12,12 @@ from rich.text import Text
 
 from opbake.cli.output.terminal import plain_console
 from opbake.host.engines import Engine, Image
-from opbake.host.engines.pulling import ensure_image
+from opbake.host.engines.emulation import require_platform
+from opbake.host.engines.pulling import ensure_image, name_to_pull
 from opbake.host.logs import logger
 from opbake.model.choices import Pull
 from opbake.model.durations import clock
+from opbake.model.platforms import find_platform, known_platform
 
 _SECONDS_BETWEEN_LINES = 15
 # An estimate from less time than this would jump around.
@@ -133,6 +135,14 @@ class Progress:
         return self._spinner
 
 
-def pull_with_progress(name: str, engine: Engine, pull: Pull) -> Image:
+def runnable_image(name: str, engine: Engine, pull: Pull, typed_platform: str | None) -> Image:
+    """Get an image, with progress shown, and stop if the engine cannot run it."""
+    platform = find_platform(typed_platform) if typed_platform else None
+    if platform:
+        require_platform(engine, platform)
     with Progress(name) as progress:
-        return ensure_image(name, engine, pull, progress.transfer)
+        image = ensure_image(name_to_pull(name, engine, pull, platform), engine, pull, progress.transfer, platform)
+    own_platform = known_platform(image.architecture)
+    if own_platform and not platform:
+        require_platform(engine, own_platform)
+    return image

@@ -10,12 +10,20 @@
 # SIGN                           optional: keyless, a KMS URI, or env://COSIGN_PRIVATE_KEY
 # COSIGN_PRIVATE_KEY  release    with COSIGN_PASSWORD
 # BUILD_TARGETS                  optional: the only targets to build, such as cuda,cpu
-# DEVICE_RUNNERS                 optional: accelerators, such as cuda,rocm, that have shell runners with that tag
+# ARM64_RUNNER                   for arm64 targets: the tag of a runner, such as saas-linux-medium-arm64
+# DEVICE_RUNNERS                 optional: accelerators, such as cuda,rocm, that have shell runners with that tag.
+#                                On arm64 the tag is cuda-arm64 or cpu-arm64.
+# DEVICE_PLATFORMS               optional: linux/amd64 or linux/arm64, if those runners are all of one platform
 # SOAK                           optional: how long each image trains there (10m)
 
 .opbake-scripts:
   skip-if-idle: &skip-if-idle |
-    ids=$(printenv "IDS_$ACCELERATOR") || { echo "No $ACCELERATOR target is selected."; exit 0; }
+    ids=$(printenv "IDS_$ACCELERATOR$IDS_SUFFIX") || { echo "No $ACCELERATOR target is selected."; exit 0; }
+
+  require-arm64-runner: &require-arm64-runner |
+    if grep --quiet '^IDS_[a-z]*_arm64=' dist/selected.env; then
+      : "${ARM64_RUNNER:?Set it to the tag of an arm64 runner, such as saas-linux-medium-arm64.}"
+    fi
 
   # The checkout may go into an image, so jobs write only to dist/, which git ignores, and to a folder outside it.
   make-folders: &make-folders |
@@ -76,6 +84,9 @@
     if: $CI_PIPELINE_SOURCE == "merge_request_event"
   bump: &on-bump
     if: $CI_PIPELINE_SOURCE == "schedule" && $CI_PIPELINE_SCHEDULE_DESCRIPTION !~ /release/i
+  no-arm64-runner: &only-with-arm64
+    if: $ARM64_RUNNER == null || $ARM64_RUNNER == ""
+    when: never
   not-a-release: &only-on-release
     if: >-
       $RELEASE_REPOSITORY == null || $RELEASE_REPOSITORY == "" || $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH
@@ -95,6 +106,14 @@
   parallel:
     matrix:
       - ACCELERATOR: [cuda, rocm, gaudi, cpu]
+
+.opbake-arm64:
+  tags: [$ARM64_RUNNER]
+  parallel:
+    matrix:
+      - ACCELERATOR: [cuda, cpu]
+  variables:
+    IDS_SUFFIX: _arm64
 
 .opbake-releases:
   rules: [*only-on-release, when: on_success]
@@ -117,7 +136,7 @@
     - *log-in
     - *define-in-time
   cache:
-    key: opbake-$ACCELERATOR
+    key: opbake-$ACCELERATOR$IDS_SUFFIX
     paths: [dist/.cache/]
     when: always
   artifacts:
@@ -136,6 +155,7 @@ opbake-select:
     - >-
       opbake list --target "${BUILD_TARGETS:-*}" --changed-since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" --gitlab
       | tee dist/selected.env
+    - *require-arm64-runner
   artifacts: &selection
     reports:
       dotenv: dist/selected.env
@@ -160,6 +180,10 @@ opbake-build:
       done
       opbake cache --prune --keep-days 30
       exit "$failed"
+
+opbake-build-arm64:
+  extends: [opbake-build, .opbake-arm64]
+  rules: [*only-with-arm64, *on-merge-request]
 
 opbake-scan:
   extends: .opbake
@@ -231,7 +255,7 @@ opbake-select-release:
   extends: .opbake
   stage: .pre
   rules: [*only-on-release, when: on_success]
-  script: [*select-release]
+  script: [*select-release, *require-arm64-runner]
   artifacts: *selection
 
 opbake-upload:
@@ -246,6 +270,10 @@ opbake-upload:
       --summary dist/summary.md
     - opbake cache --prune --keep-days 30
 
+opbake-upload-arm64:
+  extends: [opbake-upload, .opbake-arm64]
+  rules: [*only-with-arm64, *only-on-release, when: on_success]
+
 opbake-device:
   extends: [.opbake, .opbake-accelerators, .opbake-releases]
   stage: test
@@ -253,10 +281,14 @@ opbake-device:
   tags: [$ACCELERATOR]
   rules:
     - *only-on-release
-    - if: $ACCELERATOR == "cuda" && $DEVICE_RUNNERS =~ /cuda/i
+    - if: $DEVICE_PLATFORMS && $DEVICE_PLATFORMS !~ /amd64/
+      when: never
+    - &on-cuda-runners
+      if: $ACCELERATOR == "cuda" && $DEVICE_RUNNERS =~ /cuda/i
     - if: $ACCELERATOR == "rocm" && $DEVICE_RUNNERS =~ /rocm/i
     - if: $ACCELERATOR == "gaudi" && $DEVICE_RUNNERS =~ /gaudi/i
-    - if: $ACCELERATOR == "cpu" && $DEVICE_RUNNERS =~ /cpu/i
+    - &on-cpu-runners
+      if: $ACCELERATOR == "cpu" && $DEVICE_RUNNERS =~ /cpu/i
   dependencies: [opbake-select-release, opbake-upload]
   environment: *reads-the-login
   before_script: [*skip-if-idle, *make-folders, *install-opbake, *log-in]
@@ -271,11 +303,23 @@ opbake-device:
     reports:
       junit: dist/verify/*.xml
 
+opbake-device-arm64:
+  extends: [opbake-device, .opbake-arm64]
+  tags: [$ACCELERATOR-arm64]
+  rules:
+    - *only-with-arm64
+    - *only-on-release
+    - if: $DEVICE_PLATFORMS && $DEVICE_PLATFORMS !~ /arm64/
+      when: never
+    - *on-cuda-runners
+    - *on-cpu-runners
+  dependencies: [opbake-select-release, opbake-upload-arm64]
+
 opbake-promote:
   extends: [.opbake, .opbake-releases]
   stage: deploy
   image: *with-conda
-  dependencies: [opbake-select-release, opbake-upload]
+  dependencies: [opbake-select-release, opbake-upload, opbake-upload-arm64]
   environment: release
   resource_group: opbake-release
   id_tokens:

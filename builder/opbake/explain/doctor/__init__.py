@@ -50,7 +50,9 @@ def engine_checks(only: str | None) -> Iterator[Check]:
     for engine, reason in zip(engines, reasons, strict=True):
         if not reason:
             flags = f", with {' '.join(engine.run_flags())}" if engine.run_flags() else ""
-            yield Check.of("engine", None, passed(f"{engine.name} {engine.version()} works{flags}."))
+            yield Check.of(
+                "engine", None, passed(f"{engine.name} {engine.version()} works on {engine.architecture}{flags}.")
+            )
             yield Check.of("disk", None, _disk(engine))
         elif all(reasons):
             fix = "To build images, install or start Podman or Docker. `opbake wheel` needs neither."

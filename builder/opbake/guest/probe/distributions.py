@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from ..protocol import BASE_PACKAGES, FIXED_TIME, canonical_name, name_in
 from .device_code import has_device_code
-from .elf import unresolved
+from .elf import processor_of, unresolved
 
 Ask = Callable[[Callable[[], Any]], "dict[str, Any]"]
 
@@ -166,6 +166,7 @@ def _examine(distribution: Distribution, modules: Sequence[str], shipped: set[st
             "path": distribution.locate(file),
             "module": _module_name(file) if _is_module(file) else "",
             "missing": [name for name in unresolved(distribution.locate(file)) if not _is_shipped(name, shipped)],
+            "processor": processor_of(distribution.locate(file)),
             "has_device_code": has_device_code(distribution.locate(file)),
         }
         for file in libraries

@@ -13,6 +13,7 @@ from typing import BinaryIO
 MAGIC = b"\x7fELF"
 # A library has about 30.
 MAX_SECTIONS = 4096
+PROCESSOR_OFFSET = 18
 _PT_INTERP = 3
 _SHF_EXECINSTR = 4
 
@@ -74,6 +75,15 @@ def kind_of(path: str) -> tuple[int, ...]:
     """Return a file's word size and processor, as ELF numbers them."""
     with Path(path).open("rb") as file:
         return unpack(file, 0, "<4xB13xH")
+
+
+def processor_of(path: str) -> int:
+    """Return the processor that a library is for, as ELF numbers it, or 0 for any other file."""
+    try:
+        with Path(path).open("rb") as file:
+            return unpack(file, PROCESSOR_OFFSET, "<H")[0] if read(file, 0, len(MAGIC)) == MAGIC else 0
+    except (OSError, DamagedBinary):
+        return 0
 
 
 def loader_of(path: str) -> str:

@@ -139,7 +139,7 @@ class Probe:
                 toolkits = self.toolkits if op.has_kernels else {}
                 tell("jit_lacks", self.ask(partial(what_jit_lacks, toolkits, op.libraries)))
             return
-        if "aio" in op.libraries and self.ask(partial(prebuilt.would_hang, loaded["value"]["path"])).get("value"):
+        if "aio" in op.libraries and self.ask(partial(self.would_hang, loaded["value"]["path"])).get("value"):
             tell("would_hang", True)
             tell("computed", {"status": "skip", "detail": "it would hang, as io_pgetevents is denied here"})
             return
@@ -149,6 +149,9 @@ class Probe:
             computed = self.ask(partial(numerics.compare_without_cpuinfo, op.name))
         tell("computed", computed)
 
+    def would_hang(self, library: str) -> bool:
+        return prebuilt.would_hang(library, self.request.io_pgetevents[os.uname().machine])
+
 
 def main(request: ProbeRequest) -> None:
     Probe(request).run()
@@ -156,11 +159,12 @@ def main(request: ProbeRequest) -> None:
 
 def _machine() -> dict[str, Any]:
     cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    flags = next((line.split()[2:] for line in cpu.splitlines() if line.startswith("flags")), [])
+    flags = next((line.split()[2:] for line in cpu.splitlines() if line.startswith(("flags", "Features"))), [])
     return {
         "python": sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
         "python_full_version": "{}.{}.{}".format(*sys.version_info),
+        "processor": os.uname().machine,
         "cpu_flags": flags,
         "settings": {name: os.environ[name] for name in ("DS_ACCELERATOR", "PT_HPU_LAZY_MODE") if name in os.environ},
     }

@@ -106,7 +106,8 @@ def _shm_comm() -> float:
 
     shm = builder_of("deepspeed_shm_comm").load()
     needs = "avx2" if hasattr(shm, "vector_kernel_level") else "avx512bw"
-    if needs not in Path("/proc/cpuinfo").read_text().split():
+    # Only its x86 code asks for more than the baseline has.
+    if os.uname().machine == "x86_64" and needs not in Path("/proc/cpuinfo").read_text().split():
         raise CannotRun(f"its all-reduce needs {needs}, which this CPU lacks")
     name = f"opbake{os.getpid()}"
     os.environ.update(LOCAL_SIZE="2", MASTER_ADDR=name, MASTER_PORT="0")

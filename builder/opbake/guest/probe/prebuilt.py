@@ -14,8 +14,6 @@ from typing import Any, NoReturn
 from ..versions import package_folder
 from .sending import parts
 
-_IO_PGETEVENTS = 333
-
 
 class JitAttempted(Exception):
     pass
@@ -61,9 +59,9 @@ def load(op: str) -> dict[str, Any]:
     return {"path": getattr(module, "__file__", ""), "names": dir(module)}
 
 
-def would_hang(library: str) -> bool:
+def would_hang(library: str, io_pgetevents: int) -> bool:
     """Tell whether a library waits for I/O with io_pgetevents, while the seccomp profile denies that call."""
     # With no context to wait on, a call that is allowed fails as invalid.
-    ctypes.CDLL(None, use_errno=True).syscall(_IO_PGETEVENTS, 0, 0, 0, None, None, None)
+    ctypes.CDLL(None, use_errno=True).syscall(io_pgetevents, 0, 0, 0, None, None, None)
     is_denied = ctypes.get_errno() != errno.EINVAL
     return is_denied and b"\0io_pgetevents\0" in Path(library).read_bytes()

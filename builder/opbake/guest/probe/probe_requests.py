@@ -40,6 +40,8 @@ class ProbeRequest(Request):
     launchers: bool
     rdma: bool
     """Whether to try the launchers, and the RDMA libraries."""
+    io_pgetevents: Dict[str, int]
+    """The number of that system call, by what `uname -m` prints."""
 
 
 @dataclass(frozen=True)

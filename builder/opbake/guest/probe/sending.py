@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, Iterator
 
 from .device_code import source_files
-from .elf import DamagedBinary, read, spans
+from .elf import PROCESSOR_OFFSET, DamagedBinary, read, spans
 from .isolation import Facts
 from .probe_requests import FilesRequest
 
@@ -21,6 +21,7 @@ def _parts(file: BinaryIO, with_cpu_code: bool) -> Iterator[tuple[str, bytes]]:
     except DamagedBinary as damage:
         yield "damage", str(damage).encode()
         return
+    yield "processor", read(file, PROCESSOR_OFFSET, 2)
     if not with_cpu_code:
         code.clear()
     for start, end in code:

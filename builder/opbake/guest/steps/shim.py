@@ -25,7 +25,8 @@ FOLDER = WORKSPACE / "shims"
 NOTES_VARIABLE = "OPBAKE_NOTE_COMMANDS_IN"
 """While it names a folder, the shims write their commands there and compile nothing."""
 
-_HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "x86_64-linux-gnu-gcc", "x86_64-linux-gnu-g++")
+_HOST_COMPILERS = ("cc", "c++", "gcc", "g++", *(f"{os.uname().machine}-linux-gnu-{name}" for name in ("gcc", "g++")))
+_NATIVE_CPU = re.compile(r"-m(arch|cpu)=native[\w+-]*")
 _ARCH_OPTION = re.compile(r"(-gencode|--generate-code|-arch|--gpu-architecture|--offload-arch|--amdgpu-target)(=.*)?")
 _STANDARD = re.compile(r"(--?std=(?:c|gnu)\+\+)(\w\w)")
 _DRAFTS = {"98": "03", "0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23", "2c": "26"}
@@ -129,12 +130,14 @@ def _with_standard(arguments: List[str], least: int) -> List[str]:
     return [_raised(argument, least) for argument in joined]
 
 
+def without_native(command: List[str], march: str) -> List[str]:
+    """Put the target's CPU in the place of the build machine's."""
+    return [_NATIVE_CPU.sub(march, word).replace("-mtune=native", "-mtune=generic") for word in command]
+
+
 def for_target(command: List[str], settings: ShimSettings) -> List[str]:
     """Set the target's CPU and archs. A flag that a package chose on purpose stays, for verification to judge."""
-    compiler, *arguments = command
-    arguments = [
-        word.replace("-march=native", settings.march).replace("-mtune=native", "-mtune=generic") for word in arguments
-    ]
+    compiler, *arguments = without_native(command, settings.march)
     if _uses_torch(arguments, settings):
         arguments = _with_standard(arguments, settings.standard)
     if compiler != settings.device_compiler:
@@ -170,7 +173,7 @@ def job_for(asked: List[str], folder: Path, settings: ShimSettings) -> Job:
 def main() -> None:
     settings, asked = ShimSettings.installed(), sys.argv[1:]
     if not {"-c", "-o"} <= set(asked):
-        os.execve(asked[0], asked, {**os.environ, **settings.restore})
+        os.execve(asked[0], without_native(asked, settings.march), {**os.environ, **settings.restore})
     if NOTES_VARIABLE in os.environ:
         with tempfile.NamedTemporaryFile("w", dir=os.environ[NOTES_VARIABLE], delete=False) as file:
             json.dump({"command": asked, "folder": str(Path.cwd())}, file)

@@ -116,8 +116,8 @@ find_python() {
 python_has() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$2'))"; }
 
 set_up_python() {
-    [ "$(uname -m)" = x86_64 ] || refuse unsupported-platform "The base is for $(uname -m)." \
-        "opbake builds x86-64 images: use an x86-64 engine."
+    [ "$(uname -m)" = @MACHINE@ ] || refuse unsupported-platform "The base is for $(uname -m)." \
+        "opbake builds @TITLE@ images: use an @TITLE@ engine."
     # DeepSpeed's CPU ops use OpenMP, and the launcher calls hostname.
     basics='ca-certificates hostname apt:libgomp1 dnf:libgomp dnf:libstdc++'
     if python=$(find_python "$1"); then

@@ -9,7 +9,8 @@ from typing import Any, Sequence
 from ..headers import Header, host_compiler, missing_headers
 from .toolkit import Toolkit
 
-_CONDA_TARGET = "targets/x86_64-linux"
+# NVIDIA names arm64 servers after their standard, SBSA.
+_CONDA_TARGET = f"targets/{os.uname().machine.replace('aarch64', 'sbsa')}-linux"
 _PROFILER = Header("cuda_profiler_api.h", "cuda-profiler-api", "cuda-profiler-api")
 
 

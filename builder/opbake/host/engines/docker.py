@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from opbake.host.engines.engine import Engine
 from opbake.host.engines.image import Image, OnProgress
 from opbake.host.process import Finished, capture
+from opbake.model.platforms import Platform
 
 if TYPE_CHECKING:
     from opbake.host.engines.docker_api import DockerApi
@@ -34,6 +35,10 @@ class Docker(Engine):
     def is_local(self) -> bool:
         return self._ask("info", "--format={{.Name}}") == socket.gethostname()
 
+    @cached_property
+    def architecture(self) -> str:
+        return self._ask("version", "--format={{.Server.Arch}}")
+
     def storage_folder(self) -> Path:
         return Path(self._ask("info", "--format={{.DockerRootDir}}"))
 
@@ -50,13 +55,17 @@ class Docker(Engine):
     def history(self, image: str) -> list[tuple[str, int]]:
         return self._api.history(image)
 
-    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._api.transfer("pull", reference, on_progress)
+    def pull(self, reference: str, on_progress: OnProgress | None = None, platform: Platform | None = None) -> Finished:
+        options = {"platform": str(platform)} if platform else {}
+        return self._api.transfer("pull", reference, on_progress, **options)
 
     def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
         # Docker pushes only by name. The name stays, because removing an image's last name deletes the image.
         self.tag(image, reference)
         return self._api.transfer("push", reference, on_progress)
+
+    def _import_flags(self, platform: Platform) -> list[str]:
+        return [f"--platform={platform}"]
 
     @cached_property
     def _buildx(self) -> list[str]:

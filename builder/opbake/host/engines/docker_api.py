@@ -53,17 +53,17 @@ class DockerApi:
             image = Image.from_inspect(details)
             # The containerd store gives the compressed size of an image, but the unpacked size of each layer.
             size = sum(layer["Size"] for layer in api.history(image.id) or ())
-            return replace(image, size=size, amd64_digest=_amd64_digest(api, details))
+            return replace(image, size=size, manifest_digest=_manifest_digest(api, details))
 
     def history(self, image: str) -> list[tuple[str, int]]:
         with self._call("history", image) as api:
             return [(step["CreatedBy"], step["Size"]) for step in reversed(api.history(image) or ())]
 
-    def transfer(self, direction: str, reference: str, on_progress: OnProgress | None) -> Finished:
+    def transfer(self, direction: str, reference: str, on_progress: OnProgress | None, **options: Any) -> Finished:
         with self._call(direction, reference, timeout=TRANSFER_SECONDS) as api:
             start = api.push if direction == "push" else api.pull
             try:
-                error = _follow(start(reference, stream=True, decode=True), on_progress)
+                error = _follow(start(reference, stream=True, decode=True, **options), on_progress)
             except DockerException as refusal:
                 error = str(getattr(refusal, "explanation", None) or refusal)
         return Finished(1 if error else 0, b"", " ".join(error.split()))
@@ -79,15 +79,15 @@ def _trust_as_docker_does(api: docker.APIClient) -> None:
     api.trust_env = False
 
 
-def _amd64_digest(api: docker.APIClient, details: Any) -> str:
-    """Find the x86-64 manifest of an index. Only the containerd store keeps indexes."""
+def _manifest_digest(api: docker.APIClient, details: Any) -> str:
+    """Find the image's own manifest in an index. Only the containerd store keeps indexes."""
     if not details.get("Descriptor"):
         return ""
     # The SDK has no option for listing manifests.
     answer = api.get(f"{api.base_url}/v{api.api_version}/images/{details['Id']}/json?manifests=1", timeout=api.timeout)
     for manifest in answer.json().get("Manifests") or ():
         is_here = manifest["Kind"] == "image" and manifest["Available"]
-        if is_here and manifest["ImageData"]["Platform"]["architecture"] == "amd64":
+        if is_here and manifest["ImageData"]["Platform"]["architecture"] == details["Architecture"]:
             return str(manifest["ID"])
     return ""
 

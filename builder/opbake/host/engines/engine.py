@@ -13,6 +13,7 @@ from opbake.host import leases
 from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
 from opbake.host.process import Finished, TextLines, Watcher, capture
 from opbake.model.errors import Unavailable
+from opbake.model.platforms import Platform
 
 # NCCL, RCCL and DeepSpeed's own all-reduce pass data through it, and the engines' default is 64 MiB.
 SHARED_MEMORY = "8g"
@@ -36,6 +37,9 @@ class Runtime(Protocol):
     """What runs a command in an image: an engine, or Apptainer."""
 
     name: str
+
+    @property
+    def architecture(self) -> str: ...
 
     def run(
         self,
@@ -72,6 +76,11 @@ class Engine(ABC):
     def is_local(self) -> bool:
         """Whether the engine runs on this machine."""
 
+    @property
+    @abstractmethod
+    def architecture(self) -> str:
+        """That of the engine's own machine, such as amd64."""
+
     @abstractmethod
     def storage_folder(self) -> Path: ...
 
@@ -84,7 +93,9 @@ class Engine(ABC):
         """List the image's steps with the bytes that each added, the oldest first."""
 
     @abstractmethod
-    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished: ...
+    def pull(
+        self, reference: str, on_progress: OnProgress | None = None, platform: Platform | None = None
+    ) -> Finished: ...
 
     @abstractmethod
     def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished: ...
@@ -95,8 +106,12 @@ class Engine(ABC):
     def save(self, image: str, archive: Path) -> None:
         self._ask("save", f"--output={archive}", image, timeout=TRANSFER_SECONDS)
 
-    def import_rootfs(self, archive: Path, reference: str) -> None:
-        self._ask("import", *(f"--change={line}" for line in _ROOTFS_DEFAULTS), str(archive), reference)
+    def import_rootfs(self, archive: Path, reference: str, platform: Platform) -> None:
+        changes = [f"--change={line}" for line in _ROOTFS_DEFAULTS]
+        self._ask("import", *self._import_flags(platform), *changes, str(archive), reference)
+
+    @abstractmethod
+    def _import_flags(self, platform: Platform) -> list[str]: ...
 
     def build(
         self,
@@ -106,6 +121,7 @@ class Engine(ABC):
         *,
         file: Path | None = None,
         fixed_times: bool = False,
+        platform: Platform | None = None,
     ) -> Image | None:
         """Build an image with no tag from local bases. None means that the build failed.
 
@@ -119,6 +135,7 @@ class Engine(ABC):
                 *self._build_command(name, result_file, fixed_times=fixed_times),
                 # The host's network, so that a proxy or an index on its loopback can be reached.
                 "--network=host",
+                *([f"--platform={platform}"] if platform else []),
                 f"--file={file or context / 'Containerfile'}",
                 *(f"--secret=id={secret},src={path}" for secret, path in secrets.items()),
                 str(context),

@@ -17,19 +17,20 @@ class Image:
     labels: Mapping[str, str]
     env: Mapping[str, str]
     entrypoint: tuple[str, ...]
-    amd64_digest: str = ""
-    """In Docker's containerd store, `id` may be an index's digest. This is then the x86-64 manifest in that index."""
+    manifest_digest: str = ""
+    """In Docker's containerd store, `id` may be an index's digest. This is then the image's manifest in that index."""
     command: tuple[str, ...] = ()
     user: str = ""
     workdir: str = ""
+    architecture: str = ""
 
     @classmethod
     def from_inspect(cls, details: Mapping[str, Any]) -> "Image":
         image_id = "sha256:" + details["Id"].removeprefix("sha256:")
-        return cls.from_config(image_id, details["Size"], details.get("Config") or {})
+        return cls.from_config(image_id, details["Size"], details.get("Config") or {}, details["Architecture"])
 
     @classmethod
-    def from_config(cls, image_id: str, size: int, config: Mapping[str, Any]) -> "Image":
+    def from_config(cls, image_id: str, size: int, config: Mapping[str, Any], architecture: str) -> "Image":
         return cls(
             id=image_id,
             size=size,
@@ -39,4 +40,5 @@ class Image:
             command=tuple(config.get("Cmd") or ()),
             user=config.get("User") or "",
             workdir=config.get("WorkingDir") or "",
+            architecture=architecture,
         )

@@ -16,6 +16,7 @@ from opbake.host.engines.engine import SHARED_MEMORY, Engine, Sandbox
 from opbake.host.engines.image import TRANSFER_SECONDS, Image, OnProgress
 from opbake.host.logs import logger
 from opbake.host.process import STORE_LOCK_SECONDS, Finished, capture
+from opbake.model.platforms import Platform
 from opbake.model.references import Reference
 
 # What Podman asks for by default. Without the right to raise its own limits, every container then fails.
@@ -77,6 +78,10 @@ class Podman(Engine):
     def _info(self) -> Any:
         return json.loads(self._printed_info or self._ask("info", "--format=json"))
 
+    @property
+    def architecture(self) -> str:
+        return str(self._info["host"]["arch"])
+
     def storage_folder(self) -> Path:
         return Path(self._info["store"]["graphRoot"])
 
@@ -118,20 +123,24 @@ class Podman(Engine):
         steps = json.loads(self._ask("history", "--no-trunc", "--format=json", image))
         return [(step.get("CreatedBy", ""), step.get("size", 0)) for step in reversed(steps)]
 
-    def pull(self, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._transfer("pull", reference)
+    def pull(self, reference: str, on_progress: OnProgress | None = None, platform: Platform | None = None) -> Finished:
+        return self._transfer("pull", [f"--platform={platform}"] if platform else [], reference)
 
     def push(self, image: str, reference: str, on_progress: OnProgress | None = None) -> Finished:
-        return self._transfer("push", image.removeprefix("sha256:"), reference)
+        return self._transfer("push", [], image.removeprefix("sha256:"), reference)
 
-    def _transfer(self, verb: str, *names: str) -> Finished:
+    def _transfer(self, verb: str, flags: list[str], *names: str) -> Finished:
         """Pull or push. There is no progress to pass on, as Podman counts bytes only on a terminal."""
         # Docker allows plain HTTP on loopback by itself.
-        flags = ["--tls-verify=false"] if Reference.parse(names[-1]).is_on_loopback else []
+        if Reference.parse(names[-1]).is_on_loopback:
+            flags.append("--tls-verify=false")
         finished = capture(["podman", verb, *flags, "--", *names], timeout=TRANSFER_SECONDS)
         for line in finished.stderr.splitlines():
             logger.debug("| %s", line)
         return finished
+
+    def _import_flags(self, platform: Platform) -> list[str]:
+        return ["--os=linux", f"--arch={platform.architecture}"]
 
     def _build_command(self, name: str, result_file: Path, *, fixed_times: bool) -> list[str]:
         flags = ["--layers", "--force-rm", "--pull-never", "--http-proxy=false", f"--iidfile={result_file}"]

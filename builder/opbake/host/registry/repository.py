@@ -19,6 +19,7 @@ from opbake.host.registry.credentials import Login, saved_logins, tls_context
 from opbake.host.registry.faults import answer_error, connection_error
 from opbake.host.registry.retrying import ATTEMPTS, TemporaryError, retrying
 from opbake.model.errors import Unavailable
+from opbake.model.platforms import Platform
 from opbake.model.references import DOCKER_HUB, Reference
 
 _MAX_ANSWER_BYTES = 4 << 20
@@ -66,10 +67,16 @@ class Manifest:
         return str(json.loads(self.content).get("config", {}).get("digest", ""))
 
     @property
-    def amd64_digest(self) -> str | None:
-        """In an index, the manifest that an x86-64 machine pulls."""
-        for listed in json.loads(self.content).get("manifests", ()):
-            if listed.get("platform", {}).get("architecture") == "amd64":
+    def is_index(self) -> bool:
+        return "manifests" in json.loads(self.content)
+
+    def digest_for(self, platform: Platform) -> str | None:
+        """Return the digest of the image that a machine of this platform pulls. An index may have none."""
+        if not self.is_index:
+            return self.digest
+        for listed in json.loads(self.content)["manifests"] or ():
+            named = listed.get("platform", {})
+            if (named.get("os"), named.get("architecture")) == ("linux", platform.architecture):
                 return str(listed["digest"])
         return None
 

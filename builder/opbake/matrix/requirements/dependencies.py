@@ -15,12 +15,12 @@ from opbake.matrix.requirements.projects import implied_extras, local_package, r
 from opbake.matrix.requirements.team_lock import TeamLock
 from opbake.matrix.requirements.uv_project import UvProject
 from opbake.matrix.urls import check_url
-from opbake.model.packages import LocalPackage, applies
+from opbake.model.packages import LocalPackage, Markers, applies
 
 
 @dataclass(frozen=True)
 class DependencyReader:
-    python: str
+    markers: Markers
     placed: Mapping[str, Wanted]
     """The packages that the matrix names with a path or a URL. That wins over a project's source for them."""
     home: Path
@@ -34,9 +34,9 @@ class DependencyReader:
         project = UvProject.at(package.path) if package.path.is_dir() else None
         if project and not is_dependency:
             self._refuse_unread_settings(project)
-        extras = implied_extras(package.name, package.requires or (), package.extras, self.python)
+        extras = implied_extras(package.name, package.requires or (), package.extras, self.markers)
         if package.requires is not None:
-            requirements = requirements_of(package.name, package.requires, package.extras, self.python)
+            requirements = requirements_of(package.name, package.requires, package.extras, self.markers)
             return list(self._needs(requirements, project, extras))
         if not project or self.lock.file_covering(project.folder):
             return []
@@ -51,7 +51,7 @@ class DependencyReader:
         own_name = read_toml(group.folder / "pyproject.toml").get("project", {}).get("name", "")
         needs: list[Wanted | str] = []
         for requirement in project.group(group.name):
-            if not applies(requirement, self.python):
+            if not applies(requirement, self.markers):
                 continue
             requirement.marker = None
             if canonicalize_name(requirement.name) == canonicalize_name(own_name):
@@ -92,4 +92,4 @@ class DependencyReader:
         is_turned_off = "--no-sources" in self.switches or f"--no-sources-package={name}" in self.switches
         if not project or is_turned_off:
             return None
-        return project.source_of(requirement, extras, self.python, group)
+        return project.source_of(requirement, extras, self.markers, group)

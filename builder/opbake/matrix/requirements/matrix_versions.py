@@ -21,7 +21,7 @@ from opbake.model.versions import full_version
 def check_against_matrix(item: Item, target: Target) -> None:
     """Check that a line for torch or DeepSpeed agrees with the matrix."""
     name, requirement = item.wanted.name, item.wanted.requirement
-    if not applies(requirement, target.python) or (
+    if not applies(requirement, target.markers) or (
         requirement.url and _is_matrix_source(name, requirement.url, target)
     ):
         return
@@ -62,7 +62,7 @@ def fitted_to_build(items: Sequence[Item], target: Target) -> tuple[list[Item], 
         if item.origin.file
         and not item.is_dependency
         and exact_version(item.wanted.requirement)
-        and applies(item.wanted.requirement, target.python)
+        and applies(item.wanted.requirement, target.markers)
     ]
     if not _is_another_build([item.wanted for item in listed], target):
         return list(items), {}

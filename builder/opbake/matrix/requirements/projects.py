@@ -17,7 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 from opbake.host.files import read_text, sha256_of
 from opbake.model.errors import InvalidValue
-from opbake.model.packages import LocalPackage, applies
+from opbake.model.packages import LocalPackage, Markers, applies
 
 ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".zip")
 _DECLARING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
@@ -111,22 +111,24 @@ def _of_build_files(folder: Path) -> Declared:
         raise InvalidValue(f"The project's metadata cannot be read: {error}", "Correct that file.") from None
 
 
-def implied_extras(name: str, requires: tuple[str, ...], extras: tuple[str, ...], python: str) -> frozenset[str]:
+def implied_extras(name: str, requires: tuple[str, ...], extras: tuple[str, ...], markers: Markers) -> frozenset[str]:
     """Return these extras, and the other extras of the same project that they ask for."""
     chosen = frozenset(map(canonicalize_name, extras))
     for requirement in map(Requirement, requires):
         more = set(map(canonicalize_name, requirement.extras)) - chosen
-        if more and canonicalize_name(requirement.name) == name and applies(requirement, python, chosen):
-            return implied_extras(name, requires, (*extras, *more), python)
+        if more and canonicalize_name(requirement.name) == name and applies(requirement, markers, chosen):
+            return implied_extras(name, requires, (*extras, *more), markers)
     return chosen
 
 
-def requirements_of(name: str, requires: tuple[str, ...], extras: tuple[str, ...], python: str) -> list[Requirement]:
+def requirements_of(
+    name: str, requires: tuple[str, ...], extras: tuple[str, ...], markers: Markers
+) -> list[Requirement]:
     """Return the requirements that apply to these extras in the image, without their markers."""
-    chosen = implied_extras(name, requires, extras, python)
+    chosen = implied_extras(name, requires, extras, markers)
     applying = []
     for requirement in map(Requirement, requires):
-        if canonicalize_name(requirement.name) != name and applies(requirement, python, chosen):
+        if canonicalize_name(requirement.name) != name and applies(requirement, markers, chosen):
             requirement.marker = None
             applying.append(requirement)
     return applying

@@ -16,7 +16,7 @@ from opbake.host.settings.addresses import is_torch_channel
 from opbake.matrix.requirements.lines import MAX_LIST_BYTES, git_source
 from opbake.matrix.urls import check_url, without_secrets
 from opbake.model.errors import InvalidValue
-from opbake.model.packages import Pinned, marker_environment
+from opbake.model.packages import Pinned
 from opbake.model.target import Target
 from opbake.model.torch_family import differs_by_channel, is_chosen_by_matrix, is_torch_library
 
@@ -31,7 +31,7 @@ def read_pylock(file: Path, target: Target) -> dict[str, Pinned | Path]:
         raise InvalidValue(f"{file.name} cannot be read: {error}.", "Make that file again.") from None
     check_environment(lock.requires_python, lock.environments or (), file.name, target)
     environment: dict[str, str | frozenset[str]] = {"dependency_groups": frozenset(lock.default_groups or ())}
-    environment |= marker_environment(target.python)
+    environment |= target.markers
     packages = [one for one in lock.packages if not one.marker or one.marker.evaluate(environment, "lock_file")]
     return as_taken({package.name: _entry(package, file) for package in packages})
 
@@ -62,9 +62,9 @@ def check_environment(python: SpecifierSet | None, environments: Sequence[Marker
     if python and not any(map(python.contains, releases)):
         message = f"{name} is for Python {python}, and target {target.id} has {target.python}."
         raise InvalidValue(message, f"Change the python: key, or requires-python and then {name}.")
-    if environments and not any(marker.evaluate(marker_environment(target.python)) for marker in environments):
+    if environments and not any(marker.evaluate(target.markers) for marker in environments):
         message = f"{name} is for other environments than target {target.id}'s."
-        raise InvalidValue(message, f"Make it for Linux on x86-64 and Python {target.python} too.")
+        raise InvalidValue(message, f"Make it for Linux on {target.platform.title} and Python {target.python} too.")
 
 
 def as_taken(entries: Mapping[str, Pinned | Path]) -> dict[str, Pinned | Path]:

@@ -32,13 +32,13 @@ class PackageReader:
         """Give a target its packages. Markers, and the versions of torch and DeepSpeed, differ along the axes."""
         lines = self._lines
         items, pins = fitted_to_build(lines.items, target)
-        needed = [item for item in items if not item.is_constraint and applies(item.wanted.requirement, target.python)]
+        needed = [item for item in items if not item.is_constraint and applies(item.wanted.requirement, target.markers)]
         placed = [item for item in needed if item.wanted.is_placed]
         chosen = {item.wanted.name for item in placed if not item.origin.file} - {"torch", "deepspeed"}
         lock = TeamLock(target, chosen, lines.options)
         locked = self._read_lock_files(lock, needed)
         places = {item.wanted.name: item.wanted for item in placed if item.wanted.name not in lock.pins}
-        reader = DependencyReader(target.python, places, lines.folder.resolve(), lines.options, lock)
+        reader = DependencyReader(target.markers, places, lines.folder.resolve(), lines.options, lock)
         of_groups, indexes = self._read_groups(reader)
         items, more_indexes = self._with_dependencies([*items, *locked, *of_groups], reader)
         target = replace(
@@ -98,7 +98,7 @@ class PackageReader:
         # The list grows on the way, as a project's sources may name further projects.
         for number, item in enumerate(items):
             package = item.wanted.local
-            if not package or item.is_constraint or not applies(item.wanted.requirement, reader.python):
+            if not package or item.is_constraint or not applies(item.wanted.requirement, reader.markers):
                 continue
             with self._lines.blaming(item.origin), reading_tool_uv():
                 if reader.lock.file_covering(package.path) and UvProject.at(package.path).is_virtual:
@@ -114,7 +114,7 @@ class PackageReader:
         pip, constraints, hashes = [], [], {}
         local: dict[str, LocalPackage] = {}
         extensions: dict[str, Extension] = {}
-        needed = {id(item) for item in items if applies(item.wanted.requirement, target.python)}
+        needed = {id(item) for item in items if applies(item.wanted.requirement, target.markers)}
         wheels = {item.wanted.name for item in items if is_wheel(item.wanted) and id(item) in needed}
         for item in items:
             wanted, is_needed = item.wanted, id(item) in needed

@@ -136,7 +136,7 @@ class TeamLock:
     def _is_excluded(self, name: str) -> bool:
         if name not in self._overrides or name in self._entries or is_part_of_torch(name):
             return False
-        return not any(applies(override, self._target.python) for override in self._overrides[name])
+        return not any(applies(override, self._target.markers) for override in self._overrides[name])
 
     def check(self, wanted: Wanted) -> None:
         """Refuse a line that rules out a pinned version."""

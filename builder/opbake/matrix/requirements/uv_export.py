@@ -23,7 +23,7 @@ from opbake.matrix.requirements.formats import UV_LOCK
 from opbake.matrix.requirements.pylock import as_taken, check_environment
 from opbake.matrix.requirements.uv_project import UvProject
 from opbake.model.errors import InvalidValue
-from opbake.model.packages import Pinned, exact_version, marker_environment, name_of
+from opbake.model.packages import Pinned, exact_version, name_of
 from opbake.model.target import Target
 
 _NAMED = re.compile(r"[\w.-]+(==| @ )")
@@ -64,7 +64,7 @@ def _export(project: UvProject, options: Sequence[str], target: Target) -> Itera
     """Yield the requirement or the path, and the hashes, of each package that applies to the target."""
     for _, line in logical_lines(_ask_uv(project, "export", "--no-default-groups", "--no-annotate", *options)):
         text, _, marker = line.partition(" --hash=")[0].strip().partition(" ; ")
-        if not marker or Marker(marker).evaluate(marker_environment(target.python)):
+        if not marker or Marker(marker).evaluate(target.markers):
             yield text, tuple(sorted(re.findall(r"--hash=sha256:(\w+)", line)))
 
 

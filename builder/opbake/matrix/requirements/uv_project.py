@@ -18,7 +18,7 @@ from opbake.matrix.requirements.lines import Wanted, parse_requirement
 from opbake.matrix.requirements.projects import declared_by, local_package, read_toml
 from opbake.matrix.urls import check_url
 from opbake.model.errors import InvalidValue
-from opbake.model.packages import applies, name_of
+from opbake.model.packages import Markers, applies, name_of
 from opbake.model.text import suggest
 
 # The settings that change what is installed, whole or with `-package` at the end. A uv.lock settles the first kind.
@@ -141,7 +141,7 @@ class UvProject:
         return [name for name in _sources(self.folder) if name not in for_developers]
 
     def source_of(
-        self, requirement: Requirement, extras: frozenset[str], python: str, group: str = ""
+        self, requirement: Requirement, extras: frozenset[str], markers: Markers, group: str = ""
     ) -> Wanted | str | None:
         """Return where [tool.uv.sources] takes a dependency from. A text is the URL of an index."""
         name = canonicalize_name(requirement.name)
@@ -152,7 +152,7 @@ class UvProject:
             if (
                 canonicalize_name(source.get("group", group)) != group
                 or not is_chosen
-                or not applies(marked, python, extras)
+                or not applies(marked, markers, extras)
             ):
                 continue
             if "index" in source:

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from opbake.model.errors import InvalidValue
 from opbake.model.ops import Op
+from opbake.model.platforms import Platform
 from opbake.model.stack import DEFAULT_INDEX, Stack
 
 # Under SELinux, Podman's label for containers may not open devices.
@@ -74,7 +75,7 @@ class Accelerator:
     def default_toolkit(self, torch: str) -> str:
         return ""
 
-    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str, platform: Platform) -> str:
         return DEFAULT_INDEX
 
     def default_toolchain(self, toolkit: str, build_base: str) -> str:

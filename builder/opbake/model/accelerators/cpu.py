@@ -1,7 +1,8 @@
 from collections.abc import Collection
 
 from opbake.model.accelerators.base import Accelerator
-from opbake.model.stack import Stack
+from opbake.model.platforms import Platform
+from opbake.model.stack import DEFAULT_INDEX, Stack
 
 
 class Cpu(Accelerator):
@@ -15,5 +16,5 @@ class Cpu(Accelerator):
         # The launcher calls it for --bind_cores_to_rank.
         return ("numactl",)
 
-    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
-        return "cpu"
+    def default_torch_index(self, torch: str, toolkit: str, base: str, platform: Platform) -> str:
+        return "cpu" if platform.has_cuda_on_pypi(torch) else DEFAULT_INDEX

@@ -1,11 +1,12 @@
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from opbake.model.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
 from opbake.model.errors import InvalidValue
+from opbake.model.platforms import Platform
 from opbake.model.stack import DEFAULT_INDEX, Stack
 from opbake.model.versions import major_minor
 
@@ -18,19 +19,13 @@ _NVCC_ARCHS = {
     "12.9": "5.0 5.2 6.0 6.1 7.0 7.5 8.0 8.6 8.7 8.9 9.0 10.0 10.1 10.3 12.0 12.1",
     "13.0": "7.5 8.0 8.6 8.7 8.8 8.9 9.0 10.0 10.3 11.0 12.0 12.1",
 }
-# The most that torch's x86-64 wheels hold for built CUDA. Verification reads the installed torch's own list.
-_TORCH_ARCHS = {
-    "11.8": "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90",
-    "12.8": "sm_70 sm_75 sm_80 sm_86 sm_90 sm_100 sm_120",
-    "13.0": "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120",
-}
 _OLDEST_DRIVER = {"11.0": "450", "12.0": "525", "13.0": "580"}
 _BY_CDI = "--device=nvidia.com/gpu=all"
 _FIRST_NVCC_WHEELS = Version("13.0")
 _SPELLING = re.compile(r"(?:(sm|compute)[_-]?)?(\d{1,2})\.?(\d)([af]?)( ?\+ ?ptx)?", re.IGNORECASE)
 
 
-def _row(table: dict[str, str], version: str) -> str:
+def _row(table: Mapping[str, str], version: str) -> str:
     reached = [value for first, value in table.items() if Version(version) >= Version(first)]
     return reached[-1] if reached else ""
 
@@ -80,8 +75,8 @@ class Cuda(Accelerator):
     def default_toolkit(self, torch: str) -> str:
         return _row(_CUDA_OF_PYPI_TORCH, torch)
 
-    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
-        if major_minor(toolkit) == self.default_toolkit(torch):
+    def default_torch_index(self, torch: str, toolkit: str, base: str, platform: Platform) -> str:
+        if major_minor(toolkit) == self.default_toolkit(torch) and platform.has_cuda_on_pypi(torch):
             return DEFAULT_INDEX
         return "cu" + major_minor(toolkit).replace(".", "")
 
@@ -107,6 +102,7 @@ class Cuda(Accelerator):
             hint = f'Write cuda: "{self.default_toolkit(torch)}", or change torch.'
             yield InvalidValue(f"torch {torch} has no build for CUDA {cuda}.", hint, key="cuda")
             return
+        yield from self._lack_of_wheel(stack)
         if stack.toolchain == "wheels" and Version(cuda) < _FIRST_NVCC_WHEELS:
             hint = "Use toolchain: base, with a build_base that has the toolkit."
             yield InvalidValue(f"NVIDIA has no nvcc wheel for CUDA {cuda}.", hint, key="toolchain")
@@ -114,13 +110,24 @@ class Cuda(Accelerator):
             if reason := self._cannot_serve(arch, stack):
                 yield InvalidValue(*reason, key="archs", value=arch)
 
+    def _lack_of_wheel(self, stack: Stack) -> Iterator[InvalidValue]:
+        platform = stack.platform
+        if stack.base_brings_torch:
+            return
+        if not _row(platform.torch_archs, stack.toolkit):
+            hint = f"Use CUDA {next(iter(platform.torch_archs))} or later, and a torch that has it."
+            yield InvalidValue(f"torch has no {platform.title} build for CUDA {stack.toolkit}.", hint, key="cuda")
+        elif stack.torch_index == DEFAULT_INDEX and not platform.has_cuda_on_pypi(stack.torch):
+            hint = f"Remove torch_index, or use torch {platform.first_cuda_torch_on_pypi} or later."
+            yield InvalidValue(f"PyPI's torch {stack.torch} for {platform.title} has no CUDA.", hint, key="torch_index")
+
     def _cannot_serve(self, name: str, stack: Stack) -> tuple[str, str] | None:
         arch, cuda = _Arch.read(name), stack.toolkit
-        compilable, in_torch = _row(_NVCC_ARCHS, cuda).split(), _row(_TORCH_ARCHS, cuda).split()
+        compilable, in_torch = _row(_NVCC_ARCHS, cuda).split(), _row(stack.platform.torch_archs, cuda).split()
         if arch.capability not in compilable:
             return f"CUDA {cuda} cannot compile for {name}.", f"It supports {', '.join(compilable)}."
-        if self.fit(name, in_torch) is Fit.NONE:
-            message = f"torch {stack.torch} for CUDA {cuda} has no code that runs on {name}."
+        if in_torch and self.fit(name, in_torch) is Fit.NONE:
+            message = f"torch {stack.torch} for CUDA {cuda} on {stack.platform.title} has no code that runs on {name}."
             return message, f"It was built for {', '.join(in_torch)}."
         for op in stack.ops:
             if arch.major < op.min_capability:

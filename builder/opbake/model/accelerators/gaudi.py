@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from opbake.guest.probe.device import GAUDI_BRIDGE
 from opbake.model.accelerators.base import Accelerator
 from opbake.model.errors import InvalidValue
+from opbake.model.platforms import Platform
 from opbake.model.stack import FROM_BASE, Stack
 from opbake.model.versions import major_minor
 
@@ -33,7 +34,7 @@ class Gaudi(Accelerator):
     def matches_torch(self, marks: Collection[str]) -> bool:
         return GAUDI_BRIDGE in marks
 
-    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str, platform: Platform) -> str:
         return FROM_BASE
 
     def invalid_values(self, stack: Stack) -> Iterator[InvalidValue]:

@@ -6,6 +6,7 @@ from packaging.version import Version
 from opbake.guest.toolkits.rocm import wavefront_size
 from opbake.model.accelerators.base import NO_SELINUX_LABEL, Accelerator, Fit
 from opbake.model.errors import InvalidValue
+from opbake.model.platforms import Platform
 from opbake.model.stack import FROM_BASE, Stack
 from opbake.model.text import suggest
 from opbake.model.versions import major_minor
@@ -60,7 +61,7 @@ class Rocm(Accelerator):
     collectives = "nccl"
     monitors = (("amd-smi", "metric"), ("rocm-smi",))
 
-    def default_torch_index(self, torch: str, toolkit: str, base: str) -> str:
+    def default_torch_index(self, torch: str, toolkit: str, base: str, platform: Platform) -> str:
         if _AMD_TORCH_IMAGE.search(base):
             return FROM_BASE
         # The one channel that is named after a patch release.

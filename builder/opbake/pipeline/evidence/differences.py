@@ -19,6 +19,7 @@ _PACKAGE_KINDS = {
 }
 _DEVICE_VARIABLE = re.compile(r"(NCCL|RCCL|HCCL|CUDA|NVIDIA|HSA|HIP|ROC\w*|MIOPEN|PT|HABANA|(PY)?TORCH|DS|LD|FI|UCX)_")
 _KINDS = (
+    "platform",
     *_PACKAGE_KINDS,
     *("ops", "archs", "device-environment", "system", "python-package", "os-package", "environment"),
     *("input", "revision", "size"),
@@ -57,6 +58,7 @@ def _pins(lock: Lock) -> Iterator[tuple[tuple[str, str], str]]:
         kind = "system" if name in lock.bases else _kind_of(name, "python-package")
         yield (kind, name), version
     yield ("system", "python"), lock.asked.python
+    yield ("platform", "platform"), lock.asked.platform
 
 
 def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:
@@ -84,6 +86,7 @@ def _facts(contents: Contents) -> Iterator[tuple[tuple[str, str], str]]:
             yield ("input", name), digest
     if revision := contents.labels.get(REVISION_LABEL):
         yield ("revision", "commit"), revision
+    yield ("platform", "platform"), f"linux/{contents.architecture}"
     yield ("system", "os"), contents.os
     yield ("system", "python"), contents.python
     yield ("size", "image"), f"{contents.size_bytes / 1e6:,.0f} MB"

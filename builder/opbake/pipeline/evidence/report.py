@@ -10,6 +10,7 @@ from opbake.host.files import read_text
 from opbake.model.checks import Check
 from opbake.model.contents import Contents
 from opbake.model.errors import BadInput, OpbakeError
+from opbake.model.platforms import DEFAULT_PLATFORM
 from opbake.model.references import is_bootstrapped
 from opbake.model.release import SCHEMA_VERSION, Release, json_text
 from opbake.verify.verdict import Proof, Verdict
@@ -43,12 +44,15 @@ class Report(BaseModel, frozen=True, extra="allow"):
     soak: dict[str, Any] | None = None
     causes: tuple[dict[str, Any], ...] = ()
     error: dict[str, Any] | None = None
+    emulated: bool = False
+    """The image ran under an emulator, and not on a CPU of its own platform."""
     contents: Contents | None = None
     """A build gives them only for an image that has its tag."""
 
     # The rest is a build's alone. It starts with the target's keys from `list`.
     id: str = "the image"
     accelerator: str = ""
+    platform: str = str(DEFAULT_PLATFORM)
     deepspeed: str = ""
     torch: str = ""
     python: str = ""
@@ -86,6 +90,7 @@ class Report(BaseModel, frozen=True, extra="allow"):
             proof=dict(verdict.proof),
             checks=verdict.checks,
             causes=tuple(cause.as_json() for cause in verdict.causes),
+            emulated=verdict.emulated,
             contents=contents,
             **more,
         )
@@ -96,6 +101,12 @@ class Report(BaseModel, frozen=True, extra="allow"):
     @property
     def verdict(self) -> Verdict:
         return Verdict({op: Proof(level) for op, level in self.proof.items()}, self.checks, self.soak)
+
+    @property
+    def uploaded(self) -> Release:
+        """The release of a report that is known to have one."""
+        assert self.release
+        return self.release
 
     def failed_with(self, error: OpbakeError) -> "Report":
         changes: dict[str, Any] = {"ok": False, "error": error.as_json()}

@@ -59,6 +59,10 @@ def _outcome(report: Report, causes: Sequence[Cause]) -> Iterator[str]:
         yield f"Built from commit {escaped(report.revision)}.\n"
     if report.release:
         yield f"Its fixed tag is {escaped(report.release.fixed_name)}.\n"
+    if report.release and report.release.index:
+        yield f"That of both platforms is {escaped(f'{report.release.repository}:{report.release.index}')}.\n"
+    if report.emulated:
+        yield f"**This ran under emulation,** and not on a {report.platform} machine.\n"
     for base in report.bases:
         if base.bootstrapped:
             asked = escaped(base.asked)
@@ -73,6 +77,7 @@ def _versions(target: Target, contents: Contents | None) -> str:
     """List the versions as installed if the image passed, and otherwise as the matrix asks."""
     installed = contents.python_packages if contents else {}
     versions = {
+        "platform": str(target.platform),
         "DeepSpeed": installed.get("deepspeed", str(target.deepspeed)),
         "torch": installed.get("torch", target.torch),
         "Python": contents.python if contents else target.python,

@@ -12,6 +12,7 @@ import jinja2
 from opbake import guest
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.lock import Lock
+from opbake.model.platforms import DEFAULT_PLATFORM, Platform
 from opbake.model.target import VENV, Target
 from opbake.model.versions import major_minor
 from opbake.pipeline.inputs import Inputs
@@ -24,6 +25,7 @@ from opbake.pipeline.stages.plan import Plan
 from opbake.pipeline.team_files import team_files
 
 IMAGE_UID = 10001
+_SYSTEM_SCRIPT = "guest/steps/system.sh"
 
 
 @functools.cache
@@ -39,12 +41,16 @@ def _templates() -> jinja2.Environment:
 
 
 @functools.cache
-def _guest_files() -> dict[str, str]:
+def _guest_files(platform: Platform) -> dict[str, str]:
     root = Path(guest.__file__).parent
     files = (path for path in root.rglob("*") if path.suffix in (".py", ".sh"))
     # These are sent when an image is verified. Left out here, a change to them rebuilds nothing.
     built_with = (path for path in files if path.relative_to(root).parts[0] not in ("probe", "soak"))
-    return {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
+    texts = {f"guest/{path.relative_to(root)}": path.read_text(encoding="utf-8") for path in built_with}
+    texts[_SYSTEM_SCRIPT] = (
+        texts[_SYSTEM_SCRIPT].replace("@MACHINE@", platform.machine).replace("@TITLE@", platform.title)
+    )
+    return texts
 
 
 def plan_build(
@@ -64,6 +70,8 @@ def plan_build(
     wheels = wheels or {}
     requests, own_files = step_requests(target, lock, wheels), team_files(target)
     header, own_steps = [f"# {target.id}: rendered by opbake. Change the matrix, not this file."], []
+    if target.platform is not DEFAULT_PLATFORM:
+        header.append(f"# Build it with --platform {target.platform}.")
     if target.containerfile:
         header += global_arguments(target.containerfile)
         own_steps = list(team_steps(target.containerfile, own_files))
@@ -80,13 +88,13 @@ def plan_build(
     )
     stages = [replace(stage, text=render(stage=stage)) for stage in lay_out(target, lock, bases, requests, refreshed)]
     contents: dict[str, str | Path] = {
-        **_guest_files(),
+        **_guest_files(target.platform),
         **{f"steps/{name}.json": request.to_json() + "\n" for name, request in requests.items()},
         f"{PACKAGE_LINKS}/README": "Wheels put here are used along with the package index.\n",
         f"{SOURCE_LINKS}/README": "DeepSpeed's source archive, if put here, is used instead of the index's.\n",
         **own_files,
     }
-    return Plan({stage.name: stage for stage in stages}, contents, wheels, "\n".join(header) + "\n")
+    return Plan({stage.name: stage for stage in stages}, contents, wheels, "\n".join(header) + "\n", target.platform)
 
 
 def refresh_time() -> str:

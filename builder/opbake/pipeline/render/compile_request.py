@@ -24,6 +24,6 @@ def compile_request(target: Target) -> CompileRequest:
         toolkit=toolkit,
         toolkit_version=major_minor(target.toolkit),
         archs=target.archs,
-        march=f"-march={target.cpu_baseline.name}",
+        march=f"-march={target.cpu_baseline.march}",
         simd=f"-D{target.cpu_baseline.simd_macro}",
     )

@@ -15,7 +15,7 @@ from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 Files = Mapping[str, str | Path]
 
 
-def write_rendering(output: Path, contexts: Mapping[str, Files]) -> Path:
+def write_rendering(output: Path, contexts: Mapping[str, Files], platforms: Mapping[str, str]) -> Path:
     """Write each context to `output/<id>/`, and return the bake file. Refuse first if anything would be lost."""
     bake = output / BAKE_FILE
     foreign = [path for target_id, files in contexts.items() for path in _in_the_way(output / target_id, files)]
@@ -27,7 +27,7 @@ def write_rendering(output: Path, contexts: Mapping[str, Files]) -> Path:
     for target_id, files in contexts.items():
         write_context(output / target_id, files)
     output.mkdir(parents=True, exist_ok=True)
-    bake.write_text(bake_file(contexts), encoding="utf-8")
+    bake.write_text(bake_file(platforms), encoding="utf-8")
     return bake
 
 

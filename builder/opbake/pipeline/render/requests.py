@@ -111,7 +111,7 @@ def _pins(layer: str, target: Target, lock: Lock) -> dict[str, str]:
 def _wheels_request(install: InstallRequest, target: Target, local: Iterable[LocalPackage]) -> WheelsRequest:
     return WheelsRequest(
         **vars(install),
-        march=f"-march={target.cpu_baseline.name}",
+        march=f"-march={target.cpu_baseline.march}",
         known_extensions=tuple(name for name, known in KNOWN_EXTENSIONS.items() if not known.repository),
         local=tuple(local_request(package, target) for package in local),
         build_constraints=target.build_constraints,

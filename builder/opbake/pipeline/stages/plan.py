@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from opbake.host.trees import hash_of
+from opbake.model.platforms import Platform
 
 StepKind = Literal[
     "copy",
@@ -79,6 +80,8 @@ class Plan:
     wheels: Mapping[str, Path] = field(default_factory=dict)
     """The machine's local wheels, which steps mount, by their places in the context."""
     header: str = ""
+    platform: Platform | None = None
+    """None means the engine's own."""
 
     @property
     def last(self) -> str:

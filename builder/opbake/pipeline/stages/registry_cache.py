@@ -7,6 +7,7 @@ from opbake.host.engines.pulling import ensure_image
 from opbake.host.registry import Repository, push_error
 from opbake.model.choices import Pull
 from opbake.model.errors import OpbakeError
+from opbake.model.platforms import Platform
 from opbake.model.references import Reference
 from opbake.pipeline.log import BuildLog
 
@@ -18,7 +19,7 @@ class RegistryCache:
         self._registry: Repository | None = None
         self.fault = ""
 
-    def pull(self, stage: str, key: str, log: BuildLog) -> str | None:
+    def pull(self, stage: str, key: str, log: BuildLog, platform: Platform | None = None) -> str | None:
         """Return the name of a local image that holds the stage, or None if the registry does not have it."""
         name = self._name(key)
         # The registry is asked first: a local name may be left from a push that failed, and must then be pushed again.
@@ -26,7 +27,7 @@ class RegistryCache:
             return None
         if not self._engine.inspect(str(name)):
             log.stage(f"pulling the {stage} stage")
-            ensure_image(str(name), self._engine, Pull.ALWAYS, log.transfer)
+            ensure_image(str(name), self._engine, Pull.ALWAYS, log.transfer, platform)
         return str(name)
 
     def push(self, key: str, image: Image) -> None:

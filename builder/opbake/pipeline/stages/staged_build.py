@@ -43,7 +43,7 @@ class StagedBuild:
             if stage not in self._shared_stages_to_build():
                 continue
             with _locks_by_key[self._keys[stage]]:
-                image = cache.pull(stage, self._keys[stage], self._log)
+                image = cache.pull(stage, self._keys[stage], self._log, self._plan.platform)
             if image:
                 self._at_hand[stage] = image
 
@@ -105,8 +105,10 @@ class StagedBuild:
             raise self._log.first_error()
         file = self._context / f"{stage}.Containerfile"
         file.write_text(self._plan.containerfile(stage, self._at_hand), encoding="utf-8")
-        fixed_times = self._plan.stages[stage].has_fixed_times
-        image = self._engine.build(self._context, self._secrets, write, file=file, fixed_times=fixed_times)
+        fixed_times, platform = self._plan.stages[stage].has_fixed_times, self._plan.platform
+        image = self._engine.build(
+            self._context, self._secrets, write, file=file, fixed_times=fixed_times, platform=platform
+        )
         if image is None:
             write(FAILED_MARK)
             raise self._log.first_error()

@@ -14,6 +14,7 @@ from opbake.explain.doctor.toolchain import Toolchain
 from opbake.guest.probe.device import GAUDI_BRIDGE
 from opbake.model.accelerators import ACCELERATORS, Accelerator
 from opbake.model.errors import BadInput, Unavailable
+from opbake.model.platforms import Platform, known_platform
 from opbake.verify.cards import probe_device
 from opbake.verify.runners import LocalRunner
 
@@ -24,6 +25,7 @@ _OLDEST_PYTHON = Version("3.8")
 class Environment:
     python: Path
     version: str
+    platform: Platform
     prefix: Path
     packages: Path
     """Where an installer puts packages."""
@@ -42,12 +44,13 @@ class Environment:
             fix = "Install the torch that you train with, or name another environment with --python."
             raise BadInput("torch-missing", f"{python} has no torch, and the ops are compiled for one.", fix)
         facts = toolchain.facts
-        if facts["machine"] != "x86_64" or Version(facts["version"]) < _OLDEST_PYTHON:
+        platform = known_platform(facts["machine"])
+        if not platform or Version(facts["version"]) < _OLDEST_PYTHON:
             message = f"{python} is Python {facts['version']} for {facts['machine']}."
-            raise Unavailable("unsupported-python", message, f"Use Python {_OLDEST_PYTHON} or later on x86-64.")
+            raise Unavailable("unsupported-python", message, f"Use Python {_OLDEST_PYTHON} or later, on x86-64 or arm64.")
         known = {name: facts[name] for name in ("version", "path", "sites", "is_managed")}
         known |= {name: Path(facts[name]) for name in ("prefix", "packages")}
-        return cls(python=python, torch=toolchain.torch, toolchain=toolchain, **known)
+        return cls(python=python, platform=platform, torch=toolchain.torch, toolchain=toolchain, **known)
 
     def distributions(self) -> dict[str, importlib.metadata.Distribution]:
         """Return the packages by name. Of two copies, take the one that Python would import."""

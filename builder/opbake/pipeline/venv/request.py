@@ -9,9 +9,9 @@ from opbake.guest.versions import toolkit_releases
 from opbake.matrix import PACKAGED_MATRIX, load_matrix
 from opbake.matrix.configs import ops_to_build, read_needed_ops
 from opbake.matrix.resolve import ALL_OPS, with_every_op
-from opbake.model.baselines import DEFAULT_BASELINE, Baseline
+from opbake.model.platforms import Baseline
 from opbake.model.errors import BadInput
-from opbake.model.ops import DEFAULT_OPS, OLDEST_DEEPSPEED, Op, find_op
+from opbake.model.ops import DEFAULT_OPS, OLDEST_DEEPSPEED, Op, find_op, why_not_on
 from opbake.model.stack import DEFAULT_INDEX
 from opbake.model.target import DeepSpeed, Target
 from opbake.model.versions import full_version
@@ -27,11 +27,13 @@ class WheelRequest:
     configs: tuple[Path, ...] = ()
     archs: tuple[str, ...] = ()
     deepspeed: str = ""
-    cpu_baseline: Baseline = DEFAULT_BASELINE
+    cpu_baseline: Baseline | None = None
 
     def target(self, environment: Environment) -> Target:
         accelerator, release = environment.accelerator, self._release(environment)
         ops = self._ops(accelerator.name, release)
+        for invalid in filter(None, (why_not_on(environment.platform, op, release) for op in ops)):
+            raise invalid
         target = Target(
             id="wheel",
             name="wheel",
@@ -46,7 +48,8 @@ class WheelRequest:
             archs=self._archs(environment),
             deepspeed=self._installed_commit(environment) or DeepSpeed(version=str(release)),
             ops=ops,
-            cpu_baseline=self.cpu_baseline,
+            platform=environment.platform,
+            cpu_baseline=self._baseline(environment),
             pip=(),
             system=(),
             env={},
@@ -60,6 +63,13 @@ class WheelRequest:
             if invalid.key == "archs":
                 raise invalid
         return target
+
+    def _baseline(self, environment: Environment) -> Baseline:
+        platform = environment.platform
+        if self.cpu_baseline and self.cpu_baseline.platform is not platform:
+            message = f"{self.cpu_baseline.name} is not a level of {platform.title}, which {environment.python} is for."
+            raise BadInput("bad-option", message, f"Use one of: {', '.join(one.name for one in platform.baselines)}.")
+        return self.cpu_baseline or platform.default_baseline
 
     def _installed_commit(self, environment: Environment) -> DeepSpeed | None:
         installed = environment.distributions().get("deepspeed")

@@ -3,6 +3,7 @@
 import re
 
 from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.platforms import known_platform
 from opbake.model.versions import full_version, major_minor
 from opbake.verify.observations import Evidence
 
@@ -20,6 +21,21 @@ def labels(evidence: Evidence) -> Finding | None:
     if changed:
         message = f"A step after opbake's build changed {', '.join(changed)}. The image was checked against that."
         return warned(message, "Ignore this if the image was derived from opbake's, and differs on purpose.")
+    return None
+
+
+def platform(evidence: Evidence) -> Finding | None:
+    """Report an image for another platform than it should be, and one that has run only under emulation."""
+    found, baseline = evidence.platform, evidence.expected.cpu_baseline
+    if baseline and baseline.platform is not found:
+        message = f"The image is for {found}, and {baseline.name} is a level of {baseline.platform}."
+        return failed(message, f"Build it with --platform {baseline.platform}, or name a level of {found}.")
+    if known_platform(evidence.architecture) not in (None, found):
+        message = f"Its configuration says {evidence.architecture}, and its Python is for {found.title}."
+        return failed(message, f"Build it with --platform {found}, or registries serve it to the wrong machines.")
+    if evidence.emulated:
+        message = f"It ran under emulation, and not on an {found.title} CPU."
+        return warned(message, f"To prove it there too, run `opbake verify` on an {found.title} machine.")
     return None
 
 

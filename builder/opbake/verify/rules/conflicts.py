@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from opbake.guest.protocol import VENDOR_TRITON
-from opbake.model.packages import applies
+from opbake.model.packages import Markers, applies
 from opbake.verify.facts import Distribution
 
 THE_MATRIX = "the matrix"
@@ -31,7 +31,7 @@ class Conflict(NamedTuple):
         return f"{self.requirer} requires {self.requirement.name}{self.requirement.specifier}, and {state}"
 
 
-def conflicts(installed: Mapping[str, Distribution], asked: Sequence[str], python: str) -> Iterator[Conflict]:
+def conflicts(installed: Mapping[str, Distribution], asked: Sequence[str], markers: Markers) -> Iterator[Conflict]:
     """Find the unmet requirements. An extra's count only where somebody asks for that extra."""
     requires = {name: package.requires.splitlines() for name, package in installed.items()}
     requires[THE_MATRIX] = list(asked)
@@ -39,7 +39,7 @@ def conflicts(installed: Mapping[str, Distribution], asked: Sequence[str], pytho
     while pending:
         requirer, extra = pending.pop()
         for text in requires[requirer]:
-            requirement = _applying(text, python, extra)
+            requirement = _applying(text, markers, extra)
             if requirement is None or (requirer, text) in seen:
                 continue
             seen.add((requirer, text))
@@ -58,11 +58,11 @@ def vendor_triton(installed: Mapping[str, Distribution]) -> str | None:
     return next((name for name in installed if re.fullmatch(VENDOR_TRITON, name)), None)
 
 
-def _applying(text: str, python: str, extra: str) -> Requirement | None:
+def _applying(text: str, markers: Markers, extra: str) -> Requirement | None:
     """Parse a requirement, if it applies. Old packages have metadata that no installer reads any more."""
     with contextlib.suppress(InvalidRequirement, InvalidVersion, UndefinedComparison, UndefinedEnvironmentName):
         requirement = Requirement(text)
-        if applies(requirement, python, frozenset([extra])):
+        if applies(requirement, markers, frozenset([extra])):
             return requirement
     return None
 

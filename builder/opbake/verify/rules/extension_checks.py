@@ -25,7 +25,8 @@ def prebuilt(evidence: Evidence, extension: ExpectedExtension) -> Finding:
         return failed("It was built without any compiled module.", fix)
     if len(_libraries(evidence, extension)) < len(examined.libraries):
         return failed("Not all of its libraries can be read.", "Look for a later step that deletes *.so files.")
-    return loading_fault(extension.name, examined) or passed(f"It imports: {', '.join(examined.imports)}.")
+    fault = loading_fault(extension.name, examined, evidence.platform)
+    return fault or passed(f"It imports: {', '.join(examined.imports)}.")
 
 
 def device_code(evidence: Evidence, extension: ExpectedExtension) -> Finding | None:
@@ -62,8 +63,10 @@ def cpu_baseline(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     for library in libraries:
         if library.damage:
             return skipped(f"Its libraries cannot be disassembled: {library.damage}.")
+    # A library for another processor is `prebuilt`'s concern.
+    libraries = [library for library in libraries if library.platform is evidence.platform]
     above = sorted({feature for library in libraries for feature in library.features_above(baseline.level)})
     if above:
         message = f"It uses {', '.join(above)}, above {baseline.name}, so it crashes on CPUs without them."
-        return failed(message, "Remove the -march or -mavx flag from its build, or raise cpu_baseline:.")
+        return failed(message, "Remove the -march, -mcpu or -mavx flag from its build, or raise cpu_baseline:.")
     return passed(f"It uses no instruction above {baseline.name}.")

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from opbake.model.accelerators import Fit
-from opbake.model.baselines import BASELINES
 from opbake.model.checks import Finding, failed, passed, skipped, warned
 from opbake.model.ops import Op
+from opbake.model.platforms import AMD64
 from opbake.verify.observations import Evidence
 
 NO_LIBRARY = skipped("It has no library to inspect.")
@@ -80,12 +80,14 @@ def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
         return NO_LIBRARY
     if library.binary.damage:
         return skipped(f"Its library cannot be disassembled: {library.binary.damage}.")
+    if library.binary.platform is not evidence.platform:
+        return skipped("Its library is for another processor.")
     baseline = evidence.baseline
     above = library.binary.features_above(baseline.level)
     if not above:
         return passed(f"It uses no instruction above {baseline.name}.")
     uses = f"It uses {', '.join(above)}, above {baseline.name}"
-    if op.own_avx512 and max(above.values()) <= BASELINES[-1].level:
+    if op.own_avx512 and evidence.platform is AMD64 and max(above.values()) <= len(evidence.platform.baselines):
         module = evidence.of(op).loaded.value
         if module and "vector_kernel_level" in module.names:
             return skipped(f"{uses}, but DeepSpeed asks the CPU first, which disassembly cannot follow.")

@@ -29,6 +29,10 @@ def prebuilt(evidence: Evidence, op: Op) -> Finding | None:
         return failed(f"Its library cannot be read: {facts.library}", "Check the file's permissions.")
     if library.binary.damage:
         return failed(f"{library.path} is damaged: {library.binary.damage}.", "Reinstall the DeepSpeed wheel.")
+    if library.binary.platform is not evidence.platform:
+        built_for = library.binary.platform.title if library.binary.platform else "another processor"
+        message = f"{library.path} is for {built_for}, and the image is for {evidence.platform.title}."
+        return failed(message, f"Install a DeepSpeed wheel that was built for {evidence.platform}.")
     if facts.loaded.value is None:
         return failed(f"It does not load: {facts.loaded}", _fix_for(str(facts.loaded)))
     if facts.loaded.value.path != library.path:

@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator
 
 from opbake.model.checks import Finding, Status, failed, passed, skipped, warned
 from opbake.model.extensions import KNOWN_EXTENSIONS
+from opbake.model.packages import marker_environment
+from opbake.model.platforms import Platform, platform_of_elf
 from opbake.model.system_libraries import DRIVER_LIBRARY, packages_with
-from opbake.verify.facts import Examined, Packages
+from opbake.verify.facts import Examined, NativeLibrary, Packages
 from opbake.verify.observations import Evidence
 from opbake.verify.rules.conflicts import THE_MATRIX, Conflict, conflicts, vendor_triton
 
 _MOST_SHOWN = 5
 _LONGEST_ERROR = 300
+_PYTHON_TAG = re.compile(r"\.cpython-[\w-]+")
 _UNOPENED = re.compile(r"([\w.+-]+): cannot open shared object")
 _NEEDS_A_CARD = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs are available|0 active drivers|no (CUDA|ROCm)-capable device"
@@ -54,7 +57,8 @@ def worst_of(findings: list[Finding]) -> Finding:
 
 def _of_requirements(found: Packages, evidence: Evidence) -> Iterator[Finding]:
     asked, machine = evidence.expected.packages, evidence.facts.machine
-    for conflict in conflicts(found.installed, asked or (), machine.python_full_version or machine.python_version):
+    markers = marker_environment(machine.python_full_version or machine.python_version, evidence.platform)
+    for conflict in conflicts(found.installed, asked or (), markers):
         is_overridden = conflict.name in evidence.expected.overridden
         if is_overridden and conflict.requirer not in (THE_MATRIX, "torch", "deepspeed"):
             message = f"{conflict}, because the project's [tool.uv] overrides that."
@@ -83,7 +87,7 @@ def _fix_for_conflict(conflict: Conflict) -> str:
 
 def _of_examined(found: Packages, evidence: Evidence) -> Iterator[Finding]:
     for name, examined in found.examined.items():
-        finding = loading_fault(name, examined)
+        finding = loading_fault(name, examined, evidence.platform)
         # Nobody has said that an unknown image needs this package.
         if finding and finding.status is Status.FAIL and evidence.expected.packages is None:
             yield warned(finding.message, finding.fix or "")
@@ -93,11 +97,14 @@ def _of_examined(found: Packages, evidence: Evidence) -> Iterator[Finding]:
 
 def is_loaded(evidence: Evidence, name: str) -> bool:
     examined = evidence.facts.examined.get(name)
-    return examined is not None and loading_fault(name, examined) is None
+    return examined is not None and loading_fault(name, examined, evidence.platform) is None
 
 
-def loading_fault(name: str, examined: Examined) -> Finding | None:
+def loading_fault(name: str, examined: Examined, platform: Platform) -> Finding | None:
     """Say what keeps a package from loading, if anything does."""
+    for file, built_for in _foreign_libraries(examined, platform):
+        message = f"{name}: {file.path} is for {built_for.title}, and the image is for {platform.title}."
+        return failed(message, f"Install a build of {name} for {platform}, or let the image build it from source.")
     errors = {module: str(answer) for module, answer in examined.imports.items() if not answer.ok}
     # Many compiled modules are not meant to be imported by themselves, so only a fault in linking counts.
     for module, error in examined.compiled_errors.items():
@@ -124,6 +131,23 @@ def loading_fault(name: str, examined: Examined) -> Finding | None:
         message = f"{name}: some of its modules need {', '.join(missing)}, which the image lacks."
         return warned(message, f"Ignore this if they are plugins that you do not use. {_fix_for(name, '', missing)}")
     return None
+
+
+def _foreign_libraries(examined: Examined, platform: Platform) -> Iterator[tuple[NativeLibrary, Platform]]:
+    """Find the libraries for another platform that stand where one for the image's should be."""
+    own = {_stem(file) for file in examined.libraries if file.processor == platform.elf_machine}
+    for file in examined.libraries:
+        built_for = platform_of_elf(file.processor)
+        if built_for is None or built_for is platform or _stem(file) in own:
+            continue
+        # A package may ship a library for each processor, and tell them apart by a folder or a name.
+        place = _PYTHON_TAG.sub("", file.path.rpartition("-packages/")[2]).lower()
+        if not any(name in place for name in built_for.spellings):
+            yield file, built_for
+
+
+def _stem(file: NativeLibrary) -> str:
+    return file.path.rpartition("/")[2].partition(".")[0]
 
 
 def _brief(error: str) -> str:
