@@ -13,8 +13,7 @@ from opbake.pipeline.inputs import Inputs
 from tests.support.cli import opbake, write_matrix
 from tests.support.images import build_image
 from tests.support.pinned import PINNED
-
-CPU = {"accelerator": "cpu", "torch": "2.13.0"}
+from tests.support.releases import CPU
 
 
 @pytest.mark.parametrize("was_tagged", [False, True])

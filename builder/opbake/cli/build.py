@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from opbake.model.references import Reference
     from opbake.pipeline.options import BuildOptions
     from opbake.pipeline.result import BuildResult
+    from opbake.verify.device_options import DeviceOptions
 
 
 def run(
@@ -97,6 +98,7 @@ def run(
     chosen = selected(matrix, accel, target, platform)
     if destination:
         chosen.refuse_if_packaged("--push")
+    _refuse_hopeless(chosen, require, on_device)
     # Finding an engine may install one, so it waits until the input has been checked, if it can.
     find_engine = cache(partial(pick_engine, engine, to_build=not staging))
     may_emulate = bool(platforms_named(platform))
@@ -106,7 +108,7 @@ def run(
     locks = LockPolicy(LockFolder.of(chosen), settings, locked, bool(destination), bool(staging), pull)
     sharing, apptainer = Sharing(tuple(caches), destination), Apptainer() if sif else None
     options = BuildOptions(pull, require, on_device, refresh, locks, staging, sharing, apptainer)
-    _refuse_hopeless(chosen, options)
+    locks.refuse_unusable(chosen.targets)
     signer = None if sign is None else Signer(sign)
 
     used_engine = find_engine()
@@ -150,18 +152,17 @@ def _native_targets(matrix: "Matrix", engine: "Engine") -> "Matrix":
     return kept
 
 
-def _refuse_hopeless(matrix: "Matrix", options: "BuildOptions") -> None:
+def _refuse_hopeless(matrix: "Matrix", required: Required, on_device: "DeviceOptions") -> None:
     """Stop before anything is built if a target cannot pass with these options."""
     from opbake.verify.judge import unreachable_without_device
     from opbake.verify.soak.runs import check_soak_configs
 
-    options.locks.refuse_unusable(matrix.targets)
     for target in matrix.targets:
         unreachable = unreachable_without_device(target.ops, target.accelerator)
-        if unreachable and options.required is Required.COMPUTED and not options.device_options.uses_device:
+        if unreachable and required is Required.COMPUTED and not on_device.uses_device:
             message = f"{target.id} cannot reach `computed` without a device, because of {', '.join(unreachable)}."
             raise BadInput("bad-option", message, "Add --device on a machine with a card, or leave out --require.")
-        if options.device_options.soak_seconds:
+        if on_device.soak_seconds:
             check_soak_configs(target.configs)
 
 

@@ -100,5 +100,5 @@ class Team:
 def team(index, monkeypatch, capsys):
     builds = StandInBuilds()
     monkeypatch.setattr(Pipeline, "trial", builds.trial)
-    monkeypatch.setattr("opbake.host.engines.pick_engine", lambda *_, **__: None)
+    monkeypatch.setattr("opbake.host.engines.pick_engine", lambda *_, **__: SimpleNamespace(architecture="amd64"))
     return Team(index, builds, capsys)

@@ -15,7 +15,7 @@ from tests.support.cli import opbake, write_matrix
 def test_list_uses_the_packaged_matrix_where_there_is_none(tmp_path):
     listed = opbake("list", "--accel", "CUDA", "--json", cwd=tmp_path).json
     assert listed["schema"] == 1
-    assert listed["targets"] == [load_matrix(PACKAGED_MATRIX).targets[0].as_json()]
+    assert listed["targets"] == [target.as_json() for target in load_matrix(PACKAGED_MATRIX).targets[:2]]
 
 
 def test_init_writes_a_matrix_and_never_over_one(tmp_path):
@@ -29,7 +29,7 @@ def test_init_writes_a_matrix_and_never_over_one(tmp_path):
 def test_render_writes_the_selected_contexts_and_a_bake_file(tmp_path):
     assert opbake("render", "-o", "out", "--target", "c*", cwd=tmp_path).status == 0
     bake = json.loads((tmp_path / "out/docker-bake.json").read_text())
-    assert bake["group"]["default"]["targets"] == ["cuda", "cpu"]
+    assert bake["group"]["default"]["targets"] == ["cuda", "cuda-arm64", "cpu"]
     assert all((tmp_path / "out" / each["context"] / each["dockerfile"]).is_file() for each in bake["target"].values())
 
 

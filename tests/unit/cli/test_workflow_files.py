@@ -8,7 +8,9 @@ import sys
 
 import pytest
 
+from opbake.cli.starter import starter_matrix
 from opbake.model.accelerators import ACCELERATORS
+from opbake.model.platforms import AMD64, ARM64
 from tests.support.cli import opbake
 from tests.support.git import commit_all, git, write_files
 from tests.support.pinned import PINNED
@@ -35,10 +37,10 @@ def fits(schema, *files):
 
 @pytest.fixture
 def project(tmp_path):
-    """The packaged targets, of which only `cpu` and `cuda` have locks."""
+    """The starter's targets for x86, of which only `cpu` and `cuda` have locks."""
     folder = tmp_path / "project"
     (folder / "locks").mkdir(parents=True)
-    shutil.copy(ROOT / "matrix.yaml", folder)
+    (folder / "matrix.yaml").write_bytes(starter_matrix("project", (), [AMD64]))
     for name in ("cpu", "cuda"):
         shutil.copy(PINNED / "locks" / name, folder / "locks")
     (folder / ".gitignore").write_text("/dist/\n")
@@ -123,6 +125,23 @@ def test_a_release_on_gitlab_takes_what_changed_or_weekly_everything(project, tm
         job = pipeline.run("opbake-select-release", CI_PIPELINE_SOURCE="push")
         assert (job.outputs, "rocm is left out" in job.log) == ({"IDS": "gaudi", "IDS_gaudi": "gaudi"}, True)
         assert pipeline.run("opbake-select-release", CI_PIPELINE_SOURCE="schedule").outputs["IDS"] == "cuda,gaudi,cpu"
+
+
+def test_arm64_targets_go_to_arm64_runners(project, tmp_path):
+    (project / "matrix.yaml").write_bytes(starter_matrix("project", ["cuda"], [AMD64, ARM64]))
+    shutil.copy(project / "locks/cuda", project / "locks/cuda-arm64")
+    commit_all(project)
+    job = github_job("workflows/release.yml", "select", project, without="gh run|--accel", SINCE="")
+    assert [row["platform"] for row in json.loads(job.outputs["matrix"])["include"]] == ["linux/amd64", "linux/arm64"]
+
+    pipeline = GitLabPipeline(project, "main", tmp_path, CI_PIPELINE_SOURCE="schedule", RELEASE_REPOSITORY="a.b/c")
+    job = pipeline.run("opbake-select-release")
+    assert (job.status, "ARM64_RUNNER" in job.log) == (1, True)
+    assert pipeline.run("opbake-select-release", ARM64_RUNNER="grace").status == 0
+    stand_in_program(project, "opbake", 'echo "$@"')
+    for name, target in (("opbake-upload", "cuda"), ("opbake-upload-arm64", "cuda-arm64")):
+        assert f"build --target {target} --locked" in pipeline.run(name, ACCELERATOR="cuda").log
+    assert gitlab_definition("opbake-upload-arm64")["tags"] == ["$ARM64_RUNNER"]
 
 
 def test_gitlab_records_no_release_that_leaves_another_pipelines_image_in_place(project, tmp_path):

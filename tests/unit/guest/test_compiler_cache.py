@@ -11,7 +11,7 @@ import pytest
 from opbake.guest.steps.compiler_cache import CompilerCache
 from opbake.pipeline.cache.server import CacheServer
 from opbake.pipeline.cache.store import ObjectStore
-from tests.support.cli import opbake
+from tests.support.cli import NATIVE, opbake
 from tests.support.compilers import CUDA_WHEELS
 from tests.support.redis import redis_server
 
@@ -61,7 +61,8 @@ def test_the_same_file_hits_and_a_changed_header_flag_or_torch_misses(compile_af
 
 
 @pytest.mark.parametrize(
-    ("command", "arch"), [(HOST, "-march=x86-64-v3"), (DEVICE, "-gencode=arch=compute_90,code=sm_90")]
+    ("command", "arch"),
+    [(HOST, f"-march={NATIVE.default_baseline.march}"), (DEVICE, "-gencode=arch=compute_90,code=sm_90")],
 )
 @pytest.mark.slow
 def test_a_changed_arch_misses(compile_afresh, server, command, arch):

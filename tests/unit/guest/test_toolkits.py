@@ -19,7 +19,7 @@ from tests.support.compilers import CUDA_WHEELS
 @pytest.fixture
 def conda(tmp_path, monkeypatch):
     """conda's layout, with nothing on PATH or in CUDA_HOME. cuSPARSE's header is absent; the others are empty."""
-    target = tmp_path / "conda/targets/x86_64-linux"
+    target = tmp_path / "conda/targets" / {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}[os.uname().machine]
     shutil.copytree(CUDA_WHEELS / "include", target / "include")
     for header in ("cublas_v2.h", "cusolverDn.h", "curand_kernel.h"):
         (target / "include" / header).touch()

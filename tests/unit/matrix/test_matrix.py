@@ -15,8 +15,8 @@ def names(target):
     return [op.name for op in target.ops]
 
 
-def test_the_shipped_matrix_has_one_target_for_each_accelerator():
-    assert [target.accelerator.name for target in load_matrix(PACKAGED_MATRIX).targets] == list(ACCELERATORS)
+def test_the_shipped_matrix_has_a_target_for_each_accelerator_and_cuda_for_both_platforms():
+    assert {target.id for target in load_matrix(PACKAGED_MATRIX).targets} == {*ACCELERATORS, "cuda-arm64"}
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
@@ -161,7 +161,7 @@ def test_every_mistake_is_shown_at_once_with_its_line(refused):
         ("cuda: {archs: []}", "empty"),
         ("cuda: {archs: [Ampere]}", "not a CUDA arch"),
         ("cuda: {archs: [10.0f]}", "cannot be compiled"),
-        ("cuda: {archs: [11.0]}", "torch 2.14.1 for CUDA 13.0 has no code"),
+        ("cuda: {archs: [11.0]}", "torch 2.14.1 for CUDA 13.0 on x86-64 has no code"),
         ("cuda: {archs: [10.0], torch: 2.5.1}", "CUDA 12.4 cannot compile"),
         ("cuda: {archs: [7.5], ops: [fp_quantizer]}", "needs 8.0"),
         ("cuda: {cuda: 13.0, torch: 2.5.1}", "no build for CUDA 13.0"),

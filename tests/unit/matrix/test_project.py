@@ -50,7 +50,7 @@ def test_a_matrix_outside_the_repository_is_not_ours(tmp_path, monkeypatch, is_r
     if is_repository:
         git(tmp_path / "project", "init")
     ran = opbake("list", "--json", cwd=tmp_path / "project")
-    assert (len(ran.json["targets"]), "packaged matrix is in use" in ran.stderr) == (4, True)
+    assert (len(ran.json["targets"]), "packaged matrix is in use" in ran.stderr) == (5, True)
     monkeypatch.chdir(tmp_path / "project")
     with pytest.raises(BadInput, match="--push needs a matrix of your own"):
         load_matrix().refuse_if_packaged("--push")

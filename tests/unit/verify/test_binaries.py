@@ -105,7 +105,11 @@ HALVES = "_Float16 sum(_Float16 a, _Float16 b) { return a + b; }\n"
         (["-march=armv8.2-a"], ATOMIC, {"LSE": 2}),
         (["-march=armv8.2-a+fp16"], HALVES, {"FullFP16": 2}),
         (["-march=armv8.5-a+sve2"], LOOP, {"SVE": 3}),
-        (["-march=armv8-a+sve+f64mm"], 'void f(void) { asm("fmmla z0.d, z1.d, z2.d"); }', {"MatMulFP64": 4}),
+        (
+            ["-march=armv8.6-a+sve+f64mm"],
+            'void f(void) { asm("fmmla z0.d, z1.d, z2.d"); }',
+            {"MatMulFP64": 4, "SVE": 3},
+        ),
     ],
     ids=["neon", "guarded atomics", "lse", "fp16", "sve", "above grace"],
 )

@@ -6,10 +6,13 @@ import sys
 
 import pytest
 
+from opbake.model.platforms import PLATFORMS
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import Facts
 from opbake.verify.observations import Evidence
 from opbake.verify.rules.other_packages import packages
+from tests.support.cli import NATIVE
+from tests.support.compilers import cpu_library
 
 PROBE = """
 import json, sys
@@ -51,7 +54,9 @@ def judged(tmp_path):
         found = json.loads(subprocess.check_output([sys.executable, "-c", PROBE, tmp_path, json.dumps(names)]))
         for name in inherited:
             found["installed"][name]["inherited"] = True
-        facts = Facts(machine={"python_version": "3.11"}, packages={"status": "ok", "value": found})
+        facts = Facts(
+            machine={"python_version": "3.11", "processor": NATIVE.machine}, packages={"status": "ok", "value": found}
+        )
         return packages(Evidence(facts, Expectation(packages=asked if own else None)))
 
     return finding
@@ -130,3 +135,23 @@ def test_two_tritons_have_overwritten_each_other(install, judged):
     install("triton-rocm", {})
     install("triton", {})
     assert judged("triton").status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("foreign", "own", "status"),
+    [
+        ("p/deep/c.abi3.so", [], "fail"),
+        ("p/libfast.so.1", ["p/c.abi3.so"], "fail"),
+        ("p/c.cpython-311-{machine}-linux-gnu.so", [], "fail"),
+        ("p/tools/attach_linux_{architecture}.so", [], "pass"),
+        ("p/{machine}/libfast.so", [], "pass"),
+        ("p/b/libfast.so", ["p/a/libfast.so"], "pass"),
+    ],
+)
+def test_a_library_for_the_other_platform_fails_unless_it_is_meant(install, judged, tmp_path, foreign, own, status):
+    (other,) = set(PLATFORMS) - {NATIVE}
+    foreign = foreign.format_map(vars(other))
+    install("p", {"p/__init__.py": "", foreign: "", **{name: [] for name in own}})
+    cpu_library(tmp_path, machine=other.machine).replace(tmp_path / foreign)
+    finding = judged("p")
+    assert (finding.status, f"is for {other.title}" in finding.message) == (status, status == "fail"), finding

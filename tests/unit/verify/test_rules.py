@@ -13,6 +13,7 @@ from opbake.model.checks import passed
 from opbake.model.choices import Required
 from opbake.model.errors import Unavailable
 from opbake.model.ops import OPS
+from opbake.model.platforms import PLATFORMS
 from opbake.verify.cards import require_card
 from opbake.verify.expectation import Expectation
 from opbake.verify.facts import DeviceFacts, Facts
@@ -21,10 +22,12 @@ from opbake.verify.junit import junit_xml
 from opbake.verify.observations import Evidence
 from opbake.verify.soaking import count_ranks
 from opbake.verify.training_config import TrainingConfig
+from tests.support.cli import NATIVE
 from tests.support.compilers import cpu_library, cuda_library
 from tests.support.pinned import TARGETS
 
 BUILT = replace(Expectation.of_target(TARGETS["cuda"], Required.LOADED), ops=(OPS["fused_adam"],))
+BUILT = replace(BUILT, cpu_baseline=NATIVE.default_baseline)
 
 
 def ok(value=None):
@@ -42,7 +45,12 @@ def library(path):
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     return {
-        "machine": {"python_version": "3.11", "settings": {"DS_ACCELERATOR": "cuda"}, "cpu_flags": ["avx2"]},
+        "machine": {
+            "python_version": "3.11",
+            "processor": NATIVE.machine,
+            "settings": {"DS_ACCELERATOR": "cuda"},
+            "cpu_flags": ["avx2"],
+        },
         "torch": {"version": "2.14.1+cu130", "toolkits": {"cuda": "13.0"}},
         "torch_archs": ["sm_80", "sm_90"],
         "record": {
@@ -150,8 +158,12 @@ def test_every_source_file_must_serve_the_arch(sound, tmp_path):
     assert having("fail", verdict(sound | uneven, Expectation(archs=("9.0",)))) == {"device-code fused_adam"}
 
 
-def test_avx512_fails_a_stated_baseline_and_warns_without_one(sound, tmp_path):
-    wide = sound | {"ops fused_adam library": library(cpu_library(tmp_path, "-march=x86-64-v4"))}
+def test_avx512_or_sve_fails_a_stated_baseline_and_warns_without_one(sound, tmp_path):
+    wide = sound | {
+        "ops fused_adam library": library(
+            cpu_library(tmp_path, f"-march={NATIVE.baselines[-1].march}", machine=NATIVE.machine)
+        )
+    }
     assert "cpu-baseline fused_adam" in having("fail", verdict(wide))
     assert "cpu-baseline fused_adam" in having("warn", verdict(wide, Expectation()))
 
@@ -268,3 +280,15 @@ def test_each_rank_needs_a_card(sound):
     assert (count_ranks(None, two), count_ranks(1, two)) == (2, 1)
     with pytest.raises(Unavailable, match="there are 2 cuda card"):
         count_ranks(3, two)
+
+
+def test_an_op_or_an_image_for_the_other_platform_fails(sound, tmp_path):
+    (other,) = set(PLATFORMS) - {NATIVE}
+    foreign = sound | {"ops fused_adam library": library(cpu_library(tmp_path, machine=other.machine))}
+    prebuilt = next(check for check in verdict(foreign).checks if check.id == "prebuilt")
+    assert (prebuilt.status, f"is for {other.title}" in prebuilt.message) == ("fail", True)
+    assert having("fail", verdict(sound, replace(BUILT, cpu_baseline=other.default_baseline))) == {"platform"}
+    mislabelled = Evidence(parse(sound), BUILT, architecture=other.architecture)
+    assert having("fail", judge(mislabelled)) == {"platform"}
+    emulated = judge(replace(mislabelled, architecture=NATIVE.architecture, emulated=True))
+    assert (emulated.ok, having("warn", emulated)) == (True, {"platform"})
