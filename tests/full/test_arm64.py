@@ -1,13 +1,35 @@
-"""The arm64 CUDA image, built and verified under QEMU, and released together with the x86 one."""
+"""The arm64 CUDA image is built and verified under QEMU, and released under one tag with the x86 one."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from tests.support.cli import checks, write_matrix
-from tests.support.emulation import emulating, qemu_10
+from opbake.host.engines.pulling import ensure_image
+from opbake.host.registry import Repository
+from opbake.model.choices import Pull
+from opbake.model.platforms import AMD64, ARM64
+from opbake.model.references import Reference
+from tests.support.broken import PACKAGES
+from tests.support.cli import checks, failing, opbake, write_matrix
+from tests.support.compilers import cpu_library
+from tests.support.emulation import emulating, qemu_7, qemu_10
+from tests.support.images import debian
+from tests.support.registry import running_registry
+from tests.support.releases import index_of
 
-TARGET = {"accelerator": "cuda", "torch": "2.14.1", "archs": ["9.0"], "platform": "linux/arm64"}
-PACKAGES = "/opt/opbake/venv/lib/python3.11/site-packages"
-CPU_ADAM = "deepspeed/ops/adam/cpu_adam_op.cpython-311-aarch64-linux-gnu.so"
+ROOT = Path(__file__).parents[2]
+TARGET = {"accelerator": "cuda", "torch": "2.14.1", "archs": ["9.0"], "platform": [str(AMD64), str(ARM64)]}
+ADAM = f"{PACKAGES}/deepspeed/ops/adam/{{}}_adam_op.cpython-311-aarch64-linux-gnu.so"
+BOOTSTRAP = """
+from opbake.host.engines import pick_engine
+from opbake.model.platforms import ARM64
+from tests.support.images import debian
+print(debian(pick_engine(), "bookworm", ARM64))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -16,16 +38,51 @@ def machine(tmp_path_factory):
         yield running
 
 
-def build(machine, folder, name, **keys):
-    write_matrix(folder, **{f"full-{name}": TARGET | keys})
-    ran = machine.opbake("build", "--platform", "linux/arm64", "--json", cwd=folder)
-    assert ran.status == 0, ran.stdout
-    return ran.json["targets"][0]
+@pytest.fixture(scope="module")
+def registry(podman, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, running_registry(tmp_path_factory.mktemp("registry"), patch) as running:
+        running.log_in(podman)
+        yield running
 
 
 @pytest.fixture(scope="module")
-def built(machine, tmp_path_factory):
-    return build(machine, tmp_path_factory.mktemp("arm64"), "arm64")
+def base(machine, podman, registry):
+    """Debian for both platforms under one tag, as Docker Hub has it."""
+    name, repository = f"{registry.host}/base", Repository(Reference(registry.host, "base"), to_push=True)
+    assert podman.push(debian(podman, "bookworm"), f"{name}:amd64").ok
+    bootstrapped = machine.run(sys.executable, "-c", BOOTSTRAP, cwd=ROOT).stdout.strip()
+    assert machine.run("podman", "push", "--tls-verify=false", bootstrapped, f"{name}:arm64").status == 0
+    repository.set_tag("12", index_of(amd64=repository.manifest("amd64"), arm64=repository.manifest("arm64")))
+    return f"{name}:12"
+
+
+@dataclass
+class Project:
+    folder: Path
+    machine: object
+
+    def lock(self, name, **keys):
+        write_matrix(self.folder, **{f"full-{name}": TARGET | keys})
+        assert opbake("lock", "--pull=missing", cwd=self.folder).status == 0
+
+    def build_arm64(self, *options):
+        options = ("--platform=linux/arm64", "--locked", "--pull=missing", "--json", *options)
+        ran = self.machine.opbake("build", *options, cwd=self.folder)
+        assert ran.status == 0, ran.stdout
+        (report,) = ran.json["targets"]
+        return report
+
+
+@pytest.fixture(scope="module")
+def project(machine, base, tmp_path_factory):
+    locked = Project(tmp_path_factory.mktemp("project"), machine)
+    locked.lock("both", base=base)
+    return locked
+
+
+@pytest.fixture(scope="module")
+def built(project):
+    return project.build_arm64()
 
 
 def test_it_is_built_verified_and_tagged_under_emulation(machine, built):
@@ -33,4 +90,62 @@ def test_it_is_built_verified_and_tagged_under_emulation(machine, built):
     assert (built["platform"], built["emulated"], checks(built)["platform"]["status"]) == ("linux/arm64", True, "warn")
     assert "sm_90" in built["contents"]["ops"]["fused_adam"]
     inspected = machine.run("podman", "image", "inspect", "--format={{.Architecture}}", built["image"])
-    assert inspected.stdout.strip() == "arm64"
+    assert (built["image"], inspected.stdout.strip()) == ("localhost/opbake:full-both-arm64", "arm64")
+
+
+def test_sve_passes_for_grace_and_fails_under_the_default(machine, base, built, tmp_path):
+    grace = Project(tmp_path, machine)
+    grace.lock("grace", base=base, platform=str(ARM64), cpu_baseline="grace", ops=["cpu_adam"])
+    with_sve = grace.build_arm64()
+    assert (with_sve["proof"], checks(with_sve)["cpu-baseline cpu_adam"]["status"]) == (
+        {"cpu_adam": "computed"},
+        "pass",
+    )
+
+    context = tmp_path / "context"
+    context.mkdir()
+    cpu_library(context, machine="x86_64")
+    cpu_adam, fused_adam = ADAM.format("cpu"), ADAM.format("fused")
+    steps = f"COPY --from={with_sve['image']} {cpu_adam} {cpu_adam}\nCOPY cpu.so {fused_adam}"
+    report = machine.opbake("verify", machine.derive(context, built["image"], steps), "--json").json
+    assert failing(report) == {"cpu-baseline cpu_adam", "prebuilt fused_adam"}
+    assert "SVE" in checks(report)["cpu-baseline cpu_adam"]["message"]
+    assert "is for x86-64" in checks(report)["prebuilt fused_adam"]["message"]
+
+
+def test_each_engine_pulls_the_right_image_of_the_release(machine, podman, docker, registry, project):
+    repository, folder = f"{registry.host}/team", project.folder
+    name, push = f"{repository}:full-both", ("--push", repository)
+    ran = opbake("build", "--engine=podman", "--locked", "--pull=missing", *push, "--json", cwd=folder)
+    assert (ran.status, "Left out: full-both-arm64" in ran.stderr) == (0, True), ran.stderr
+    assert "full-both" not in registry.tags("team")
+    ids = {AMD64: ran.json["targets"][0]["image_id"], ARM64: project.build_arm64(*push)["image_id"]}
+    assert opbake("promote", "dist", "--expect=full-both,full-both-arm64", cwd=folder).status == 0
+
+    assert ensure_image(name, podman, Pull.ALWAYS).id == ids[AMD64]
+    pulled = machine.run("podman", "pull", "--quiet", "--tls-verify=false", "--platform=linux/arm64", name)
+    assert f"sha256:{pulled.stdout.strip()}" == ids[ARM64]
+    registry.log_in(docker)
+    for platform, expected in ((None, ids[AMD64]), (ARM64, ids[ARM64])):
+        assert ensure_image(name, docker, Pull.ALWAYS, platform=platform).id == expected
+        subprocess.run(["docker", "rmi", name], check=True, capture_output=True)
+
+    changes = opbake("diff", "dist/full-both", "dist/full-both-arm64", "--json", cwd=folder).json["changes"]
+    assert (changes[0]["kind"], changes[0]["after"]) == ("platform", "linux/arm64")
+
+
+@pytest.mark.parametrize(("qemu", "code"), [(qemu_7, "emulator-crashed"), (str, "no-emulation")])
+def test_a_bad_emulator_or_none_is_not_the_images_fault(built, tmp_path, qemu, code):
+    with emulating(qemu(), tmp_path) as machine:
+        ran = machine.opbake("verify", built["image"], "--json")
+    assert (ran.status, ran.json["error"]["code"]) == (3, code)
+
+
+def test_a_card_is_refused_at_once(machine, project):
+    ran = machine.opbake("build", "--platform=linux/arm64", "--device", "--json", cwd=project.folder)
+    assert (ran.status, ran.json["error"]["code"]) == (3, "no-device")
+
+
+def test_opbakes_own_dependencies_have_arm64_wheels():
+    options = ["--all-extras", "--only-binary=:all:", "--python-platform=aarch64-manylinux_2_28", "--quiet"]
+    assert subprocess.run([find_uv_bin(), "pip", "compile", ROOT / "pyproject.toml", *options]).returncode == 0

@@ -46,10 +46,10 @@ class Emulating:
     def opbake(self, *arguments, cwd="/"):
         return self.run(*COMMAND, *arguments, cwd=cwd, stdin=subprocess.DEVNULL)
 
-    def derive(self, folder, image, steps, *options):
+    def derive(self, folder, image, steps):
         """Build on top of an image, with the files in `folder`, and return the new image's id."""
         (folder / "Containerfile").write_text(f"FROM {image}\nUSER 0\n{steps}\nUSER 10001\n")
-        built = self.run("podman", "build", "--quiet", "--pull-never", "--network=host", *options, folder)
+        built = self.run("podman", "build", "--quiet", "--pull-never", "--platform=linux/arm64", folder)
         assert built.status == 0
         return built.stdout.split()[-1]
 

@@ -11,20 +11,18 @@ from opbake.host.leases import is_abandoned
 from opbake.host.settings import Settings
 from opbake.host.settings.secrets import mounted_secrets
 from opbake.model.choices import Pull
-from opbake.model.platforms import find_platform
 from opbake.pipeline.bases import acquire
 from opbake.pipeline.log import BuildLog
+from tests.support.cli import NATIVE
 
 SECRETS = "--mount=type=secret,id=settings,mode=0444 --mount=type=secret,id=ca,mode=0444"
 # Starts a RUN that needs the machine's index or proxy.
 ONLINE = f"RUN {SECRETS} . /run/secrets/settings && export SSL_CERT_FILE=/run/secrets/ca PIP_CERT=/run/secrets/ca &&"
 
 
-def debian(engine, suite):
+def debian(engine, suite, platform=NATIVE):
     with BuildLog(Path(os.devnull), Progress("base"), str) as log:
-        return acquire(
-            f"docker.io/library/debian:{suite}-slim", find_platform(engine.architecture), engine, Pull.NEVER, log
-        )
+        return acquire(f"docker.io/library/debian:{suite}-slim", platform, engine, Pull.NEVER, log)
 
 
 def build_image(engine, containerfile, files=None, tag=None, platform=None):

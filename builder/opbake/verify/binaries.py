@@ -11,7 +11,7 @@ from opbake.explain.log_text import zstd
 from opbake.guest.probe.device_code import PLAIN_BUNDLE, plain_bundle
 from opbake.guest.probe.elf import DamagedBinary, refuse_over
 from opbake.model.platforms import Platform, platform_of_elf
-from opbake.verify.instruction_sets import DISASSEMBLERS, Disassembler
+from opbake.verify.disassembly import Disassembler, disassembler_for
 
 MAX_TARGETS = 4096
 
@@ -29,6 +29,8 @@ class Binary:
     device_damage: str = ""
     """Why the whole file cannot be read, and why its device code cannot."""
     platform: Platform | None = None
+    missing_library: str = ""
+    """The disassembler for its platform, if this machine lacks it."""
     _code: Disassembler | None = None
 
     @classmethod
@@ -46,8 +48,7 @@ class Binary:
             elif kind in ("zlib", "zstd"):
                 self._add_source("hip", _compressed_targets(kind, value))
             elif kind == "processor":
-                self.platform = platform_of_elf(int.from_bytes(value, "little"))
-                self._code = DISASSEMBLERS[self.platform]() if self.platform else None
+                self._set_platform(platform_of_elf(int.from_bytes(value, "little")))
             elif kind in ("code", "more-code"):
                 if self._code:
                     self._code.add(value, continues=kind == "more-code")
@@ -65,12 +66,25 @@ class Binary:
         """All that any source file was compiled for, with any toolkit."""
         return frozenset(name for sources in self.sources.values() for source in sources for name in source)
 
+    @property
+    def why_not_disassembled(self) -> str:
+        if self.missing_library:
+            return f"opbake's Python lacks {self.missing_library}, which has no wheel for this machine"
+        return self.damage
+
     def features_above(self, level: int) -> dict[str, int]:
         """Find the instruction sets in use that a level of its platform lacks, each with the level that has it."""
         if not (self.platform and self._code):
             return {}
         levels = {name: self.platform.level_of(name) for name in sorted(self._code.features())}
         return {name: needed for name, needed in levels.items() if needed > level}
+
+    def _set_platform(self, platform: Platform | None) -> None:
+        self.platform = platform
+        try:
+            self._code = disassembler_for(platform) if platform else None
+        except ModuleNotFoundError as missing:
+            self.missing_library = str(missing.name)
 
     def _add_source(self, toolkit: str, names: bytes) -> None:
         sources, targets = self.sources[toolkit], frozenset(map(bytes.decode, _TARGETS[toolkit].findall(names)))

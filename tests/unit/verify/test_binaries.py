@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+import sys
 
 import pytest
 
 from opbake.guest.probe.sending import PART_BYTES
 from opbake.model.accelerators import ACCELERATORS, Fit
 from opbake.model.platforms import ARM64
+from tests.support.cli import NATIVE
 from tests.support.compilers import CUDA_WHEELS, LOOP, compiler_for, cpu_library, cuda_library, read_binary
 
 
@@ -73,6 +75,17 @@ def test_rocms_rules(code, card, fit):
     assert ACCELERATORS["rocm"].fit(card, [code]) is fit
 
 
+reads_x86 = pytest.mark.skipif(NATIVE is ARM64, reason="The x86 disassembler has no wheel for arm64.")
+
+
+def test_a_missing_disassembler_is_a_reason_and_no_damage(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "iced_x86", None)
+    monkeypatch.delitem(sys.modules, "opbake.verify.disassembly.amd64", raising=False)
+    binary = read_binary(cpu_library(tmp_path))
+    assert (binary.damage, "lacks iced_x86" in binary.why_not_disassembled) == ("", True)
+
+
+@reads_x86
 @pytest.mark.parametrize(("march", "level", "feature"), [("x86-64-v3", 3, "FMA"), ("x86-64-v4", 4, "AVX512F")])
 def test_instructions_above_a_level_are_found(tmp_path, march, level, feature):
     binary = read_binary(cpu_library(tmp_path, f"-march={march}"))
@@ -80,6 +93,7 @@ def test_instructions_above_a_level_are_found(tmp_path, march, level, feature):
     assert feature in binary.features_above(level - 1)
 
 
+@reads_x86
 @pytest.mark.parametrize("before_the_cut", [0, 1, 2, 5])
 @pytest.mark.parametrize(
     ("instruction", "above"), [("vaddps %zmm1,%zmm2,%zmm3", {"AVX512F": 4}), ("movabs $0xd958486cf162,%rax", {})]

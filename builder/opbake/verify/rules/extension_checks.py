@@ -61,8 +61,8 @@ def cpu_baseline(evidence: Evidence, extension: ExpectedExtension) -> Finding:
     if not libraries:
         return NO_LIBRARY
     for library in libraries:
-        if library.damage:
-            return skipped(f"Its libraries cannot be disassembled: {library.damage}.")
+        if library.why_not_disassembled:
+            return skipped(f"Its libraries cannot be disassembled: {library.why_not_disassembled}.")
     # A library for another processor is `prebuilt`'s concern.
     libraries = [library for library in libraries if library.platform is evidence.platform]
     above = sorted({feature for library in libraries for feature in library.features_above(baseline.level)})

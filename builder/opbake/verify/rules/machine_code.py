@@ -78,8 +78,8 @@ def cpu_baseline(evidence: Evidence, op: Op) -> Finding | None:
     library = evidence.library(op)
     if not library:
         return NO_LIBRARY
-    if library.binary.damage:
-        return skipped(f"Its library cannot be disassembled: {library.binary.damage}.")
+    if library.binary.why_not_disassembled:
+        return skipped(f"Its library cannot be disassembled: {library.binary.why_not_disassembled}.")
     if library.binary.platform is not evidence.platform:
         return skipped("Its library is for another processor.")
     baseline = evidence.baseline
