@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name in ("full", "promise"):
             item.add_marker(pytest.mark.slow)
         # Tests on engines count containers, so one worker runs them all while the other takes the unit tests.
-        if item.path.parent.name == "engines":
+        if item.path.parent.name in ("engines", "full", "promise"):
             item.add_marker(pytest.mark.xdist_group("engines"))
 
 
