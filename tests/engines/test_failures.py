@@ -6,18 +6,19 @@ import subprocess
 
 import pytest
 
+from tests.support.builds import CPU, CUDA
 from tests.support.cli import COMMAND, opbake, write_matrix
 from tests.support.images import build_image
 
-ABSENT = {"accelerator": "rocm", "rocm": "7.2", "torch": "2.14.0", "build_base": "example.invalid/rocm:7.2"}
-NO_SUCH_PYTHON = {"accelerator": "cpu", "torch": "2.13.0", "python": "3.99"}
+ABSENT = CUDA | {"build_base": "example.invalid/cuda:13.0"}
+NO_SUCH_PYTHON = CPU | {"python": "3.99"}
 
 
 def test_a_missing_vendor_image_is_named_and_exits_3(engine, tmp_path):
-    write_matrix(tmp_path, amd=ABSENT)
+    write_matrix(tmp_path, nvidia=ABSENT)
     ran = opbake("build", "--engine", engine.name, cwd=tmp_path)
     assert ran.status == 3
-    assert "example.invalid/rocm:7.2" in ran.stderr
+    assert "example.invalid/cuda:13.0" in ran.stderr
 
 
 def test_a_failure_keeps_the_last_good_tag_and_the_other_targets_go_on(engine, base, unique, tmp_path):
@@ -37,7 +38,7 @@ def test_a_failure_keeps_the_last_good_tag_and_the_other_targets_go_on(engine, b
 def test_an_interrupted_build_exits_130_with_no_tag(engine, base, unique, tmp_path):
     # The label keeps the layer cache from finishing the first stage before the signal comes.
     build_image(engine, f"FROM {base}\nLABEL fresh={unique}", tag=f"localhost/opbake:{unique}")
-    write_matrix(tmp_path, never={"accelerator": "cpu", "torch": "2.13.0", "base": f"localhost/opbake:{unique}"})
+    write_matrix(tmp_path, never=CPU | {"base": f"localhost/opbake:{unique}"})
     command = [*COMMAND, "build", "--engine", engine.name]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as build:
         assert any("installing Python" in line for line in build.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +105,12 @@ def test_build_leaves_out_what_the_engine_does_not_run_natively(engine, tmp_path
 
     ran = opbake("build", "--engine", engine.name, "--target=two", "--json", cwd=tmp_path)
     assert (ran.status, f"--platform {OTHER}" in json.dumps(ran.json["error"])) == (2, True)
+
+
+def test_missing_emulation_is_named_before_anything_is_built(engine, tmp_path):
+    if any(Path("/proc/sys/fs/binfmt_misc").glob(f"*{OTHER.machine}*")):
+        pytest.skip("This machine has an emulator.")
+    write_matrix(tmp_path, one=BOTH)
+    ran = opbake("build", "--engine", engine.name, "--platform=linux/amd64,linux/arm64", "--json", cwd=tmp_path)
+    assert (ran.status, ran.json["error"]["code"], (tmp_path / "dist").exists()) == (3, "no-emulation", False)
+    assert ran.json["error"]["fix"].endswith(f"binfmt --install {OTHER.architecture}")

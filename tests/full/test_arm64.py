@@ -1,5 +1,7 @@
 """The arm64 CUDA image is built and verified under QEMU, and released under one tag with the x86 one."""
 
+import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ from tests.support.broken import PACKAGES
 from tests.support.cli import checks, failing, opbake, write_matrix
 from tests.support.compilers import cpu_library
 from tests.support.emulation import emulating, qemu_7, qemu_10
-from tests.support.images import debian
+from tests.support.images import ONLINE, debian
 from tests.support.registry import running_registry
 from tests.support.releases import index_of
 
@@ -27,8 +29,27 @@ ADAM = f"{PACKAGES}/deepspeed/ops/adam/{{}}_adam_op.cpython-311-aarch64-linux-gn
 BOOTSTRAP = """
 from opbake.host.engines import pick_engine
 from opbake.model.platforms import ARM64
-from tests.support.images import debian
+from tests.support.images import ONLINE, debian
 print(debian(pick_engine(), "bookworm", ARM64))
+"""
+# It runs inside the arm64 image, where opbake takes the machine for a native one.
+ON_ARM64 = f"""
+COPY opbake /src
+{ONLINE} sh /opt/opbake/guest/steps/system.sh compiler apt:ccache && /usr/bin/python3.11 -m venv /host \\
+    && /host/bin/pip install --quiet --no-compile /src
+{ONLINE} mkdir /project && cd /project && /host/bin/opbake init && /host/bin/opbake list --json > /list.json \\
+    && /host/bin/opbake wheel --python /opt/opbake/venv --op cpu_adam --arch 9.0 --json > /wheel.json \\
+    && (/host/bin/opbake doctor --json > /doctor.json || true)
+"""
+BUILD = """
+import sys
+from pathlib import Path
+from opbake.host.engines import pick_engine
+from opbake.host.settings import Settings
+from opbake.host.settings.secrets import mounted_secrets
+from opbake.model.platforms import ARM64
+with mounted_secrets(Settings.of_machine()) as secrets:
+    print(pick_engine().build(Path(), secrets, lambda line: print(line, file=sys.stderr), platform=ARM64).id)
 """
 
 
@@ -132,6 +153,25 @@ def test_each_engine_pulls_the_right_image_of_the_release(machine, podman, docke
 
     changes = opbake("diff", "dist/full-both", "dist/full-both-arm64", "--json", cwd=folder).json["changes"]
     assert (changes[0]["kind"], changes[0]["after"]) == ("platform", "linux/arm64")
+
+
+def test_init_wheel_and_doctor_work_on_arm64(machine, built, tmp_path):
+    shutil.copytree(ROOT / "builder/opbake", tmp_path / "opbake/builder/opbake", ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path / "opbake")
+    (tmp_path / "Containerfile").write_text(f"FROM {built['image']}\nUSER 0\n{ON_ARM64}")
+    image = machine.run(sys.executable, "-c", BUILD, cwd=tmp_path).stdout.strip()
+
+    def answer(name):
+        return json.loads(machine.run("podman", "run", "--rm", "--network=none", image, "cat", f"/{name}.json").stdout)
+
+    assert {row["id"]: row["platform"] for row in answer("list")["targets"]} == dict.fromkeys(
+        ("cuda", "cpu"), str(ARM64)
+    )
+    wheel = answer("wheel")
+    assert (wheel["proof"], wheel["target"]["cpu_baseline"]) == ({"cpu_adam": "computed"}, "armv8-a")
+    assert wheel["wheel"].endswith("linux_aarch64.whl")
+    assert (checks(answer("doctor"))["torch"]["status"], bool(answer("doctor")["wheel_command"])) == ("pass", True)
 
 
 @pytest.mark.parametrize(("qemu", "code"), [(qemu_7, "emulator-crashed"), (str, "no-emulation")])

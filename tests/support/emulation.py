@@ -38,7 +38,7 @@ class Emulating:
     env: dict
 
     def run(self, *command, cwd="/", **options):
-        words = [*self.prefix, f"--wd={cwd}", *map(str, command)]
+        words = [*self.prefix, "env", f"--chdir={cwd}", *map(str, command)]
         done = subprocess.run(words, env=os.environ | self.env, capture_output=True, text=True, **options)
         print(done.stderr[-6000:])
         return Ran(done.returncode, done.stdout, done.stderr)

@@ -32,12 +32,14 @@ def require_platform(engine: Engine, platform: Platform) -> None:
     if not engine.inspect(image):
         _import_trial(engine, image, platform)
     finished = engine.run(image, ["/exit"], Sandbox.AS_ROOT)
-    if not finished.ok:
-        message = f"{engine.name} is on {engine.architecture}, and cannot emulate {platform}: {finished.error_line}"
-        command = (
-            f"sudo {engine.name} run --privileged --rm docker.io/tonistiigi/binfmt --install {platform.architecture}"
-        )
-        raise Unavailable("no-emulation", message, f"Use an engine on an {platform.title} machine, or run: {command}")
+    if finished.ok:
+        return
+    if "exec format error" not in finished.stderr.lower():
+        message = f"{engine.name} cannot run a program for {platform}: {finished.error_line}"
+        raise Unavailable("engine-failed", message, f"Check that `{engine.name} run` works, and its emulator too.")
+    command = f"sudo {engine.name} run --privileged --rm docker.io/tonistiigi/binfmt --install {platform.architecture}"
+    message = f"{engine.name} is on {engine.architecture}, and has no emulator for {platform}."
+    raise Unavailable("no-emulation", message, f"Use an engine on an {platform.title} machine, or run: {command}")
 
 
 def _import_trial(engine: Engine, image: str, platform: Platform) -> None:

@@ -135,7 +135,7 @@ class Engine(ABC):
                 *self._build_command(name, result_file, fixed_times=fixed_times),
                 # The host's network, so that a proxy or an index on its loopback can be reached.
                 "--network=host",
-                *([f"--platform={platform}"] if platform else []),
+                *(self._platform_flags(platform) if platform else []),
                 f"--file={file or context / 'Containerfile'}",
                 *(f"--secret=id={secret},src={path}" for secret, path in secrets.items()),
                 str(context),
@@ -150,6 +150,9 @@ class Engine(ABC):
 
     @abstractmethod
     def _build_command(self, name: str, result_file: Path, *, fixed_times: bool) -> list[str]: ...
+
+    def _platform_flags(self, platform: Platform) -> list[str]:
+        return [f"--platform={platform}"]
 
     @abstractmethod
     def _built_id(self, result_file: Path) -> str: ...

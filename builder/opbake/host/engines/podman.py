@@ -150,6 +150,10 @@ class Podman(Engine):
             flags.append(buildah.mark_flag(name))
         return ["podman", "build", *self.run_flags(), *flags, _WITHOUT_SELINUX_LABEL]
 
+    def _platform_flags(self, platform: Platform) -> list[str]:
+        # With the flag, Podman 4 warns of unused arguments after every stage.
+        return [] if platform.architecture == self.architecture else super()._platform_flags(platform)
+
     def _built_id(self, result_file: Path) -> str:
         return result_file.read_text().strip()
 
