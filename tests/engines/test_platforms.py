@@ -16,6 +16,7 @@ from opbake.model.platforms import ARM64, PLATFORMS
 from opbake.model.references import Reference
 from opbake.release.signing import Signer
 from tests.support.cli import NATIVE, opbake, write_matrix
+from tests.support.images import build_image
 from tests.support.releases import CPU, index_of, moving, on_one_engine, report_file
 from tests.support.signing import attested_sbom, cosign_key, is_signed  # noqa: F401
 
@@ -34,12 +35,17 @@ def test_each_platform_pulls_its_own_image_from_the_one_tag(engine, registry, bu
     assert moving(registry) == {"one": registry.tags("team")[index]}
     subprocess.run([engine.name, "rmi", "--force", *ids.values()], check=True, capture_output=True)
 
-    assert ensure_image(name, engine, Pull.MISSING).id == ids[NATIVE]
+    native = ensure_image(name, engine, Pull.MISSING)
+    # In Docker's containerd store, its id is the index's.
+    assert ids[NATIVE] in (native.id, native.manifest_digest)
     with pytest.raises(Unavailable, match=f"is for {NATIVE.architecture}, not {OTHER}"):
         ensure_image(name, engine, Pull.NEVER, platform=OTHER)
-    other = ensure_image(name_to_pull(name, engine, Pull.MISSING, OTHER), engine, Pull.MISSING, platform=OTHER)
-    assert (other.id, engine.inspect(name).id) == (ids[OTHER], ids[NATIVE])
-    subprocess.run([engine.name, "rmi", "--force", *ids.values()], check=True, capture_output=True)
+    pinned = name_to_pull(name, engine, Pull.MISSING, OTHER)
+    other = ensure_image(pinned, engine, Pull.MISSING, platform=OTHER)
+    assert (other.id, engine.inspect(name)) == (ids[OTHER], native)
+    derived = build_image(engine, f"FROM {pinned}\nCOPY more /", {"more": name}, platform=OTHER)
+    assert derived.architecture == OTHER.architecture
+    subprocess.run([engine.name, "rmi", "--force", derived.id, native.id, other.id], capture_output=True)
 
 
 @on_one_engine

@@ -13,6 +13,7 @@ from opbake.guest.indexes.pages import PackageFile, package_file
 from opbake.guest.indexes.refusals import unbuilt_package
 from opbake.guest.indexes.serving import serving
 from opbake.guest.protocol import StepError, name_in
+from opbake.guest.steps.sources import must_be_built
 from opbake.host import wheelhouse
 from opbake.host.settings import Settings
 from opbake.lock.format import Lock
@@ -140,9 +141,8 @@ def _source_to_build(indexes: Indexes, line: str, target: Target) -> str:
         files = _fitting(indexes.files(name), line, target)
     except StepError:
         files = _fitting(indexes.local_files(name), line, target)
-    options = {option.replace("_", "-").lower() for option in target.pip_options}
     wheels = [file for file in files if file.is_wheel]
-    takes_wheel = wheels and options.isdisjoint(("--no-binary=:all:", f"--no-binary={name}"))
+    takes_wheel = wheels and not must_be_built(name, target.pip_options)
     return line if len(wheels) < len(files) and not takes_wheel else ""
 
 

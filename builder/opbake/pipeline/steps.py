@@ -189,7 +189,9 @@ class Steps:
             image = self.engine.inspect(name)
             if image is None or is_for(image, self.target.platform):
                 raise
-        self.log.note(f"warning: {name} is for {image.architecture}, so its programs cannot run in this image")
+        self.log.note(
+            f"warning: {name} was found only for {image.architecture}, whose programs do not run in this image"
+        )
         return image
 
     def _reusable_report(self, fingerprint: str) -> Report | None:

@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from ..indexes.choosing import Indexes
 from ..protocol import FETCHED_MARK, DownloadRequest, Routes, StepError, hashes_in, name_in, run_step
@@ -47,6 +47,12 @@ def download(line: str, python: str, into: Path, routes: Routes | None = None) -
             fix = "Check the URL and the commit, and that this machine reaches the repository."
             raise StepError("download-failed", f"{requirement} cannot be cloned: {fault}", fix) from None
     return {"version": version, "commit": commit_in(into)}
+
+
+def must_be_built(name: str, options: Iterable[str]) -> bool:
+    """Tell whether the installer's options forbid this package's wheels."""
+    spelt = {option.replace("_", "-").lower() for option in options}
+    return not spelt.isdisjoint(("--no-binary=:all:", f"--no-binary={name}"))
 
 
 def project_folder(line: str, source: Path) -> Path:

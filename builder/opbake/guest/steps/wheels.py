@@ -17,7 +17,7 @@ from ..protocol import BUILT, FIXED_TIME, LocalSource, StepError, WheelsRequest,
 from .install import bounds, built_wheels, install_beside_torch, with_built_wheels
 from .installed import torch_family
 from .shim import install_shims
-from .sources import best_file, download, project_folder
+from .sources import best_file, download, must_be_built, project_folder
 from .uv import Uv, listed
 
 SOURCES = BUILT.with_name("sources")
@@ -114,8 +114,7 @@ def _unlocked_pins(request: WheelsRequest, wanted: list[str]) -> dict[str, str]:
 
 
 def _needs_building(request: WheelsRequest, name: str, line: str) -> bool:
-    options = {option.replace("_", "-").lower() for option in request.options}
-    if {"--no-binary=:all:", f"--no-binary={name}"} & options:
+    if must_be_built(name, request.options):
         return True
     best = best_file(line, PYTHON, request.routes)
     # With nothing found, the installer will say what is wrong.
