@@ -181,6 +181,13 @@ def test_a_bad_emulator_or_none_is_not_the_images_fault(built, tmp_path, qemu, c
     assert (ran.status, ran.json["error"]["code"]) == (3, code)
 
 
+def test_nor_is_a_crash_of_the_emulator_in_a_build(base, built, tmp_path):
+    with emulating(qemu_7(), tmp_path) as machine:
+        Project(tmp_path, machine).lock("crash", base=base, ops=["utils"])
+        ran = machine.opbake("build", "--platform=linux/arm64", "--pull=missing", "--json", cwd=tmp_path)
+    assert (ran.status, ran.json["targets"][0]["error"]["code"]) == (3, "emulator-crashed")
+
+
 def test_a_card_is_refused_at_once(machine, project):
     ran = machine.opbake("build", "--platform=linux/arm64", "--device", "--json", cwd=project.folder)
     assert (ran.status, ran.json["error"]["code"]) == (3, "no-device")

@@ -36,9 +36,8 @@ def run(
         message = f"The workflows read matrix.yaml at the root of the repository, not {path.name}."
         raise BadInput("bad-option", message, "Rename the matrix, or leave out --matrix.")
     accelerators = [find_accelerator(name).name for name in separate(accel)]
-    platforms = list(dict.fromkeys(platforms_named(platform))) or [
-        known_platform(os.uname().machine) or DEFAULT_PLATFORM
-    ]
+    own_platform = known_platform(os.uname().machine) or DEFAULT_PLATFORM
+    platforms = list(dict.fromkeys(platforms_named(platform))) or [own_platform]
     files = {path: starter_matrix(project_name(path.parent), accelerators, platforms)}
     if ci:
         files |= ci_files(ci, path.parent)

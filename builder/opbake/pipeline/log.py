@@ -12,7 +12,6 @@ from typing import Any
 
 from opbake.explain.failed_step import PODMAN_STEP, STEP_AND_TEXT
 from opbake.guest.protocol import COMPILED_MARK, ERROR_MARK, FAILED_MARK, NOTE_MARK, PROGRESS_MARK, STAGE_MARK
-from opbake.host.engines.emulation import EMULATOR_CRASHED, USE_ANOTHER_EMULATOR
 from opbake.model.errors import Failed, OpbakeError, Unavailable
 from opbake.model.text import printable
 from opbake.pipeline.reporter import Progress
@@ -20,7 +19,7 @@ from opbake.pipeline.reporter import Progress
 _ERROR = re.compile(
     r"(?:^|: |\) ?)(?:fatal )?error(?: #[\w-]+)?: |^[\w.]*(?:Error|Exception): |^E: |^ERROR: |^\s*\u00d7 "
     r"|^error running container|nvcc fatal|undefined reference to|cannot find -l|No space left on device"
-    r"|^qemu[\w-]*: "
+    r"|internal compiler error: |^qemu[\w-]*: (?:uncaught|QEMU internal)"
 )
 # How Podman announces the first stage of the team's own Containerfile.
 _TEAM_STAGE = re.compile(r"STEP 1/\d+: FROM \S+ AS team-")
@@ -30,7 +29,6 @@ _MAX_ERROR_LINES = 8
 _MACHINE_FAULTS = (
     (re.compile("no space left on device", re.I), "disk-full", "Free some space in the engine's store."),
     (re.compile("Killed signal|signal 9"), "out-of-memory", "Give the engine more memory, or set MAX_JOBS=1."),
-    (re.compile(r"^qemu[\w-]*: (?!uncaught target signal 6 )", re.MULTILINE), EMULATOR_CRASHED, USE_ANOTHER_EMULATOR),
 )
 
 

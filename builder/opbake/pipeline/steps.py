@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opbake.host.engines import Engine, Image
-from opbake.host.engines.emulation import is_emulated
+from opbake.host.engines.emulation import is_emulated, refuse_crash
 from opbake.host.engines.pulling import ensure_image, is_for
 from opbake.lock import Lock
 from opbake.lock.machine import local_files, obeying
@@ -140,7 +140,12 @@ class Steps:
     def _build(self, target: Target, plan: Plan, sharing: Sharing) -> Built:
         self.builder.warn_if_disk_is_low(target, self.log)
         hosts = hosts_used_by(target)
-        built = self.builder.build(plan, self.evidence.path, self.log, sharing, hosts=hosts)
+        try:
+            built = self.builder.build(plan, self.evidence.path, self.log, sharing, hosts=hosts)
+        except Failed as failure:
+            if is_emulated(self.engine, target.platform.architecture):
+                refuse_crash(failure.message)
+            raise
         refuse_leaked_secrets(self.engine, built.image, target, self.builder.settings, hosts, self.log)
         return built
 

@@ -1,13 +1,12 @@
 """Judging an image or a Python environment."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
 from opbake.host.engines import Image, Runtime, Sandbox
-from opbake.host.engines.emulation import EMULATOR_CRASHED, USE_ANOTHER_EMULATOR, is_emulated
+from opbake.host.engines.emulation import is_emulated, refuse_crash
 from opbake.model.checks import Check, Status, failed
-from opbake.model.errors import Failed, Unavailable
+from opbake.model.errors import Failed
 from opbake.verify.device_checks import conclude
 from opbake.verify.device_options import DeviceRun
 from opbake.verify.expectation import Expectation
@@ -16,9 +15,6 @@ from opbake.verify.probing import find_python, probe, probe_start
 from opbake.verify.runners import ImageRunner, LocalRunner
 from opbake.verify.user_checks import run_user_checks
 from opbake.verify.verdict import Proof, Verdict
-
-# An emulator's bug and a program's own look alike. An abort is left out, as a program asks for that itself.
-_CRASH = re.compile(r"SIG(SEGV|BUS|ILL|TRAP)\b|\bqemu[\w-]*: (?!uncaught target signal 6 )|(status|exited) (-11|139)\b")
 
 
 def verify_image(
@@ -29,9 +25,8 @@ def verify_image(
     if not is_emulated(engine, image.architecture):
         return verdict
     for check in verdict.checks:
-        if check.status is Status.FAIL and _CRASH.search(check.message):
-            message = f"A program crashed under emulation, which proves nothing about the image. {check.message}"
-            raise Unavailable(EMULATOR_CRASHED, message, USE_ANOTHER_EMULATOR)
+        if check.status is Status.FAIL:
+            refuse_crash(check.message)
     return replace(verdict, emulated=True)
 
 

@@ -18,6 +18,7 @@ from opbake.matrix import load_matrix
 from opbake.model.checks import Check, failed, passed
 from opbake.model.choices import Pull, Required
 from opbake.model.contents import Contents
+from opbake.model.errors import Failed
 from opbake.pipeline import runner, steps
 from opbake.pipeline.builder import Built
 from opbake.pipeline.evidence.folder import read_reports
@@ -183,3 +184,19 @@ def test_a_trial_is_verified_and_leaves_only_its_log(tagged, tmp_path):
     assert pipeline.trial(target, lock, tmp_path / "trial").error.code == "check-failed"
     assert [path.name for path in tmp_path.glob("trial/[!.]*")] == ["build.log"]
     assert (tagged.tags, tagged.files()) == (tags, evidence)
+
+
+@pytest.mark.parametrize(
+    ("platform", "said", "code"),
+    [
+        ("arm64", "qemu: uncaught target signal 11 (Segmentation fault) - core dumped", "emulator-crashed"),
+        ("arm64", "a.cpp:3:1: internal compiler error: Segmentation fault", "emulator-crashed"),
+        ("arm64", "qemu: uncaught target signal 6 (Aborted) - core dumped", "build-failed"),
+        ("amd64", "a.cpp:3:1: internal compiler error: Segmentation fault", "build-failed"),
+    ],
+)
+def test_only_a_crash_under_emulation_is_not_the_builds_fault(tmp_path, monkeypatch, platform, said, code):
+    builder = StandIn(tmp_path, monkeypatch)
+    builder.fault = Failed("build-failed", said, "See the log.")
+    report = builder.run(platform=platform).report
+    assert (report.error["code"], report.emulated) == (code, platform == "arm64")

@@ -1,6 +1,7 @@
 """Running another platform's images, through an emulator that the engine's kernel has been given."""
 
 import io
+import re
 import struct
 import tarfile
 import tempfile
@@ -12,9 +13,12 @@ from opbake.model.platforms import Platform
 
 SLOWDOWN = 10
 """Time limits are multiplied by this under emulation."""
-EMULATOR_CRASHED = "emulator-crashed"
-USE_ANOTHER_EMULATOR = "Use QEMU 10 or later, as 7.2 crashes on `import torch`, or an engine on a machine of that kind."
 
+# An abort, which is signal 6, is left out, as a program asks for that itself.
+_CRASH = re.compile(
+    r"SIG(SEGV|BUS|ILL|TRAP)\b|Segmentation fault|(status|exited) (-11|139)\b"
+    r"|qemu[\w-]*: (uncaught target signal (?!6 )|QEMU internal)"
+)
 _TRIAL_IMAGE = "localhost/opbake-emulation:{}"
 _ELF_HEADER, _SEGMENT_HEADER = struct.Struct("<16sHHIQQQIHHH6x"), struct.Struct("<IIQQQQQQ")
 _LOAD_ADDRESS = 0x400000
@@ -22,6 +26,14 @@ _LOAD_ADDRESS = 0x400000
 
 def is_emulated(runtime: Runtime, architecture: str) -> bool:
     return bool(architecture) and architecture != runtime.architecture
+
+
+def refuse_crash(failure: str) -> None:
+    """Stop if a failure under emulation is a crash. An emulator's bug and a program's own look alike."""
+    if _CRASH.search(failure):
+        message = f"A program crashed under emulation, which proves nothing about the image. {failure}"
+        fix = "Use QEMU 10 or later, as 7.2 crashes on `import torch`, or an engine of the image's own platform."
+        raise Unavailable("emulator-crashed", message, fix)
 
 
 def require_platform(engine: Engine, platform: Platform) -> None:
