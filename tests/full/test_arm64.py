@@ -129,7 +129,7 @@ def test_sve_passes_for_grace_and_fails_under_the_default(machine, base, built, 
     cpu_adam, fused_adam = ADAM.format("cpu"), ADAM.format("fused")
     steps = f"COPY --from={with_sve['image']} {cpu_adam} {cpu_adam}\nCOPY cpu.so {fused_adam}"
     report = machine.opbake("verify", machine.derive(context, built["image"], steps), "--json").json
-    assert failing(report) == {"cpu-baseline cpu_adam", "prebuilt fused_adam"}
+    assert failing(report) == {"cpu-baseline cpu_adam", "prebuilt fused_adam", "device-code fused_adam"}
     assert "SVE" in checks(report)["cpu-baseline cpu_adam"]["message"]
     assert "is for x86-64" in checks(report)["prebuilt fused_adam"]["message"]
 

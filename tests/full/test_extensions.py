@@ -64,7 +64,8 @@ def test_a_known_one_is_compiled_for_the_targets_archs(builder, tmp_path, key, n
     assert [checks(report)[f"{proof} {name}"]["status"] for proof in PROOFS] == ["pass"] * 3
 
 
-def test_transformer_engine_finds_cudnns_header_and_imports(builder, tmp_path):
-    wanted = {"pip": ["transformer-engine==2.21.0"], "extensions": ["transformer-engine-torch==2.21.0"]}
-    report = build(builder, tmp_path, "transformer-engine", ONE_ARCH | wanted)
-    assert report["proof"]["transformer-engine-torch"] == "loaded"
+def test_transformer_engine_compiles_and_gets_no_tag_where_torchs_cublas_is_too_old(builder, tmp_path):
+    wanted = {"pip": ["transformer-engine[pytorch]==2.21.0"], "extensions": ["transformer-engine-torch==2.21.0"]}
+    report = build(builder, tmp_path, "transformer-engine", ONE_ARCH | wanted, status=1)
+    assert failing(report) == {"prebuilt transformer-engine-torch", "packages"}
+    assert "needs a newer libcublasLt" in checks(report)["packages"]["fix"]

@@ -67,6 +67,7 @@ def judged(tmp_path):
     [
         ({"p/__init__.py": "", "tests/__init__.py": "import absent"}, "pass", "import and find their libraries: p"),
         ({"space/p/__init__.py": "1 / 0"}, "fail", "`import space.p` fails: ZeroDivisionError"),
+        ({"p.py": "raise OSError('undefined symbol: f, version libcublasLt.so.13')"}, "fail", "a newer libcublasLt"),
         ({"p.py": "import os; os.abort()"}, "fail", "SIGABRT"),
         (
             {"p/__init__.py": "from . import c", "p/c.abi3.so": ["libabsent.so.1", "libmpi.so.999"]},

@@ -25,6 +25,7 @@ _NEEDS_A_CARD = re.compile(
 )
 _BUILT_FOR_ANOTHER_NUMPY = re.compile(r"_ARRAY_API|numpy\.core\.multiarray failed|numpy\.dtype size|NumPy 1\.x")
 _BUILT_FOR_ANOTHER_TORCH = re.compile(r"undefined symbol|operator \S+ does not exist|lib(c10|torch|cudart)\S*: cannot")
+_NEWER_NVIDIA_SYMBOL = re.compile(r"undefined symbol: \w+, version (lib(?:cu|nv)\w+)")
 _DOES_NOT_LINK = re.compile(r"cannot open shared object|undefined symbol|version `\w+_[\d.]+' not found")
 
 
@@ -161,6 +162,9 @@ def beyond_the_driver(libraries: Iterable[str]) -> list[str]:
 def _fix_for(name: str, error: str, missing: list[str]) -> str:
     if _BUILT_FOR_ANOTHER_NUMPY.search(error):
         return f"Something was built for NumPy 1. Upgrade {name}, or add numpy<2 under pip:."
+    too_old = _NEWER_NVIDIA_SYMBOL.search(error)
+    if too_old:
+        return f"{name} needs a newer {too_old[1]} than this torch brings. Choose an older release, or a newer torch."
     if _BUILT_FOR_ANOTHER_TORCH.search(error):
         return f"{name} was built for another torch. Choose its release for this one, or build it under extensions:."
     known = list(dict.fromkeys(filter(None, map(packages_with, missing))))
