@@ -1,21 +1,15 @@
 """A team's uv.lock, pylock.toml and `uv export`, made by the real uv from an index of stand-in packages."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 from opbake.host.settings import Settings
 from opbake.lock import LockFolder
 from opbake.lock.policy import LockPolicy
-from opbake.lock.resolver import Resolver
 from opbake.lock.team_pins import departures
 from opbake.matrix import load_matrix
-from opbake.model.choices import Pull
 from opbake.model.errors import BadInput
 from opbake.pipeline.changes import changed_since
 from opbake.verify.expectation import Expectation
@@ -26,60 +20,9 @@ from tests.support.cli import opbake, write_matrix
 from tests.support.git import commit_all, write_files
 from tests.support.index import package_index, standin_source, standin_torch, standin_wheel
 from tests.support.standin_image import StandInImage
-
-PYTHON = "{}.{}".format(*sys.version_info)
-CPU = {"accelerator": "cpu", "torch": "2.12.0", "deepspeed": "0.20.2", "python": PYTHON}
-BUILD_SYSTEM = "[build-system]\nrequires = ['setuptools']\n"
+from tests.support.uv_projects import BUILD_SYSTEM, CPU, PYTHON, lock_of, project, target_with, versions
 
 slow = pytest.mark.slow
-
-
-def project(name, *dependencies, more=BUILD_SYSTEM):
-    fields = f"name = '{name}'\nversion = '1'\nrequires-python = '>=3.10'\ndependencies = {list(dependencies)}"
-    return f"[project]\n{fields}\n{more}"
-
-
-def target_with(*pip, **keys):
-    return load_matrix(write_matrix(Path(), train=CPU | {"pip": list(pip)} | keys)).targets[0]
-
-
-def lock_of(target, earlier=None, **options):
-    return Resolver(Settings.of_machine(target), Pull.NEVER, print).lock(target, earlier, **options)
-
-
-def versions(lock, *names):
-    return [lock.versions().get(name) for name in names]
-
-
-@pytest.fixture
-def uv(index, monkeypatch):
-    """Run uv in the project. The default index has the builds of torch for CUDA, as PyPI has."""
-    monkeypatch.delenv("UV_NO_CONFIG")
-    for variable in ("XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
-        monkeypatch.setenv(variable, str(index.folder / "no-settings"))
-    standin_torch(index.folder, "2.12.0", "sympy", "nvidia-nccl-cu13==2.30", "triton==3.7")
-    for name, version in (("nvidia-nccl-cu13", "2.30"), ("triton", "3.7"), ("tabulate", "0.8.10")):
-        standin_wheel(index.folder, name, version)
-
-    def run(*arguments):
-        env = os.environ | {"UV_DEFAULT_INDEX": index.url, "UV_PYTHON": sys.executable}
-        done = subprocess.run([find_uv_bin(), *arguments], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return run
-
-
-@pytest.fixture
-def team(index, uv):
-    """Write a project and lock it. Afterwards the index has a newer tabulate."""
-
-    def locked(*dependencies, more=BUILD_SYSTEM, files=None):
-        write_files(Path(), {"pyproject.toml": project("team", *dependencies, more=more), **(files or {})})
-        uv("lock")
-        standin_wheel(index.folder, "tabulate", "0.10.0")
-
-    return locked
 
 
 @pytest.mark.parametrize(
@@ -332,33 +275,6 @@ def test_two_uv_locks_must_agree_unless_one_covers_both(team, uv):
     assert target_with("./lib", "./").pinned["tabulate"].version == "0.8.10"
 
 
-@slow
-@pytest.mark.parametrize("label", ["", "+cu130"])
-def test_the_output_of_uv_export_locks_for_the_cpu(index, team, uv, label):
-    standin_torch(index.folder, f"2.12.0{label}", "sympy", "nvidia-nccl-cu13==2.30", "triton==3.7")
-    standin_wheel(index.folder, "torchvision", f"0.27.0{label}", "torch==2.12.0")
-    standin_wheel(index.folder / "cpu", "torchvision", "0.27.0+cpu", "torch==2.12.0")
-    team("torchvision", "tabulate", more="")
-    Path("requirements.txt").write_text(uv("export", "--emit-index-url"))
-    target = target_with("-r requirements.txt")
-    lock = lock_of(target)
-    assert versions(lock, "torchvision", "tabulate", "triton", "nvidia-nccl-cu13") == [
-        "0.27.0+cpu",
-        "0.8.10",
-        None,
-        None,
-    ]
-    assert "2 of torch's libraries" in departures(target, lock)[0]
-
-
-@slow
-def test_the_output_of_uv_export_brings_the_projects_overrides(index, team, uv):
-    standin_wheel(index.folder, "strict", "1.0", "tabulate>=0.9")
-    team("strict", more="[tool.uv]\noverride-dependencies = ['tabulate<0.9']")
-    Path("requirements.txt").write_text(uv("export"))
-    assert versions(lock_of(target_with("-r requirements.txt")), "tabulate") == ["0.8.10"]
-
-
 @pytest.mark.parametrize(("overridden", "status"), [("tabulate<0.9", "warn"), ("sympy", "fail")])
 def test_the_packages_check_forgives_only_what_is_overridden(team, overridden, status):
     team("tabulate", "sympy", more=f"[tool.uv]\noverride-dependencies = ['{overridden}']")
@@ -379,26 +295,3 @@ def test_local_wheels_and_folders_with_odd_names_are_found_with_no_python_on_the
     Path(".python-version").write_text("3.99")
     monkeypatch.setenv("PATH", "")
     assert {package.name for package in target_with("-r uv.lock").local_packages} == {"tool", "lib"}
-
-
-@slow
-@pytest.mark.parametrize("locked", [True, False])
-def test_a_build_constraint_gives_an_old_package_its_pkg_resources(index, locked, tmp_path):
-    wheel = standin_wheel(tmp_path, "old", "1.0")
-    backend = (
-        f"import pkg_resources, shutil\ndef build_wheel(to, *_): shutil.copy('{wheel}', to); return '{wheel.name}'"
-    )
-    system = "build-system = {requires = ['setuptools'], build-backend = 'backend', backend-path = ['.']}"
-    standin_source(index.folder, "old", "1.0", {"pyproject.toml": system, "backend.py": backend})
-    standin_wheel(index.folder, "setuptools", "81.0", files={"pkg_resources.py": ""})
-    standin_wheel(index.folder, "setuptools", "82.0")
-
-    def fault(target, folder):
-        try:
-            return StandInImage(folder).build(target, lock_of(target) if locked else None)
-        except BadInput as error:
-            return error.fix
-
-    assert "Write `setuptools<82` in a file build.txt" in fault(target_with("old"), tmp_path / "first")
-    Path("build.txt").write_text("setuptools<82")
-    assert fault(target_with("old", "--build-constraint build.txt"), tmp_path / "second") == ""

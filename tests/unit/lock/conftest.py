@@ -1,0 +1,1 @@
+from tests.support.uv_projects import team, uv  # noqa: F401
