@@ -84,8 +84,11 @@ def git_logins() -> Iterator[None]:
     os.environ["GIT_TERMINAL_PROMPT"] = "0"
     with tempfile.TemporaryDirectory() as home:
         if "NETRC" in os.environ:
-            Path(home, ".netrc").symlink_to(os.environ["NETRC"])
-            os.environ.setdefault("GIT_CONFIG_GLOBAL", str(Path("~/.gitconfig").expanduser()))
+            # git also finds its settings and its stored logins there.
+            linked = {entry.name: entry for entry in Path.home().glob("*")}
+            linked[".netrc"] = Path(os.environ["NETRC"])
+            for name, entry in linked.items():
+                Path(home, name).symlink_to(entry)
             os.environ["HOME"] = home
         yield
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from opbake.guest.indexes.choosing import EXPLICIT_INDEXES, PYPI
 from opbake.guest.indexes.pages import path_of
 from opbake.host.settings import addresses, selection
+from opbake.host.settings.netrc import plain_copy
 from opbake.host.settings.pip_config import Option, pip_options
 from opbake.host.settings.redaction import Redactor
 from opbake.host.settings.uv_config import uv_options
@@ -93,7 +94,11 @@ class Settings:
         own = {name: value for name, value in os.environ.items() if not _PACKAGE_SETTING.match(name)}
         bundle = dict.fromkeys(_BUNDLE_VARIABLES, str(self.files["ca"])) if "ca" in self.files else {}
         on_disk_too = {"OPBAKE_INDEXES": " ".join(self.indexes), "OPBAKE_FIND_LINKS": " ".join(self.find_links)}
-        return {**own, **self.variables, **bundle, **on_disk_too}
+        return {**own, **self.variables, **bundle, **on_disk_too, **self._netrc_variable}
+
+    @cached_property
+    def _netrc_variable(self) -> dict[str, str]:
+        return {"NETRC": str(plain_copy(self.files["netrc"]))} if "netrc" in self.files else {}
 
     @cached_property
     def _redactor(self) -> Redactor:

@@ -1,11 +1,14 @@
 """The user's ~/.netrc. A build runs other people's code, so it gets only the entries that it needs."""
 
+import atexit
 import os
 import re
-from collections.abc import Collection, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opbake.host import leases
 from opbake.host.files import read_text
 from opbake.host.settings import addresses
 
@@ -42,7 +45,8 @@ class NetrcEntry:
         return " ".join(f"{key} {value}" for key, value in pairs.items() if value)
 
     def __str__(self) -> str:
-        return f"machine {self.machine} {self.credentials}"
+        heading = _DEFAULT if self.machine == _DEFAULT else f"machine {self.machine}"
+        return f"{heading} {self.credentials}"
 
 
 def unquoted(value: str) -> str:
@@ -68,6 +72,19 @@ def read_netrc(path: Path | None) -> list[NetrcEntry]:
                 entries.append(NetrcEntry(_NO_HOST))
             entries[-1] = replace(entries[-1], **{key: value})
     return [entry for entry in entries if entry.credentials]
+
+
+def netrc_text(entries: Iterable[NetrcEntry]) -> str:
+    return "".join(f"{entry}\n" for entry in entries)
+
+
+def plain_copy(path: Path) -> Path:
+    """Copy the file in the one form that every tool reads. Only this user can read it, and it goes when opbake ends."""
+    handle, name = tempfile.mkstemp(prefix=f"{leases.new_name(leases.BUILD_SECONDS)}.")
+    atexit.register(Path(name).unlink, missing_ok=True)
+    with os.fdopen(handle, "w", encoding="utf-8") as file:
+        file.write(netrc_text(read_netrc(path)))
+    return Path(name)
 
 
 def entries_for_build(path: Path | None, variables: Mapping[str, str], hosts: Collection[str]) -> list[NetrcEntry]:

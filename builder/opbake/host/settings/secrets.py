@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opbake.host import leases
 from opbake.host.settings import Settings
-from opbake.host.settings.netrc import entries_for_build
+from opbake.host.settings.netrc import entries_for_build, netrc_text
 from opbake.model.errors import BadInput
 
 _MAX_SECRET_BYTES = 500 << 10
@@ -25,7 +25,7 @@ def mounted_secrets(settings: Settings, hosts: Collection[str] = (), **more: str
     texts = {"settings": "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())}
     entries = entries_for_build(settings.files.get("netrc"), settings.variables, hosts)
     if entries:
-        texts["netrc"] = "".join(f"{entry}\n" for entry in entries)
+        texts["netrc"] = netrc_text(entries)
     files = {name: path for name, path in settings.files.items() if name != "netrc"}
     if "ca" in files and files["ca"].stat().st_size > _MAX_SECRET_BYTES:
         bundle = _certificates_in(files["ca"])
