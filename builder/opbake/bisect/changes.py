@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from opbake.bisect.ends import End
 from opbake.lock.layers import provided_names
 from opbake.model.packages import applies, name_of
+from opbake.model.text import describe_move
 
 BASE_KEYS = ("base", "build_base")
 
@@ -34,9 +35,7 @@ class Change:
     kind: Kind
 
     def __str__(self) -> str:
-        if self.good and self.bad:
-            return f"{self.name} {self.good} to {self.bad}"
-        return f"{self.name} {self.bad} added" if self.bad else f"{self.name} {self.good} removed"
+        return describe_move(self.name, self.good, self.bad)
 
     def as_json(self) -> dict[str, object]:
         return {"name": self.name, "good": self.good, "bad": self.bad}

@@ -8,10 +8,12 @@ from opbake.cli.options import (
     CacheOption,
     EngineOption,
     JsonOption,
+    MarkdownOption,
     MatrixOption,
     PullOption,
     RequireOption,
     print_json,
+    refuse_two_formats,
 )
 from opbake.model.choices import Pull, Required
 from opbake.model.durations import parse_duration
@@ -43,7 +45,7 @@ def run(
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
     cache_dir: CacheOption = None,
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    markdown: MarkdownOption = False,
     json: JsonOption = False,
 ) -> int:
     """Name the change between a commit's lock and the working tree's that breaks the image."""
@@ -66,8 +68,7 @@ def run(
     from opbake.pipeline.runner import Pipeline
     from opbake.release.naming import repository_named
 
-    if markdown and json:
-        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
+    refuse_two_formats(markdown, json)
     on_device = device_options(device, soak, ranks, stall, require)
     sharing = Sharing(() if cache_from is None else (repository_named(cache_from, "--cache-from"),))
     whole = load_matrix(matrix)

@@ -1,9 +1,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from opbake.cli.options import EngineOption, ImagePlatformOption, JsonOption, PullOption, print_json
+from opbake.cli.options import (
+    EngineOption,
+    ImagePlatformOption,
+    JsonOption,
+    MarkdownOption,
+    PullOption,
+    print_json,
+    refuse_two_formats,
+)
 from opbake.model.choices import EngineName, Pull
 from opbake.model.errors import BadInput
 
@@ -18,15 +26,14 @@ def run(
     platform: ImagePlatformOption = None,
     engine: EngineOption = None,
     pull: PullOption = Pull.MISSING,
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    markdown: MarkdownOption = False,
     json: JsonOption = False,
 ) -> None:
     """List what changed between two images, reports or locks. The changes most likely to break a run come first."""
     from opbake.cli.output.terminal import plain_console, print_table
     from opbake.pipeline.evidence.differences import differences, differences_markdown
 
-    if markdown and json:
-        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
+    refuse_two_formats(markdown, json)
     before, after = _read(good, engine, pull, platform), _read(bad, engine, pull, platform)
     if type(before) is not type(after):
         raise BadInput("bad-option", "A lock can be compared only with another lock.", "Name two locks, or none.")

@@ -1,15 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from opbake.cli.options import JsonOption, print_json
-from opbake.model.errors import BadInput
+from opbake.cli.options import JsonOption, MarkdownOption, print_json, refuse_two_formats
 
 
 def run(
     log: Annotated[str, Argument(help="A build or training log, compressed or not. Use - for standard input.")],
-    markdown: Annotated[bool, Option("--markdown", help="Print Markdown, for a ticket or a CI summary.")] = False,
+    markdown: MarkdownOption = False,
     json: JsonOption = False,
 ) -> int:
     """Name the root cause in a log, and say what to do."""
@@ -18,8 +17,7 @@ def run(
     from opbake.explain import explain_stream, open_log
     from opbake.explain.markdown import causes_markdown
 
-    if markdown and json:
-        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
+    refuse_two_formats(markdown, json)
     with open(0, "rb", closefd=False) if log == "-" else open_log(Path(log)) as stream:
         explanation = explain_stream(stream)
     causes, warnings = explanation.causes, explanation.warnings

@@ -56,6 +56,7 @@ LockedOption = Annotated[bool, Option("--locked", help="Refuse a target whose lo
 RefreshOption = Annotated[
     bool, Option("--refresh", help="Upgrade the image's OS packages, even if its layers are cached.")
 ]
+MarkdownOption = Annotated[bool, Option("--markdown", help="Print Markdown, for a pull request or a ticket.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -94,6 +95,11 @@ def selected(
     chosen = chosen.on_platforms(platforms_named(platforms))
     chosen.refuse_missing_sources()
     return chosen
+
+
+def refuse_two_formats(markdown: bool, json: bool) -> None:
+    if markdown and json:
+        raise BadInput("bad-option", "--markdown and --json both ask for standard output.", "Give one of them.")
 
 
 def print_json(fields: Mapping[str, object]) -> None:

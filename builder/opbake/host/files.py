@@ -1,5 +1,6 @@
 """Reading the files that people write, and writing files so that an interruption leaves the old contents whole."""
 
+import os
 import re
 import shutil
 import uuid
@@ -18,6 +19,14 @@ LINE_BREAK = re.compile(r"\r+\n?|\n")
 _ENCODINGS = ("ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252")
 # What web pages and word processors put where a space, or nothing, was typed.
 _PASTED_BLANKS = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None, "\x1a": None})
+
+
+def config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def system_config_folders() -> list[Path]:
+    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
 
 
 def encoding_of(data: bytes) -> str:

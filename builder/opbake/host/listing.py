@@ -13,6 +13,7 @@ from opbake.host.outputs import own_entries
 from opbake.model.containerfile import Containerfile
 from opbake.model.errors import BadInput
 from opbake.model.packages import LocalPackage
+from opbake.model.text import first_few
 
 MAX_FILES = 100_000
 
@@ -183,11 +184,8 @@ class _Walk:
         return any(not entry.is_dir() or self._holds_teams_files(entry) for entry in entries)
 
     def _undecided_error(self) -> BadInput:
-        shown = ", ".join(str(place) for place in self._undecided[:10])
-        if len(self._undecided) > 10:
-            shown += f" and {len(self._undecided) - 10} more"
         first = self._undecided[0]
-        message = f"git ignores code in {self._root}, so the image would lack it: {shown}."
+        message = f"git ignores code in {self._root}, so the image would lack it: {first_few(self._undecided)}."
         fix = f"For each, add a line to {self._ignore_file.path}: `!{first}` copies it, and `{first}` leaves it out."
         if any(place.name == "dist" for place in self._undecided):
             fix += " Or, if .gitignore has the line `dist/`, change it to `/dist/`."

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from opbake.model.platforms import DEFAULT_PLATFORM
 from opbake.model.references import Reference
 from opbake.model.target import Target
+from opbake.model.text import first_few
 from opbake.model.versions import full_version
 
 FORMAT_VERSION = 1
@@ -139,10 +140,7 @@ def _differences(locked: Requested, asked: Requested) -> Iterator[str]:
 
 
 def _in_words(value: str | list[str]) -> str:
-    if isinstance(value, str):
-        return value
-    more = f" and {len(value) - _MOST_SHOWN} more" if len(value) > _MOST_SHOWN else ""
-    return ", ".join(value[:_MOST_SHOWN]) + more or "nothing"
+    return value if isinstance(value, str) else first_few(value, _MOST_SHOWN) or "nothing"
 
 
 def unpinned_warning(base: str) -> str:

@@ -21,6 +21,7 @@ from opbake.model.errors import BadInput, OpbakeError
 from opbake.model.platforms import DEFAULT_PLATFORM, Platform
 from opbake.model.references import Reference
 from opbake.model.target import Target
+from opbake.model.text import describe_move
 
 P = TypeVar("P", bound=Pin)
 
@@ -150,12 +151,6 @@ def _refuse_moving_commits(target: Target, pins: Mapping[str, Pin]) -> None:
             raise BadInput("unpinned-commit", f"{name} comes from git, and the matrix does not pin its commit.", fix)
 
 
-def _in_words(name: str, old: str | None, new: str | None) -> str:
-    if old and new:
-        return f"{name} {old} to {new}"
-    return f"{name} {new} added" if new else f"{name} {old} removed"
-
-
 @dataclass(frozen=True)
 class Relocked:
     target: Target
@@ -179,7 +174,7 @@ class Relocked:
             return ["not locked, because an index cannot be reached"]
         if not self.earlier:
             return [f"{len(self.lock.versions())} pins"]
-        return [_in_words(*change) for change in self.changes] or ["no pin changed"]
+        return [describe_move(*change) for change in self.changes] or ["no pin changed"]
 
     def as_json(self) -> dict[str, object]:
         return {

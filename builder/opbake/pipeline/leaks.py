@@ -12,12 +12,12 @@ from opbake.host.settings.passwords import passwords_in
 from opbake.host.settings.redaction import HIDDEN
 from opbake.model.errors import Failed
 from opbake.model.target import Target
+from opbake.model.text import first_few
 from opbake.pipeline.log import BuildLog
 
 _LAST_OWN_STAGE = "DS_ACCELERATOR="
 """The `final` stage starts by setting this, and the team's steps follow it."""
 _REFUSED_LAYERS = "refused-layers.json"
-_MOST_SHOWN = 5
 _FIX = (
     "Change the step in {containerfile} so that it stores no login: each RUN already has the machine's indexes and "
     "$NETRC. If a tool writes the file, delete it in the same RUN, as a later step leaves it in the layer. "
@@ -50,11 +50,7 @@ def refuse_leaked_secrets(
         return
     record.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(record, json.dumps(refused).encode())
-    leaks = list(dict.fromkeys(leaks))
-    shown = ", ".join(leaks[:_MOST_SHOWN])
-    if len(leaks) > _MOST_SHOWN:
-        shown += f" and {len(leaks) - _MOST_SHOWN} more"
-    message = f"Your steps wrote a password or a token into the image: {shown}."
+    message = f"Your steps wrote a password or a token into the image: {first_few(list(dict.fromkeys(leaks)), 5)}."
     raise Failed("secret-in-image", message, _FIX.format(containerfile=target.containerfile.path))
 
 

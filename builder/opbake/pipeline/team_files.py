@@ -9,10 +9,10 @@ from opbake.lock.local_projects import backend_variables
 from opbake.model.containerfile import Containerfile
 from opbake.model.packages import LocalPackage
 from opbake.model.target import Target
+from opbake.model.text import first_few
 
 STEPS_CONTEXT = "team"
 LOCAL_PACKAGES = "local"
-_MOST_SHOWN = 20
 
 
 def local_request(package: LocalPackage, target: Target) -> LocalSource:
@@ -48,7 +48,5 @@ def left_out_note(target: Target) -> str:
     paths = {path for source in team_sources(target).values() for path in list_files(source, target.folder).left_out}
     if not paths:
         return ""
-    shown = ", ".join(os.path.relpath(path) for path in sorted(paths)[:_MOST_SHOWN])
-    if len(paths) > _MOST_SHOWN:
-        shown += f" and {len(paths) - _MOST_SHOWN} more"
+    shown = first_few([os.path.relpath(path) for path in sorted(paths)], 20)
     return f"not copied, as git ignores them: {shown}; `!PATH` in .dockerignore copies one"

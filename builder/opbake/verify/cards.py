@@ -10,6 +10,7 @@ from opbake.host.apptainer import Apptainer
 from opbake.host.process import Finished
 from opbake.model.accelerators import Accelerator
 from opbake.model.errors import Unavailable
+from opbake.model.text import first_few
 from opbake.verify.facts import DeviceFacts, Frameworks
 from opbake.verify.observations import Evidence
 from opbake.verify.rules import layer_checks
@@ -124,7 +125,7 @@ def require_card(facts: DeviceFacts, evidence: Evidence) -> None:
     if facts.count or (facts.cards.broke and facts.nodes.present and facts.count is None):
         return
     if facts.nodes.closed:
-        message = f"The {name} device is there, but {', '.join(facts.nodes.closed[:4])} may not be opened."
+        message = f"The {name} device is there, but {first_few(facts.nodes.closed, 4)} may not be opened."
         fix = "Join the group that owns it. Rootless Podman passes groups on only with the crun runtime."
         raise Unavailable(NO_DEVICE, message, fix)
     if not facts.nodes.present:

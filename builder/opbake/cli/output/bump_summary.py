@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from opbake.lock.bump.planning import Plan
 from opbake.model.markdown import table
 from opbake.model.packages import name_of
+from opbake.model.text import describe_move
 
 _Row = tuple[str, ...]
 
@@ -29,7 +30,7 @@ def _moved_packages(plan: Plan) -> list[_Row]:
 
 
 def _other_lock_changes(plan: Plan) -> Iterator[_Row]:
-    listed = {(target, f"{name} {old} to {new}") for name, target, old, new in _moved_packages(plan)}
+    listed = {(target, describe_move(name, old, new)) for name, target, old, new in _moved_packages(plan)}
     for result in plan.relocked.values():
         rows = [(result.target.id, line) for line in (*result.describe_changes(), *result.warnings)]
         yield from (row for row in rows if row not in listed)

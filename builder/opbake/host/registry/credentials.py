@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opbake.host.files import config_home
 from opbake.host.process import capture
 from opbake.model.errors import Unavailable
 from opbake.model.references import DOCKER_HUB, Reference
@@ -31,10 +32,6 @@ class Login:
 
 def docker_folder() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-
-
-def config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
 def saved_logins(reference: Reference, engine: str | None) -> Iterator[Login]:

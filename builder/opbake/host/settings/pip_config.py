@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from opbake.host.files import read_text
+from opbake.host.files import config_home, read_text, system_config_folders
 from opbake.model.errors import BadInput
 
 _INDENTED_OPTION = re.compile(r"\n[\w-]+ *=")
@@ -42,10 +42,9 @@ def _config_files() -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
-    system = [Path(root, "pip/pip.conf") for root in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    system = [folder / "pip/pip.conf" for folder in system_config_folders()]
     # As in pip, a named file takes the place of the user's.
-    user = [] if Path(named).is_file() else [Path.home() / ".pip/pip.conf", config_home / "pip/pip.conf"]
+    user = [] if Path(named).is_file() else [Path.home() / ".pip/pip.conf", config_home() / "pip/pip.conf"]
     site = Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, "pip.conf")
     return [*system, Path("/etc/pip.conf"), *user, site, Path(named)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from opbake.host.files import read_text
+from opbake.host.files import config_home, read_text, system_config_folders
 from opbake.host.settings.pip_config import Option
 from opbake.model.errors import BadInput
 
@@ -94,9 +94,8 @@ def _tables(folder: Path | None, reads_tool_uv: bool) -> Iterator[tuple[Path, di
         return
     if folder:
         yield from _project_table(folder.resolve(), reads_tool_uv)
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
-    roots = [*(os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
-    system = [Path(root, "uv/uv.toml") for root in roots]
+    user = config_home() / "uv/uv.toml"
+    system = [folder / "uv/uv.toml" for folder in (*system_config_folders(), Path("/etc"))]
     for path in (user, *[path for path in system if path.is_file()][:1]):
         if path.is_file():
             yield path, _parse(path)

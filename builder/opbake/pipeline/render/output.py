@@ -10,6 +10,7 @@ from opbake.host.outputs import BAKE_FILE, bake_file, is_own_bake_file, marked_i
 from opbake.host.trees import copy_files
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
 from opbake.model.errors import BadInput
+from opbake.model.text import first_few
 from opbake.pipeline.team_files import LOCAL_PACKAGES, STEPS_CONTEXT
 
 Files = Mapping[str, str | Path]
@@ -22,7 +23,7 @@ def write_rendering(output: Path, contexts: Mapping[str, Files], platforms: Mapp
     if os.path.lexists(bake) and not is_own_bake_file(bake):
         foreign.append(bake)
     if foreign:
-        message = f"Nothing was rendered, because opbake did not write {', '.join(map(str, foreign[:10]))}."
+        message = f"Nothing was rendered, because opbake did not write {first_few(foreign)}."
         raise BadInput("output-exists", message, "Give --output another folder, or move what is in the way.")
     for target_id, files in contexts.items():
         write_context(output / target_id, files)

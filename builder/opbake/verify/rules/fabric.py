@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from opbake.guest.soak.soak_request import CARD_VARIABLES
 from opbake.model.checks import Finding, failed, passed, skipped, warned
+from opbake.model.text import first_few
 from opbake.verify.observations import Evidence
 from opbake.verify.soak.measurements import RankState, RunFacts
 from opbake.verify.soak.node_facts import Node, Port
@@ -119,7 +120,7 @@ def _has_gloo_on_adapter(node: Node) -> bool:
 def _sockets_fix(nodes: Sequence[Node], backend: str) -> str:
     unable = [node.name for node in nodes if not _live_ports(node)]
     if unable:
-        return f"No RDMA port is up on {', '.join(unable[:8])}. Have that mended, or soak on other nodes."
+        return f"No RDMA port is up on {first_few(unable, 8)}. Have that mended, or soak on other nodes."
     if backend != "gloo":
         return _WHY_SOCKETS
     interfaces = _interfaces(nodes[0])
