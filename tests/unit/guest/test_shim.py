@@ -35,6 +35,11 @@ def test_archs_are_the_targets_unless_a_package_chose_its_own(given, replace_arc
     assert command == ["nvcc", "-c", "a.cu", *expected]
 
 
+def test_a_package_with_few_files_keeps_its_threads():
+    command = for_target(["nvcc", "--threads", "4", "-c", "a.cu"], SETTINGS, keeps_threads=True)
+    assert command == ["nvcc", "--threads=4", "-c", "a.cu", *OURS]
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [

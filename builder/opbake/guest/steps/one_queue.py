@@ -89,9 +89,12 @@ def _build_together(command: Any, usual: Callable[[Any], None]) -> None:
 def _compile_noted(notes: Path) -> None:
     settings = ShimSettings.installed()
     calls = [json.loads(note) for note in sorted(file.read_bytes() for file in notes.iterdir())]
-    jobs = [job_for(call["command"], Path(call["folder"]), settings) for call in calls]
+    workers = int(os.environ["MAX_JOBS"])
+    # Of a few files, one may take nearly all the time. Without threads, its archs would wait for each other.
+    is_few = workers > 1 and len(calls) <= 2 * workers
+    jobs = [job_for(call["command"], Path(call["folder"]), settings, keeps_threads=is_few) for call in calls]
     try:
-        compile_all(longest_first(jobs), settings.cache().run, int(os.environ["MAX_JOBS"]))
+        compile_all(longest_first(jobs), settings.cache().run, workers)
     except subprocess.CalledProcessError as failure:
         # The compiler has said why, and a traceback would bury that.
         sys.exit(failure.returncode)

@@ -135,7 +135,7 @@ def without_native(command: List[str], march: str) -> List[str]:
     return [_NATIVE_CPU.sub(march, word).replace("-mtune=native", "-mtune=generic") for word in command]
 
 
-def for_target(command: List[str], settings: ShimSettings) -> List[str]:
+def for_target(command: List[str], settings: ShimSettings, *, keeps_threads: bool = False) -> List[str]:
     """Set the target's CPU and archs. A flag that a package chose on purpose stays, for verification to judge."""
     compiler, *arguments = without_native(command, settings.march)
     if _uses_torch(arguments, settings):
@@ -149,17 +149,19 @@ def for_target(command: List[str], settings: ShimSettings) -> List[str]:
         if option:
             archs += [argument] if option[2] else [argument, next(remaining, "")]
         elif argument in ("--threads", "-t"):
-            # The number of jobs already fills the cores and the memory.
-            next(remaining, "")
+            # With many files, the jobs already fill the cores and the memory.
+            threads = next(remaining, "")
+            if keeps_threads:
+                kept.append(f"--threads={threads}")
         elif argument != "-lineinfo":
             kept.append(argument)
     is_own_choice = archs and not settings.replace_archs and not any(flag.endswith("native") for flag in archs)
     return [compiler, *kept, *(archs if is_own_choice else settings.arch_flags)]
 
 
-def job_for(asked: List[str], folder: Path, settings: ShimSettings) -> Job:
+def job_for(asked: List[str], folder: Path, settings: ShimSettings, *, keeps_threads: bool = False) -> Job:
     """Turn the command that a build has asked for into the one to run."""
-    command = for_target(asked, settings)
+    command = for_target(asked, settings, keeps_threads=keeps_threads)
     output = Path(command[command.index("-o") + 1])
     sources = [word for word in command if word.endswith(_CPP_SUFFIXES) and (folder / word).is_file()]
     if not (settings.project and len(sources) == 1 and _uses_torch(command, settings)):
