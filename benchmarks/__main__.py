@@ -41,8 +41,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--chart", type=Path, help="write the cold compile times here, as SVG")
     options, values = parser.parse_args(), {}
-    if options.chart and not {"default-ops", "training-set"} <= set(options.only):
-        parser.error("--chart needs the cases default-ops and training-set")
+    if options.chart and {"default-ops", "training-set"}.isdisjoint(options.only):
+        parser.error("--chart needs the case default-ops or training-set")
     for case in options.only:
         for figure in CASES[case]():
             values[figure.name] = figure.value

@@ -8,9 +8,10 @@ _LEFT, _BAR_ROOM, _ROW = 150, 430, 26
 
 
 def cold_compile_svg(seconds: Mapping[str, float]) -> str:
-    scale = _BAR_ROOM / max(seconds[f"{title}: {recipe}"] for title in _SETS for recipe in _RECIPES)
+    measured = [title for title in _SETS if f"{title}: opbake" in seconds]
+    scale = _BAR_ROOM / max(seconds[f"{title}: {recipe}"] for title in measured for recipe in _RECIPES)
     parts, y = [], 0
-    for title in _SETS:
+    for title in measured:
         y += _ROW + 6
         parts.append(f'<text x="12" y="{y}" font-weight="bold">{title}, compiled from an empty cache</text>')
         for recipe, label in _RECIPES.items():

@@ -42,8 +42,8 @@ def cpu_adam() -> Iterator[Figure]:
     lines = [line.split()[1:] for line in workshop.run(script, _STEP)[1].splitlines() if line.startswith("timed")]
     step = {}
     for kind in ("jit", "prebuilt"):
-        rounds = [(float(first), float(each)) for name, first, each in lines if name == kind]
-        step[kind] = statistics.median(each for _, each in rounds)
+        rounds = [(float(first), float(median)) for name, first, median in lines if name == kind]
+        step[kind] = statistics.median(seconds for _, seconds in rounds)
         yield Figure(f"cpu_adam, import to first step: {kind}", rounds[0][0], "s")
         yield Figure(f"cpu_adam, one step of 2^24 parameters: {kind}", step[kind] * 1000, "ms")
     yield Figure("cpu_adam, speed against -march=native", step["jit"] / step["prebuilt"], "x", 0.95)

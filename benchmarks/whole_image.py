@@ -49,7 +49,7 @@ def cold_cuda() -> Iterator[Figure]:
     with registry_with_base() as registry:
         seconds, output = _by_opbake({"benchmark": {**STACK, "base": f"{registry}/base:12"}})
         layers = json.loads(output)["targets"][0]["contents"]["layers"]
-        yield Figure("CUDA image: largest layer", max(each["size_bytes"] for each in layers) / 1e9, "GB", at_most=2)
+        yield Figure("CUDA image: largest layer", max(layer["size_bytes"] for layer in layers) / 1e9, "GB", at_most=2)
         yield Figure("CUDA image: opbake, with proof", seconds, "s")
         torch_stage, by_hand = _by_hand(f"{registry}/base:12")
         yield Figure("CUDA image: by hand, its torch stage alone", torch_stage, "s")
@@ -61,7 +61,7 @@ def four_targets() -> Iterator[Figure]:
     with registry_with_base() as registry:
         cpu = {"accelerator": "cpu", "base": f"{registry}/base:12", "python": "3.11", "torch": "2.13.0"}
         releases = ("0.19.8", "0.19.9", "0.20.2", "0.20.3")
-        targets: dict[str, dict[str, object]] = {f"ds-{each}": {**cpu, "deepspeed": each} for each in releases}
+        targets: dict[str, dict[str, object]] = {f"ds-{number}": {**cpu, "deepspeed": number} for number in releases}
         in_turn, at_once = (_by_opbake(targets, "--jobs", jobs)[0] for jobs in ("1", "4"))
         yield Figure("Four CPU targets: one after another", in_turn, "s")
         yield Figure("Four CPU targets: --jobs 4", at_once, "s")
