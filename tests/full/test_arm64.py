@@ -114,6 +114,14 @@ def test_it_is_built_verified_and_tagged_under_emulation(machine, built):
     assert (built["image"], inspected.stdout.strip()) == ("localhost/opbake:full-both-arm64", "arm64")
 
 
+def test_the_cpu_image_is_built_and_trains(machine, base, tmp_path):
+    # This torch is on PyPI, where its arm64 wheel has no CUDA.
+    write_matrix(tmp_path, train={"accelerator": "cpu", "torch": "2.10.0", "platform": str(ARM64), "base": base})
+    assert opbake("lock", "--pull=missing", cwd=tmp_path).status == 0
+    report = Project(tmp_path, machine).build_arm64("--soak=10s")
+    assert (report["proof"]["cpu_adam"], checks(report)["soak"]["status"]) == ("computed", "pass")
+
+
 def test_sve_passes_for_grace_and_fails_under_the_default(machine, base, built, tmp_path):
     grace = Project(tmp_path, machine)
     grace.lock("grace", base=base, platform=str(ARM64), cpu_baseline="grace", ops=["cpu_adam"])
