@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.builds import CUDA, build
-from tests.support.cli import checks, failing
+from tests.support.cli import checks, failing, opbake, write_matrix
 from tests.support.images import shell
 
 AXPY = Path(__file__).parents[1] / "projects/axpy"
@@ -64,8 +64,10 @@ def test_a_known_one_is_compiled_for_the_targets_archs(builder, tmp_path, key, n
     assert [checks(report)[f"{proof} {name}"]["status"] for proof in PROOFS] == ["pass"] * 3
 
 
-def test_transformer_engine_compiles_and_gets_no_tag_where_torchs_cublas_is_too_old(builder, tmp_path):
-    wanted = {"pip": ["transformer-engine[pytorch]==2.21.0"], "extensions": ["transformer-engine-torch==2.21.0"]}
-    report = build(builder, tmp_path, "transformer-engine", ONE_ARCH | wanted, status=1)
-    assert failing(report) == {"prebuilt transformer-engine-torch", "packages"}
-    assert "needs a newer libcublasLt" in checks(report)["packages"]["fix"]
+def test_transformer_engine_is_locked_at_a_release_that_loads_with_torchs_cublas(builder, tmp_path):
+    target = ONE_ARCH | {"pip": ["transformer-engine[pytorch]"], "extensions": ["transformer-engine-torch"]}
+    write_matrix(tmp_path, **{"full-transformer-engine": target})
+    assert opbake("lock", cwd=tmp_path).status == 0
+    report = build(builder, tmp_path, "transformer-engine", target)
+    assert report["proof"]["transformer-engine-torch"] == "loaded"
+    assert "transformer_engine_cu13" in shell(builder, report["image"], "find /opt -name 'transformer*.dist-info'")

@@ -11,6 +11,7 @@ from opbake.guest.indexes.pages import address_of, index_key
 from opbake.guest.protocol import Routes
 from opbake.host import wheelhouse
 from opbake.host.settings import Settings
+from opbake.lock.extensions import front_end_constraints
 from opbake.model.packages import applies, name_of
 from opbake.model.stack import DEFAULT_INDEX, FROM_BASE
 from opbake.model.target import Target
@@ -39,7 +40,7 @@ def indexes_for(target: Target, settings: Settings) -> Indexes:
 def companion_constraints(target: Target) -> tuple[str, ...]:
     """Rule out the releases that name no version of torch, and yet do not fit this one. Metadata decides the rest."""
     torch = Version(target.torch)
-    return "torchvision>=0.15", f"torchaudio>=2,<{torch.major}.{torch.minor + 1}"
+    return "torchvision>=0.15", f"torchaudio>=2,<{torch.major}.{torch.minor + 1}", *front_end_constraints(target)
 
 
 def foreign_requirements(target: Target) -> tuple[str, ...]:

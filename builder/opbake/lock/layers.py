@@ -7,9 +7,7 @@ from packaging.utils import canonicalize_name
 
 from opbake.guest.protocol import SourceRequest
 from opbake.lock.format import Pin
-from opbake.lock.team_pins import as_constraints, pinned_versions
 from opbake.model.ops import OLDEST_DEEPSPEED
-from opbake.model.packages import Extension, applies
 from opbake.model.target import DeepSpeed, Target
 
 BUILD_TOOLS = ("uv>=0.13,<0.14", "unearth>=0.17,<0.20")
@@ -39,17 +37,6 @@ def urls(target: Target) -> dict[str, str]:
 def provided_names(target: Target) -> list[str]:
     """List the packages that are built from the team's own choice of source, and never come from an index."""
     return [package.name for package in target.extensions] + [package.name for package in target.local_packages]
-
-
-def extension_requirement(extension: Extension, target: Target) -> str:
-    """Apply the constraints to an extension, whose source is chosen without uv."""
-    wanted = Requirement(extension.requirement)
-    for constraint in map(Requirement, (*target.constraints, *as_constraints(pinned_versions(target)))):
-        is_its_own = canonicalize_name(constraint.name) == extension.name and applies(constraint, target.markers)
-        if is_its_own and not wanted.url:
-            wanted.specifier &= constraint.specifier
-    wanted.marker = None
-    return str(wanted)
 
 
 def with_hashes(requirement: str, hashes: Iterable[str]) -> str:

@@ -16,9 +16,10 @@ from opbake.guest.protocol import StepError, name_in
 from opbake.guest.steps.sources import must_be_built
 from opbake.host import wheelhouse
 from opbake.host.settings import Settings
+from opbake.lock.extensions import extension_requirement
 from opbake.lock.format import Lock
 from opbake.lock.indexes import indexes_for
-from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS, extension_requirement, urls
+from opbake.lock.layers import BUILD_TOOLS, PER_PACKAGE_OPTIONS, urls
 from opbake.lock.local_projects import require_indexes
 from opbake.lock.resolution import resolution_of
 from opbake.lock.source import build_requirements, read_build_requirements, read_source

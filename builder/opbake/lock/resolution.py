@@ -12,9 +12,10 @@ from opbake.guest.indexes.refusals import refuse_foreign
 from opbake.guest.indexes.serving import serving
 from opbake.guest.protocol import VENDOR_TRITON, name_in
 from opbake.host.settings import Settings
+from opbake.lock.extensions import extension_requirement
 from opbake.lock.format import Pin
 from opbake.lock.indexes import companion_constraints, foreign_requirements, indexes_for, routes
-from opbake.lock.layers import extension_requirement, layer_requirements, provided_names
+from opbake.lock.layers import layer_requirements, provided_names
 from opbake.lock.local_projects import backend_variables, undeclared_projects
 from opbake.lock.source import Source, read_extension
 from opbake.lock.team_pins import as_constraints, blaming_pins, fitting, pinned_versions

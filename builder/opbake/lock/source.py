@@ -14,6 +14,7 @@ from opbake.guest.protocol import ERROR_MARK, FETCHED_MARK, DownloadRequest, Sou
 from opbake.guest.steps.sources import project_folder
 from opbake.host.process import capture
 from opbake.host.settings import Settings
+from opbake.lock.extensions import for_toolkit
 from opbake.lock.format import Pin
 from opbake.lock.layers import source_request
 from opbake.lock.uv_resolver import as_host_errors
@@ -40,7 +41,7 @@ def read_extension(extension: Extension, line: str, target: Target, settings: Se
     with _fetched("sources", DownloadRequest(line, target.python, into=""), extension.name, settings) as (pin, folder):
         declared, extras = declared_by(project_folder(line, folder)), tuple(Requirement(extension.requirement).extras)
         requires = requirements_of(extension.name, declared.requires or (), extras, target.markers)
-        return Source(pin, tuple(map(str, requires)))
+        return Source(pin, tuple(for_toolkit(required, extension, target) for required in requires))
 
 
 def read_build_requirements(line: str, python: str, settings: Settings) -> list[str]:

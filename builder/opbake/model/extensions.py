@@ -5,6 +5,15 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Ceiling:
+    """From `release` on, a package needs a newer `library` than this toolkit has, and its metadata does not say so."""
+
+    toolkit: str
+    release: str
+    library: str
+
+
+@dataclass(frozen=True)
 class KnownExtension:
     name: str
     imports: tuple[str, ...] = ()
@@ -22,6 +31,11 @@ class KnownExtension:
     """False if its kernels are in another package."""
     repository: str = ""
     """Set if the package of this name on PyPI is another project."""
+    front_end: str = ""
+    """The package that users import, which must have the same version."""
+    core: str = ""
+    """The package with its prebuilt kernels, less the CUDA major that ends its name."""
+    ceiling: Ceiling | None = None
 
 
 _TABLE = (
@@ -66,9 +80,17 @@ _TABLE = (
         ("cuda",),
         {"NVTE_PYTORCH_FORCE_BUILD": "TRUE"},
         device_code=False,
+        front_end="transformer-engine",
+        core="transformer-engine-cu",
+        # Its core calls cublasLtGroupedMatrixLayoutInit, which came with cuBLAS 13.2 in CUDA 13.1.
+        ceiling=Ceiling("13.0", "2.13", "nvidia-cublas"),
     ),
     # It would compile everything a second time for the CPU alone, and never load those libraries.
     KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu"), {"FORCE_ONLY_CUDA": "{gpu}"}),
 )
 
 KNOWN_EXTENSIONS = {extension.name: extension for extension in _TABLE}
+
+
+def known_about(name: str) -> KnownExtension:
+    return KNOWN_EXTENSIONS.get(name, KnownExtension(name))

@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 
 from opbake.guest.protocol import ExtensionBuild
+from opbake.lock.extensions import extension_requirement
 from opbake.lock.format import Lock
-from opbake.lock.layers import extension_requirement, pinned_line, urls, with_hashes
-from opbake.model.extensions import KNOWN_EXTENSIONS, KnownExtension
+from opbake.lock.layers import pinned_line, urls, with_hashes
+from opbake.model.extensions import known_about
 from opbake.model.packages import Extension
 from opbake.model.target import Target
 from opbake.pipeline.render.compile_request import compile_request
@@ -19,7 +20,7 @@ _TOOLKIT_PACKAGE = re.compile(r"(nvidia|cuda|rocm|amd)\b")
 
 
 def extension_build(extension: Extension, target: Target, lock: Lock | None) -> ExtensionBuild:
-    known, accelerator = KNOWN_EXTENSIONS.get(extension.name, KnownExtension(extension.name)), target.accelerator
+    known, accelerator = known_about(extension.name), target.accelerator
     values = {
         "accelerator": accelerator.name,
         "gpu": "1" if accelerator.torch_toolkit else "0",

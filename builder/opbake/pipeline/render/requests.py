@@ -16,11 +16,11 @@ from opbake.guest.protocol import (
 )
 from opbake.host.files import sha256_of
 from opbake.host.wheelhouse import PACKAGE_LINKS, SOURCE_LINKS
+from opbake.lock.extensions import extension_requirement
 from opbake.lock.format import Lock
 from opbake.lock.indexes import companion_constraints, foreign_requirements, routes
 from opbake.lock.layers import (
     BUILD_TOOLS,
-    extension_requirement,
     layer_requirements,
     pinned_line,
     provided_names,
