@@ -11,6 +11,7 @@ import pytest
 from opbake.lock.format import Lock, Package
 from opbake.matrix import load_matrix
 from opbake.matrix.containerfile_parser import instructions_in
+from opbake.model.extensions import KNOWN_EXTENSIONS
 from opbake.model.packages import Extension
 from opbake.model.target import DeepSpeed
 from opbake.pipeline.render import plan_build
@@ -172,6 +173,12 @@ def wheel_key(target=WITH_EXTENSION, lock=LOCK, base="sha256:1"):
 )
 def test_an_extensions_wheel_outlives_a_change_to_anything_else(change):
     assert wheel_key(**change) == wheel_key()
+
+
+def test_it_outlives_a_new_figure_for_its_compilers_memory(monkeypatch):
+    before = wheel_key()
+    monkeypatch.setitem(KNOWN_EXTENSIONS, "apex", replace(KNOWN_EXTENSIONS["apex"], gigabytes_per_job=5))
+    assert wheel_key() == before
 
 
 @pytest.mark.parametrize(

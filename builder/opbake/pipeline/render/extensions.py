@@ -49,7 +49,8 @@ def wheel_origin(extension: Extension, target: Target, lock: Lock) -> Origin:
     # A base's new digest brings security updates, which change no wheel. It matters if the base brings torch.
     torch = [lock.pinned(target.base)] if target.base_brings_torch else lock.packages["torch"].sha256
     settings = [
-        extension_build(extension, target, lock),
+        # How many compilers run at once changes no wheel.
+        replace(extension_build(extension, target, lock), gigabytes_per_job=0),
         local_request(extension.local, target) if extension.local else None,
         (target.torch_build, torch),
         (target.toolkit, toolkit),
