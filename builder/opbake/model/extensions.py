@@ -51,7 +51,8 @@ _TABLE = (
         },
         hard_coded_archs=True,
         min_capability=8,
-        gigabytes_per_job=8,
+        # The backward kernels for heads of 256 values peak at 6.6 GiB.
+        gigabytes_per_job=7,
     ),
     KnownExtension(
         "causal-conv1d",
