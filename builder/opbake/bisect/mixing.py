@@ -43,6 +43,10 @@ class Mixer:
     def of_kind(self, *kinds: Kind) -> Names:
         return frozenset(name for name, change in self.changes.items() if change.kind in kinds)
 
+    def moves_a_digest(self) -> bool:
+        good, bad = (set(filter(None, end.lock.bases.values())) for end in (self.good, self.bad))
+        return good != bad
+
     def choices(self) -> list[Names]:
         """List what a trial can ask for. The resolver adds the rest."""
         tied = [self.of_kind(Kind.TOOL)]

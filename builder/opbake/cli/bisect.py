@@ -86,7 +86,8 @@ def run(
         builder = Builder(pick_engine(engine, to_build=True), settings, ObjectStore.at(cache_dir))
         require_platform(builder.engine, chosen.platform)
         mark_output(dist / chosen.id, "*")
-        bisection = Bisection(mixer, Pipeline(builder, dist, options, Progress), dist / chosen.id / "bisect", progress)
+        pipeline = Pipeline(builder, dist, replace(options, compares_bases=mixer.moves_a_digest()), Progress)
+        bisection = Bisection(mixer, pipeline, dist / chosen.id / "bisect", progress)
         try:
             answer = bisection.run()
         except OpbakeError as caught:

@@ -21,7 +21,10 @@ _SUITES = {"12": "bookworm", "13": "trixie"}
 _DEBIAN = re.compile(r"docker\.io/(?:library/)?debian:(\w+)(?:-slim)?")
 _SUBSTITUTE = "localhost/opbake-debian:{}{}"
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-_RULE = "--locked and --push need the real base image, not one that opbake bootstrapped from Debian's packages."
+_RULE = (
+    "--locked, --push and a bisection of a base's digest need the real base image, "
+    "not one that opbake bootstrapped from Debian's packages."
+)
 _REMEDY = "Make sure that the base can be pulled, or push your own base to a registry and name it under base:."
 
 

@@ -32,3 +32,5 @@ class BuildOptions:
     sharing: Sharing = Sharing()
     apptainer: Apptainer | None = None
     """Given if a SIF is wanted."""
+    compares_bases: bool = False
+    """A bisection's ends pin different images. One bootstrapped base for both would hide that change."""

@@ -102,9 +102,9 @@ class Steps:
 
     def try_lock(self, done: Done, lock: Lock) -> None:
         """Build with this lock and verify the image, and no more."""
-        target = obeying(self.target, lock, self.builder.settings)
+        target, options = obeying(self.target, lock, self.builder.settings), self.options
         done.lock = ChosenLock(target, lock, "current")
-        done.bases = acquire_bases(target, lock, self.engine, self.options.pull, self.log, exact=False)
+        done.bases = acquire_bases(target, lock, self.engine, options.pull, self.log, exact=options.compares_bases)
         refreshed = self._refresh_time(self.engine.inspect(target.image))
         plan = plan_build(target, lock, done.bases, refreshed, local_files(target, lock, self.builder.settings))
         done.built = self._build(target, plan, self._sharing(lock))
