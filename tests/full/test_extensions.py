@@ -28,6 +28,15 @@ def test_a_local_project_gets_device_code_and_only_its_wheel_reaches_the_image(b
     assert shell(builder, report["image"], f"python3 -c '{script}'; find /opt -name kernel.cu") == "27.0"
 
 
+def test_the_compilers_that_cc_and_cxx_name_get_the_baseline_and_torchs_standard(builder, project):
+    env = {"CC": "/usr/bin/gcc", "CXX": "ccache /usr/bin/g++", "AXPY_FLAGS": "-march=native -std=c++17"}
+    report = build(builder, project, "axpy", ONE_ARCH | {"extensions": [{"requirement": "./axpy", "env": env}]})
+    assert report["proof"]["axpy"] == "loaded"
+    compiles = [line for line in report["log"].splitlines() if " -o " in line and "/torch/include" in line]
+    assert any(" /usr/bin/g++ -march=x86-64-v3 " in line for line in compiles)
+    assert any(" -ccbin /usr/bin/gcc " in line for line in compiles)
+
+
 @pytest.mark.parametrize(
     ("env", "fault"),
     [

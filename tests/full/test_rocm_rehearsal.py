@@ -71,9 +71,10 @@ def test_every_op_compiles_with_the_newer_hipcc_and_loads(builder, newer_target,
     assert shell(builder, report["image"], script).endswith("/type_traits")
 
 
-def test_causal_conv1d_holds_amd_code_and_loads(builder, target, tmp_path):
+def test_causal_conv1d_holds_amd_code_and_loads(builder, newer_target, tmp_path):
+    # Its setup.py refuses a ROCm before 6.0.
     wanted = {"archs": ["gfx90a"], "ops": ["cpu_adam"], "extensions": ["causal-conv1d==1.7.0"]}
-    report = build(builder, tmp_path, "rocm-standin-conv", target | wanted)
+    report = build(builder, tmp_path, "rocm-standin-conv", newer_target | wanted)
     assert report["proof"]["causal-conv1d"] == "loaded"
     assert "holds gfx90a" in checks(report)["device-code causal-conv1d"]["message"]
 

@@ -39,6 +39,11 @@ def host_compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
+def without_launcher(command: Sequence[str]) -> list[str]:
+    """Return the compiler and its options, from a CC or CXX such as `ccache g++ -m64`."""
+    return [word for word in command if Path(word).name not in ("ccache", "sccache", "distcc")]
+
+
 def try_compiler(command: Sequence[str], source: str, suffix: str = ".cpp") -> subprocess.CompletedProcess[str]:
     """Run a compiler on a scratch file; its two output streams come back as `stdout`."""
     with tempfile.TemporaryDirectory() as scratch:

@@ -4,7 +4,7 @@ USER 0
 RUN apt-get install --yes --no-install-recommends hipcc libamdhip64-dev g++ && \
     mkdir -p /tmp/debs /opt/rocm/bin /opt/rocm/.info && echo 7.0.2 > /opt/rocm/.info/version && cd /tmp/debs && \
     apt-get download libhipblas-dev libhipblas-common-dev libhipblaslt-dev libhipsparse-dev libhipsolver-dev \
-    librocthrust-dev librocprim-dev librocblas-dev libhiprand-dev librocrand-dev && \
+    librocthrust-dev librocprim-dev librocblas-dev libhiprand-dev librocrand-dev libhipcub-dev && \
     for deb in *.deb; do dpkg-deb --extract "$deb" unpacked; done && \
     mv unpacked/usr/include /opt/rocm/include && \
     printf '#!/bin/sh\nexec /usr/bin/hipcc "$@"\n' > /opt/rocm/bin/hipcc && chmod +x /opt/rocm/bin/hipcc

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from opbake.guest.steps.shim import ShimSettings, for_target
+from opbake.guest.steps.shim import ShimSettings, for_target, without_shims
 
 OURS = ["-gencode=arch=compute_80,code=sm_80"]
-SETTINGS = ShimSettings("-march=x86-64-v3", "nvcc", tuple(OURS), False, {}, (), "/torch/include", 20, project="")
+SETTINGS = ShimSettings("-march=x86-64-v3", "nvcc", tuple(OURS), False, {}, (), "/torch/include", 20, "", real={})
 
 
 def test_the_build_machines_cpu_becomes_the_baseline_and_a_chosen_flag_stays():
@@ -59,3 +59,10 @@ def test_a_file_that_uses_torch_gets_at_least_torchs_standard(given, expected):
 @pytest.mark.parametrize("words", [["-std=c++11", "-c", "a.cpp"], ["-I/torch/include", "-std=c99", "-c", "a.c"]])
 def test_other_files_keep_their_standard(words):
     assert for_target(["cc", *words], SETTINGS) == ["cc", "-march=x86-64-v3", *words, "-g0"]
+
+
+def test_nvcc_is_given_the_real_host_compiler():
+    settings = replace(SETTINGS, real={"/shims/CC/gcc": "/usr/bin/gcc"})
+    command = ["nvcc", "-ccbin", "/shims/CC/gcc", "--compiler-bindir=/shims/CC/gcc", "-DA=b=c"]
+    expected = ["nvcc", "-ccbin", "/usr/bin/gcc", "--compiler-bindir=/usr/bin/gcc", "-DA=b=c"]
+    assert without_shims(command, settings) == expected

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ..headers import host_compiler
+from ..headers import host_compiler, without_launcher
 from ..protocol import FIXED_TIME, WORKSPACE, CompileRequest, StepError, report_compile, run_step, stage
 from .build_ext import planning
 from .compiler_cache import CACHE_MOUNT, CompilerCache
@@ -106,7 +106,7 @@ def compile_wheel(request: CompileRequest) -> None:
     workspace = Path(request.workspace)
     toolkit = preflight(request, workspace)
     cache_folder = CACHE_MOUNT if workspace == WORKSPACE else workspace / "ccache"
-    compilers = [host_compiler()[-1], *([toolkit.compiler] if toolkit else [])]
+    compilers = [without_launcher(host_compiler())[0], *([toolkit.compiler] if toolkit else [])]
     cache = CompilerCache(compilers, workspace, cache_folder)
     select_ops(request)
     # With ninja on, torch writes its commands down. opbake's scheduler adds the parallelism and the cache.

@@ -31,10 +31,10 @@ def compile_extension(request: ExtensionRequest) -> None:
     stage(f"fetching {name}")
     if request.local:
         source = local_folder(request.local[0])
-        variables = {**version_variables(request.local[0]), **extension.variables}
+        variables = version_variables(request.local[0])
     else:
         download(extension.source, PYTHON, SOURCES / name)
-        source, variables = project_folder(extension.source, SOURCES / name), extension.variables
+        source, variables = project_folder(extension.source, SOURCES / name), {}
     install_build_requirements(request, source)
     os.environ.update(extension.variables)
     jobs = str(job_count(gigabytes_per_job=extension.gigabytes_per_job))
@@ -46,7 +46,9 @@ def compile_extension(request: ExtensionRequest) -> None:
     install_plugin()
     stage(f"compiling {name}")
     BUILT.mkdir()
-    build_wheel(request, name, source, "--no-build-isolation", **variables)
+    # By now, a CXX or a PATH of the team's leads to the shims, and its MAX_JOBS fits the memory.
+    own = {variable: os.environ[variable] for variable in extension.variables}
+    build_wheel(request, name, source, "--no-build-isolation", **{**variables, **own})
     note(f"{cache.finish()} files of {name} came from the cache")
     build_missing(request)
     write_manifest()

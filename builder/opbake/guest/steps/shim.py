@@ -9,11 +9,13 @@ import re
 import shlex
 import shutil
 import sys
+import sysconfig
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Dict, List, Optional, Sequence, Tuple
 
+from ..headers import without_launcher
 from ..protocol import WORKSPACE, Request
 from ..toolkits import Toolkit
 from ..versions import package_folder
@@ -46,6 +48,8 @@ class ShimSettings(Request):
     standard: int
     """The year of the C++ standard that this torch needs, such as 20."""
     project: str
+    real: Dict[str, str]
+    """The compiler behind each shim."""
 
     @staticmethod
     def installed() -> "ShimSettings":
@@ -68,18 +72,26 @@ def install_shims(
 
     The files of `project` get narrow torch headers.
     """
-    found = {name: shutil.which(name) for name in _HOST_COMPILERS}
-    compilers = {name: path for name, path in found.items() if path}
-    cached = [compilers["c++"]]
+    real = {FOLDER / "bin" / name: path for name, path in _compilers_on_path().items()}
+    cached = [real[FOLDER / "bin/c++"]]
     changed = {"PATH": f"{FOLDER / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    for variable in ("CC", "CXX"):
+        program, *options = without_launcher(shlex.split(os.environ.get(variable, ""))) or [""]
+        path = shutil.which(program)
+        if path:
+            # Another compiler on PATH may have the same name, so this one's shim gets a folder of its own.
+            shim = FOLDER / variable / Path(path).name
+            real[shim], changed[variable] = path, shlex.join([str(shim), *options])
+            cached.append(path)
     (FOLDER / "bin").mkdir(parents=True)
     if toolkit:
+        real[FOLDER / "bin" / toolkit.compiler_name] = toolkit.compiler
+        cached.append(toolkit.compiler)
         # torch runs the compiler in the toolkit's own folder, so the shims' folder poses as that.
         for entry in [*toolkit.home.iterdir(), *(toolkit.home / "bin").iterdir()]:
-            if entry.name not in ("bin", toolkit.compiler_name, *compilers):
-                (FOLDER / entry.relative_to(toolkit.home)).symlink_to(entry)
-        compilers[toolkit.compiler_name] = toolkit.compiler
-        cached.append(toolkit.compiler)
+            link = FOLDER / entry.relative_to(toolkit.home)
+            if entry.name != "bin" and link not in real:
+                link.symlink_to(entry)
         changed[toolkit.home_variables[0]] = str(FOLDER)
     torch = package_folder("torch")
     assert torch
@@ -93,15 +105,23 @@ def install_shims(
         torch_include=str(torch / "include"),
         standard=standard_of(torch),
         project=str(project or ""),
+        real={str(shim): path for shim, path in real.items()},
     )
     (FOLDER / "settings.json").write_text(settings.to_json())
     start = f"import sys; sys.path[0] = {str(WORKSPACE)!r}; from {__package__}.shim import main; main()"
-    for name, real in compilers.items():
-        script = FOLDER / "bin" / name
-        script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", start, real])} "$@"\n')
-        script.chmod(0o755)
+    for shim, path in real.items():
+        shim.parent.mkdir(exist_ok=True)
+        shim.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", start, path])} "$@"\n')
+        shim.chmod(0o755)
     os.environ.update(changed, TORCH_NO_COMPILER_WRAPPER="1")
     return settings.cache()
+
+
+def _compilers_on_path() -> Dict[str, str]:
+    """Find the usual host compilers, and those that this Python was built with, which setuptools runs."""
+    pythons_own = [sysconfig.get_config_var(variable).partition(" ")[0] for variable in ("CC", "CXX")]
+    found = {name: shutil.which(name) for name in (*_HOST_COMPILERS, *pythons_own) if "/" not in name}
+    return {name: path for name, path in found.items() if path}
 
 
 def standard_of(torch: Path) -> int:
@@ -133,6 +153,12 @@ def _with_standard(arguments: List[str], least: int) -> List[str]:
 def without_native(command: List[str], march: str) -> List[str]:
     """Put the target's CPU in the place of the build machine's."""
     return [_NATIVE_CPU.sub(march, word).replace("-mtune=native", "-mtune=generic") for word in command]
+
+
+def without_shims(command: List[str], settings: ShimSettings) -> List[str]:
+    """Name the real compiler where a build has passed CC on, as torch does in nvcc's `-ccbin`."""
+    parts = (word.rpartition("=") for word in command)
+    return [option + equals + settings.real.get(value, value) for option, equals, value in parts]
 
 
 def for_target(command: List[str], settings: ShimSettings, *, keeps_threads: bool = False) -> List[str]:
@@ -173,7 +199,8 @@ def job_for(asked: List[str], folder: Path, settings: ShimSettings, *, keeps_thr
 
 
 def main() -> None:
-    settings, asked = ShimSettings.installed(), sys.argv[1:]
+    settings = ShimSettings.installed()
+    asked = without_shims(sys.argv[1:], settings)
     if not {"-c", "-o"} <= set(asked):
         os.execve(asked[0], without_native(asked, settings.march), {**os.environ, **settings.restore})
     if NOTES_VARIABLE in os.environ:
