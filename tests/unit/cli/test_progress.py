@@ -1,7 +1,16 @@
 import time
 
+import pytest
+
 from opbake.cli.output.progress import Progress
 from opbake.pipeline.log import BuildLog
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "CI": ""}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("opbake.host.logs.logger.handlers", [])
 
 
 def test_off_a_terminal_a_transfer_prints_an_occasional_line_with_the_time_left(capsys, monkeypatch):
@@ -18,10 +27,7 @@ def test_off_a_terminal_a_transfer_prints_an_occasional_line_with_the_time_left(
     ]
 
 
-def test_on_a_terminal_the_live_line_shows_the_bytes(capsys, monkeypatch):
-    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "CI": ""}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("opbake.host.logs.logger.handlers", [])
+def test_on_a_terminal_the_live_line_shows_the_bytes(capsys, terminal):
     with Progress("cuda") as progress:
         progress.stage("pushing")
         progress.transfer(2_000_000, 6_000_000_000)
@@ -40,3 +46,15 @@ def test_a_compile_shows_its_files_and_leaves_cached_ones_out_of_the_estimate(ca
         log.write("#7 60.0 [opbake:progress] 41/73 c++ -c kernel.cu")
     last = capsys.readouterr().err.splitlines()[-1]
     assert last == "cuda 1:00 compiling flash-attn: 41 of 73 files done, 32 left, about 32:00 more"
+
+
+@pytest.mark.parametrize(("waited", "shown"), [(20, "about 0:40 more"), (61, "taking longer than the others")])
+def test_the_live_estimate_counts_down_until_it_runs_out(capsys, monkeypatch, terminal, waited, shown):
+    second = 0
+    monkeypatch.setattr(time, "monotonic", lambda: second)
+    with Progress("cuda") as progress:
+        progress.compiled("compiling", 0, 4)
+        second = 180
+        progress.compiled("compiling", 3, 4)
+        second += waited
+    assert f"3 of 4 files done, 1 left, {shown}" in capsys.readouterr().err

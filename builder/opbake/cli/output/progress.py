@@ -43,7 +43,7 @@ class _Compile:
 
     def __init__(self, stage: str, done: int, now: float) -> None:
         self._changed_at, self._seconds, self._slow_files = now, 0.0, 0
-        self.stage, self.done, self.text, self.printed_at = stage, done, stage, now
+        self.stage, self.done, self._total, self.printed_at = stage, done, done, now
 
     def update(self, done: int, total: int, now: float) -> None:
         seconds = now - self._changed_at
@@ -51,10 +51,15 @@ class _Compile:
         if self._slow_files or seconds >= _SECONDS_BEFORE_ESTIMATE:
             self._seconds += seconds
             self._slow_files += done - self.done
-        self.done, self._changed_at = done, now
-        self.text = f"{self.stage}: {done} of {total} files done, {total - done} left"
-        if self._slow_files:
-            self.text += f", about {clock((total - done) * self._seconds / self._slow_files)} more"
+        self.done, self._total, self._changed_at = done, total, now
+
+    def text(self, now: float) -> str:
+        left = self._total - self.done
+        count = f"{self.stage}: {self.done} of {self._total} files done, {left} left"
+        if not self._slow_files:
+            return count
+        seconds = left * self._seconds / self._slow_files - (now - self._changed_at)
+        return f"{count}, about {clock(seconds)} more" if seconds > 0 else f"{count}, taking longer than the others"
 
 
 class Progress:
@@ -115,7 +120,7 @@ class Progress:
         transfer, compiling = self._transfer, self._compile
         if transfer:
             return f"{self._stage}: {transfer.text}"
-        return compiling.text if compiling else self._stage
+        return compiling.text(time.monotonic()) if compiling else self._stage
 
     def note(self, text: str) -> None:
         self._console.print(self._line(text))
