@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shlex
@@ -41,7 +42,8 @@ def host_compiler() -> list[str]:
 
 def without_launcher(command: Sequence[str]) -> list[str]:
     """Return the compiler and its options, from a CC or CXX such as `ccache g++ -m64`."""
-    return [word for word in command if Path(word).name not in ("ccache", "sccache", "distcc")]
+    programs = list(itertools.takewhile(lambda word: not word.startswith(("-", "@")), command))
+    return [*programs[-1:], *command[len(programs) :]]
 
 
 def try_compiler(command: Sequence[str], source: str, suffix: str = ".cpp") -> subprocess.CompletedProcess[str]:

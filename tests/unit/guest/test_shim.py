@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from opbake.guest.headers import without_launcher
 from opbake.guest.steps.shim import ShimSettings, for_target, without_shims
 
 OURS = ["-gencode=arch=compute_80,code=sm_80"]
@@ -66,3 +67,18 @@ def test_nvcc_is_given_the_real_host_compiler():
     command = ["nvcc", "-ccbin", "/shims/CC/gcc", "--compiler-bindir=/shims/CC/gcc", "-DA=b=c"]
     expected = ["nvcc", "-ccbin", "/usr/bin/gcc", "--compiler-bindir=/usr/bin/gcc", "-DA=b=c"]
     assert without_shims(command, settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("named", "compiler"),
+    [
+        ("g++", "g++"),
+        ("/usr/bin/ccache distcc g++ -m64", "g++ -m64"),
+        ("icecc gcc", "gcc"),
+        ("gcc -pthread -B /opt/conda/compiler_compat", "gcc -pthread -B /opt/conda/compiler_compat"),
+        ("gcc @flags", "gcc @flags"),
+        ("", ""),
+    ],
+)
+def test_any_launcher_before_a_compiler_is_left_out_and_its_options_stay(named, compiler):
+    assert without_launcher(named.split()) == compiler.split()
