@@ -30,7 +30,18 @@ def extension_requirement(extension: Extension, target: Target) -> str:
         if below.is_unsatisfiable():
             raise _too_new(wanted, known, ceiling)
         wanted.specifier = below
+    if not extension.local:
+        _refuse_unfixed(wanted, known, target)
     return str(wanted)
+
+
+def _refuse_unfixed(wanted: Requirement, known: KnownExtension, target: Target) -> None:
+    fixed = known.unreleased_fix
+    if not fixed or fixed.accelerator != target.accelerator.name:
+        return
+    if not (wanted.specifier & f"<={fixed.release}").is_unsatisfiable():
+        message = f"No release of {known.name} up to {fixed.release} compiles for {fixed.accelerator}."
+        raise BadInput("unresolvable", message, f"Under extensions:, write `{known.name} @ {fixed.source}`.")
 
 
 def _holds(ceiling: Ceiling, target: Target) -> bool:

@@ -14,6 +14,15 @@ class Ceiling:
 
 
 @dataclass(frozen=True)
+class UnreleasedFix:
+    """No release up to `release` compiles for `accelerator`. The commit that `source` names does."""
+
+    accelerator: str
+    release: str
+    source: str
+
+
+@dataclass(frozen=True)
 class KnownExtension:
     name: str
     imports: tuple[str, ...] = ()
@@ -36,6 +45,7 @@ class KnownExtension:
     core: str = ""
     """The package with its prebuilt kernels, less the CUDA major that ends its name."""
     ceiling: Ceiling | None = None
+    unreleased_fix: UnreleasedFix | None = None
 
 
 _TABLE = (
@@ -86,8 +96,17 @@ _TABLE = (
         # Its core calls cublasLtGroupedMatrixLayoutInit, which came with cuBLAS 13.2 in CUDA 13.1.
         ceiling=Ceiling("13.0", "2.13", "nvidia-cublas"),
     ),
-    # It would compile everything a second time for the CPU alone, and never load those libraries.
-    KnownExtension("torch-scatter", ("torch_scatter",), ("cuda", "rocm", "cpu"), {"FORCE_ONLY_CUDA": "{gpu}"}),
+    KnownExtension(
+        "torch-scatter",
+        ("torch_scatter",),
+        ("cuda", "rocm", "cpu"),
+        # It would compile everything a second time for the CPU alone, and never load those libraries.
+        {"FORCE_ONLY_CUDA": "{gpu}"},
+        # HIP finds its warp shuffles of at::Half ambiguous, and refuses their 32-bit masks.
+        unreleased_fix=UnreleasedFix(
+            "rocm", "2.1.2", "git+https://github.com/rusty1s/pytorch_scatter@648dda3cf964731ffb4de11eafc445a83133eda4"
+        ),
+    ),
 )
 
 KNOWN_EXTENSIONS = {extension.name: extension for extension in _TABLE}

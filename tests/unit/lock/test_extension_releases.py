@@ -1,6 +1,7 @@
-"""Transformer Engine is three packages of one version. The resolver is real, and the packages are stand-ins."""
+"""Which releases of an extension a target can take. The resolver is real, and the packages are stand-ins."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,11 +10,13 @@ from tests.support.cli import opbake, write_matrix
 from tests.support.index import standin_source, standin_torch, standin_wheel
 
 CUDA = {"accelerator": "cuda", "torch": "2.12.0", "cuda": "13.0", "deepspeed": "0.20.2", "toolchain": "base"}
+ROCM = {"accelerator": "rocm", "torch": "2.12.0", "rocm": "7.2", "deepspeed": "0.20.2", "build_base": "debian:13"}
 EXTENSION, FRONT_END = "transformer-engine-torch", "transformer-engine[pytorch]"
 
 
 @pytest.fixture
 def releases(index):
+    # Transformer Engine is three packages of one version.
     # As on PyPI, each source archive names one core, whatever CUDA it is built for later.
     for version, packed_for in {"2.11.0": 12, "2.12.0": 12, "2.21.0": 13}.items():
         metadata = f"Name: {EXTENSION}\nRequires-Dist: transformer_engine_cu{packed_for}=={version}"
@@ -80,3 +83,29 @@ def test_a_url_is_left_as_the_team_wrote_it(releases):
     source = f"{EXTENSION} @ https://example.com/transformer_engine_torch-2.21.0.tar.gz"
     assert run("render", "-o", "out", extensions=[source]).status == 0
     assert json.loads(Path(f"out/train/steps/extension-{EXTENSION}.json").read_text())["extension"]["source"] == source
+
+
+def render_for_rocm(**keys):
+    write_matrix(Path(), train=ROCM | keys)
+    return opbake("render", "-o", "out", "--json")
+
+
+@pytest.mark.parametrize("line", ["torch-scatter", "Torch_Scatter==2.1.2", "torch-scatter>=2.1"])
+def test_a_release_that_does_not_compile_for_rocm_is_refused_and_the_fix_ends_that(releases, line):
+    error = json.loads(render_for_rocm(pip=[line]).stdout)["error"]
+    assert error["message"].endswith("No release of torch-scatter up to 2.1.2 compiles for rocm.")
+    [source] = re.findall("`(.+)`", error["fix"])
+    assert render_for_rocm(pip=[line], extensions=[source]).status == 0
+    assert json.loads(Path("out/train/steps/extension-torch-scatter.json").read_text())["extension"]["source"] == source
+
+
+@pytest.mark.parametrize("line", ["torch-scatter>2.1.2", "./patched"])
+def test_a_later_release_or_the_teams_own_copy_is_tried_on_rocm(releases, line):
+    Path("patched").mkdir()
+    Path("patched/pyproject.toml").write_text('[project]\nname = "torch-scatter"\nversion = "2.1.2"')
+    assert render_for_rocm(extensions=[line]).status == 0
+
+
+def test_the_other_targets_keep_that_release(releases):
+    write_matrix(Path(), amd=ROCM | {"pip": ["torch-scatter"]}, train=CUDA | {"pip": ["torch-scatter"]})
+    assert opbake("render", "--accel", "cuda", "-o", "out").status == 0
