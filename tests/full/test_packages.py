@@ -64,6 +64,24 @@ def test_packages_that_need_only_the_driver_are_skipped(builder, cpu):
     assert (report["ok"], found["status"], "needs the GPU's driver" in found["message"]) == (True, "skip", True), found
 
 
+def test_a_package_that_asks_torch_for_a_card_is_skipped_with_the_true_reason(builder, cuda):
+    recipe = f"""
+        FROM {cuda["image"]}
+        COPY eager.py /extra/
+        COPY METADATA RECORD /extra/eager-1.dist-info/
+        ENV PYTHONPATH=/extra
+        LABEL opbake.packages='["eager"]'
+    """
+    files = {
+        "eager.py": "import torch; torch.cuda.get_device_properties(0)",
+        "METADATA": "Metadata-Version: 2.1\nName: eager\nVersion: 1\n",
+        "RECORD": "eager.py,,\n",
+    }
+    report = verify(builder, build_image(builder, recipe, files=files).id, "--op", "fused_adam")
+    found = checks(report)["packages"]
+    assert (report["ok"], found["status"], "forked" in found["message"]) == (True, "skip", False), found
+
+
 @pytest.mark.parametrize(
     ("release", "status", "says"), [("0.51.0", "pass", "which runs on 8.0, 9.0"), ("0.45.5", "fail", "libcudart.so.12")]
 )

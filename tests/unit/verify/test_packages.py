@@ -86,6 +86,7 @@ def judged(tmp_path):
         ({"p/__init__.py": "from . import c", "p/c.abi3.so": ["libcuda.so.999"]}, "skip", "libcuda.so.999"),
         ({"p/__init__.py": "from . import c", "p/c.abi3.so": ["libcuda.so.999", "libabsent.so"]}, "fail", "libabsent"),
         ({"p.py": "raise RuntimeError('Found no NVIDIA driver on your system.')"}, "skip", "driver or a card"),
+        ({"p.py": "raise RuntimeError('Cannot re-initialize CUDA in forked subprocess.')"}, "skip", "driver or a card"),
     ],
 )
 def test_a_package_imports_and_finds_its_libraries(install, judged, files, status, told):

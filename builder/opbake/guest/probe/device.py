@@ -15,6 +15,13 @@ def hide_gpus() -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
 
 
+def torch_archs() -> list[str]:
+    """List the archs of torch's own kernels. torch counts this as touching a GPU, so ask it in a fork."""
+    import torch
+
+    return (getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or "").split()
+
+
 def import_with_simulated_gpu() -> None:
     """Import DeepSpeed as if there were a GPU, which makes several releases take other paths."""
     import torch

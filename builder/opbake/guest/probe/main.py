@@ -44,10 +44,8 @@ class Probe:
         self.read_installation()
         self.choose_accelerator()
         self.ask_vendor()
-        import torch
-
-        archs = getattr(torch._C, "_cuda_getArchFlags", lambda: "")() or ""
-        self.facts.tell("torch_archs", archs.split())
+        importlib.import_module("torch")
+        self.facts.tell("torch_archs", self.ask(device.torch_archs).get("value", []))
         if self.request.rdma:
             self.facts.tell("rdma", self.ask(examine_rdma))
         # These need only torch, so they run beside the questions about DeepSpeed.

@@ -20,7 +20,9 @@ _UNOPENED = re.compile(r"([\w.+-]+): cannot open shared object")
 _NEEDS_A_CARD = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs are available|0 active drivers|no (CUDA|ROCm)-capable device"
     r"|NVML Shared Library Not Found|libcuda\.so(\.1)? cannot found|CUDA driver version is insufficient"
-    r"|Device acquire failed",
+    r"|Device acquire failed"
+    # Each import runs in a fork. If the image's start-up code has looked for a card, torch says only this.
+    r"|Cannot re-initialize CUDA in forked subprocess",
     re.IGNORECASE,
 )
 _BUILT_FOR_ANOTHER_NUMPY = re.compile(r"_ARRAY_API|numpy\.core\.multiarray failed|numpy\.dtype size|NumPy 1\.x")
