@@ -71,12 +71,13 @@ def test_every_op_compiles_with_the_newer_hipcc_and_loads(builder, newer_target,
     assert shell(builder, report["image"], script).endswith("/type_traits")
 
 
-def test_causal_conv1d_holds_amd_code_and_loads(builder, newer_target, tmp_path):
-    # Its setup.py refuses a ROCm before 6.0.
-    wanted = {"archs": ["gfx90a"], "ops": ["cpu_adam"], "extensions": ["causal-conv1d==1.7.0"]}
-    report = build(builder, tmp_path, "rocm-standin-conv", newer_target | wanted)
-    assert report["proof"]["causal-conv1d"] == "loaded"
-    assert "holds gfx90a" in checks(report)["device-code causal-conv1d"]["message"]
+@pytest.mark.parametrize(("name", "proof"), [("causal-conv1d", "loaded"), ("mamba-ssm", "none")])
+def test_a_known_extension_holds_amd_code(builder, newer_target, tmp_path, name, proof):
+    # Both refuse a ROCm before 6.0. There, mamba-ssm needs a card to import.
+    wanted = {"archs": ["gfx90a"], "ops": ["cpu_adam"], "extensions": [name], "torch_index": "base"}
+    report = build(builder, tmp_path, f"rocm-standin-{name}", newer_target | wanted)
+    assert report["proof"][name] == proof
+    assert "holds gfx90a" in checks(report)[f"device-code {name}"]["message"]
 
 
 def test_the_final_image_has_no_toolchain(builder, rocm):
