@@ -8,6 +8,7 @@ from tests.full.stacks import NEEDS_SYSTEM_LIBRARIES, SYSTEM_LIBRARIES, with_acc
 from tests.support.builds import CPU, build, verify
 from tests.support.cli import checks, failing
 from tests.support.images import ONLINE, build_image
+from tests.support.index import standin_wheel
 
 
 def refused(builder, folder, name, pip):
@@ -64,22 +65,30 @@ def test_packages_that_need_only_the_driver_are_skipped(builder, cpu):
     assert (report["ok"], found["status"], "needs the GPU's driver" in found["message"]) == (True, "skip", True), found
 
 
-def test_a_package_that_asks_torch_for_a_card_is_skipped_with_the_true_reason(builder, cuda):
+def test_a_package_that_asks_torch_for_a_card_is_skipped_with_the_true_reason(builder, cuda, tmp_path):
+    wheel = standin_wheel(
+        tmp_path, "eager", "1", files={"eager.py": "import torch; torch.cuda.get_device_properties(0)"}
+    )
     recipe = f"""
         FROM {cuda["image"]}
-        COPY eager.py /extra/
-        COPY METADATA RECORD /extra/eager-1.dist-info/
-        ENV PYTHONPATH=/extra
+        USER 0
+        COPY {wheel.name} /
+        RUN pip install --no-index /{wheel.name}
         LABEL opbake.packages='["eager"]'
     """
-    files = {
-        "eager.py": "import torch; torch.cuda.get_device_properties(0)",
-        "METADATA": "Metadata-Version: 2.1\nName: eager\nVersion: 1\n",
-        "RECORD": "eager.py,,\n",
-    }
-    report = verify(builder, build_image(builder, recipe, files=files).id, "--op", "fused_adam")
+    report = verify(builder, build_image(builder, recipe, {wheel.name: wheel.read_bytes()}).id, "--op", "fused_adam")
     found = checks(report)["packages"]
     assert (report["ok"], found["status"], "forked" in found["message"]) == (True, "skip", False), found
+
+
+def test_a_torch_that_crashes_when_asked_for_its_archs_fails(builder, cuda):
+    recipe = f"""
+        FROM {cuda["image"]}
+        USER 0
+        RUN echo '_C._cuda_getArchFlags = os.abort' >> "$(python3 -c 'import torch; print(torch.__file__)')"
+    """
+    report = verify(builder, build_image(builder, recipe).id, "--op", "fused_adam")
+    assert (report["ok"], "torch cannot list its archs: SIGABRT" in report["error"]["message"]) == (False, True), report
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,10 @@ class Probe:
         self.choose_accelerator()
         self.ask_vendor()
         importlib.import_module("torch")
-        self.facts.tell("torch_archs", self.ask(device.torch_archs).get("value", []))
+        archs = self.ask(device.torch_archs)
+        if archs["status"] != "ok":
+            raise RuntimeError(f"torch cannot list its archs: {archs['detail']}")
+        self.facts.tell("torch_archs", archs["value"])
         if self.request.rdma:
             self.facts.tell("rdma", self.ask(examine_rdma))
         # These need only torch, so they run beside the questions about DeepSpeed.
