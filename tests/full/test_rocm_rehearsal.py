@@ -71,10 +71,12 @@ def test_every_op_compiles_with_the_newer_hipcc_and_loads(builder, newer_target,
     assert shell(builder, report["image"], script).endswith("/type_traits")
 
 
-@pytest.mark.parametrize(("name", "proof"), [("causal-conv1d", "loaded"), ("mamba-ssm", "none")])
-def test_a_known_extension_holds_amd_code(builder, newer_target, tmp_path, name, proof):
+@pytest.mark.parametrize(
+    ("name", "version", "proof"), [("causal-conv1d", "1.7.0", "loaded"), ("mamba-ssm", "2.3.2.post1", "none")]
+)
+def test_a_known_extension_holds_amd_code(builder, newer_target, tmp_path, name, version, proof):
     # Both refuse a ROCm before 6.0. There, mamba-ssm needs a card to import.
-    wanted = {"archs": ["gfx90a"], "ops": ["cpu_adam"], "extensions": [name], "torch_index": "base"}
+    wanted = {"archs": ["gfx90a"], "ops": ["cpu_adam"], "extensions": [f"{name}=={version}"], "torch_index": "base"}
     report = build(builder, tmp_path, f"rocm-standin-{name}", newer_target | wanted)
     assert report["proof"][name] == proof
     assert "holds gfx90a" in checks(report)[f"device-code {name}"]["message"]
